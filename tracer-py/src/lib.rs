@@ -1,0 +1,1 @@
+//! The `perf` Python module: bindings only.

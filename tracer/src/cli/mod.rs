@@ -1,0 +1,108 @@
+//! The command line: thin code that turns arguments into a source, a selection and a sink.
+
+mod doctor;
+mod export;
+mod filter;
+mod input;
+mod list;
+mod python;
+mod record;
+mod script;
+mod selection;
+mod show;
+mod stat;
+mod trace;
+
+use std::ffi::OsString;
+use std::io;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::Usage;
+use crate::note;
+
+/// Traces Linux live, filtered in the kernel, and prints one JSON object for each event
+#[derive(Parser)]
+#[command(
+    name = "ptrace-live",
+    version,
+    args_conflicts_with_subcommands = true,
+    max_term_width = 100
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    trace: trace::TraceArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Trace into a perf.data file
+    Record(record::RecordArgs),
+    /// Print a recording, or run a Python script over it
+    Script(script::ScriptArgs),
+    /// Write a recording again with only the selected samples
+    Filter(filter::FilterArgs),
+    /// Convert recordings to Perfetto, folded stacks or Parquet
+    Export(export::ExportArgs),
+    /// Count events and compute metrics
+    Stat(stat::StatArgs),
+    /// List events with their fields, PMUs and metrics
+    List(list::ListArgs),
+    /// Say what works on this machine, and how to mend the rest
+    Doctor,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+/// Runs `ptrace-live` with these arguments, the first being the program's name, and returns its
+/// exit status.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    match dispatch(cli) {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => 0,
+        Err(error) => {
+            note!("ptrace-live: {error:#}");
+            if error.is::<Usage>() { 2 } else { 1 }
+        }
+    }
+}
+
+fn dispatch(cli: Cli) -> Result<u8> {
+    let print = |write: &dyn Fn(&mut Vec<u8>) -> io::Result<()>| {
+        let mut text = Vec::new();
+        write(&mut text)?;
+        io::Write::write_all(&mut io::stdout(), &text)?;
+        Ok(0)
+    };
+    match cli.command {
+        None => trace::run(cli.trace),
+        Some(Command::Record(args)) => record::run(args),
+        Some(Command::Script(args)) => script::run(args),
+        Some(Command::Filter(args)) => filter::run(args),
+        Some(Command::Export(args)) => export::run(args),
+        Some(Command::Stat(args)) => stat::run(args),
+        Some(Command::List(args)) => list::run(args),
+        Some(Command::Doctor) => doctor::run(),
+        Some(Command::Completions { shell }) => print(&|text| {
+            clap_complete::generate(shell, &mut Cli::command(), "ptrace-live", text);
+            Ok(())
+        }),
+        Some(Command::Man) => print(&|text| clap_mangen::Man::new(Cli::command()).render(text)),
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    crate::error::errno(error) == Some(libc::EPIPE)
+}

@@ -1,0 +1,1 @@
+//! Running a Python script over a recording.

@@ -1,0 +1,172 @@
+//! The selection's flags, which every command shares.
+#![allow(dead_code)]
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+
+use crate::select::{EventChoice, Selection};
+use crate::sys::cpus;
+use crate::{sys, units};
+
+/// Which tasks, on which CPUs.
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct TaskArgs {
+    /// Every thread of these processes, including threads that start later
+    #[arg(short, long, value_name = "N,...", value_delimiter = ',', value_parser = value_parser!(u32).range(..=i32::MAX as i64))]
+    pid: Vec<u32>,
+    /// These threads
+    #[arg(short, long, value_name = "N,...", value_delimiter = ',', value_parser = value_parser!(u32).range(..=i32::MAX as i64))]
+    tid: Vec<u32>,
+    /// Also the processes that the selected ones start (the default for a COMMAND)
+    #[arg(long, overrides_with = "no_follow")]
+    follow: bool,
+    /// Only the COMMAND itself, not the processes that it starts
+    #[arg(long)]
+    no_follow: bool,
+    /// These CPUs, as in 0,2-5
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = cpu_list)]
+    cpu: Vec<CpuList>,
+    /// Tasks that have one of these names at the time of the event
+    #[arg(long, visible_alias = "comm", value_name = "NAME,...", value_delimiter = ',')]
+    comms: Vec<OsString>,
+    /// Tasks in this cgroup v2 subtree
+    #[arg(long, value_name = "PATH")]
+    cgroup: Vec<PathBuf>,
+    /// Tasks of these users, by name or number
+    #[arg(long, value_name = "USER,...", value_delimiter = ',', value_parser = sys::users::id)]
+    uid: Vec<u32>,
+    /// The whole machine, less the tracer itself (the default without a COMMAND)
+    #[arg(short = 'a', long, conflicts_with_all = ["pid", "tid"])]
+    all_cpus: bool,
+}
+
+#[derive(Clone)]
+struct CpuList(Vec<u32>);
+
+fn cpu_list(text: &str) -> Result<CpuList, String> {
+    let cpus = cpus::parse_list(text)?;
+    if cpus.is_empty() { Err("the list is empty".into()) } else { Ok(CpuList(cpus)) }
+}
+
+impl TaskArgs {
+    pub fn selection(&self) -> Selection {
+        let sorted = |mut values: Vec<u32>| {
+            values.sort_unstable();
+            values.dedup();
+            values
+        };
+        Selection {
+            pids: sorted(self.pid.clone()),
+            tids: sorted(self.tid.clone()),
+            follow: self.follow,
+            cpus: sorted(self.cpu.iter().flat_map(|list| list.0.clone()).collect()),
+            comms: self.comms.iter().cloned().map(OsString::into_vec).collect(),
+            cgroups: self.cgroup.clone(),
+            uids: self.uid.clone(),
+            ..Selection::default()
+        }
+    }
+
+    /// Whether a COMMAND is itself the target, rather than a timer for some other selection.
+    pub fn selects_command(&self) -> bool {
+        !self.all_cpus && self.pid.is_empty() && self.tid.is_empty() && self.cgroup.is_empty()
+    }
+
+    /// Whether the children of a COMMAND that is the target are traced too.
+    pub fn follows_command(&self) -> bool {
+        !self.no_follow
+    }
+}
+
+/// The whole selection, but for `--time`.
+#[derive(Args)]
+pub struct SelectionArgs {
+    #[command(flatten)]
+    events: EventArgs,
+    #[command(flatten)]
+    pub tasks: TaskArgs,
+    /// With --pid or --tid, also the wake-ups, switches, migrations and signals that other tasks
+    /// cause to the target
+    #[arg(long)]
+    involving: bool,
+    /// Join each enter with its exit into one span
+    #[arg(long)]
+    spans: bool,
+    /// Only spans that last at least this long, as in 1ms
+    #[arg(long, value_name = "TIME", requires = "spans", value_parser = units::duration)]
+    min_duration: Option<Duration>,
+}
+
+impl SelectionArgs {
+    /// Each `-e` is one pattern here, as the user typed it.
+    pub fn selection(&self) -> Selection {
+        Selection {
+            events: self.events.choices.clone(),
+            filter: self.events.filter.clone(),
+            involving: self.involving,
+            spans: self.spans,
+            min_duration: self.min_duration,
+            ..self.tasks.selection()
+        }
+    }
+}
+
+/// `-e` and `--where`, whose order matters.
+struct EventArgs {
+    choices: Vec<EventChoice>,
+    filter: Option<String>,
+}
+
+impl FromArgMatches for EventArgs {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let placed = |id| -> Vec<(usize, &String)> {
+            let places = matches.indices_of(id).into_iter().flatten();
+            places.zip(matches.get_many(id).into_iter().flatten()).collect()
+        };
+        let events = placed("event");
+        let choice = |&(_, text): &(usize, &String)| EventChoice {
+            patterns: vec![text.clone()],
+            filter: None,
+        };
+        let mut parsed = Self { choices: events.iter().map(choice).collect(), filter: None };
+        for (place, text) in placed("where") {
+            let filter = match events.iter().rposition(|&(event, _)| event < place) {
+                Some(before) => &mut parsed.choices[before].filter,
+                None => &mut parsed.filter,
+            };
+            *filter =
+                Some(filter.take().map_or(text.clone(), |first| format!("({first}) && ({text})")));
+        }
+        Ok(parsed)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl Args for EventArgs {
+    fn augment_args(command: Command) -> Command {
+        let repeated =
+            |id| Arg::new(id).long(id).action(ArgAction::Append).help_heading("Selection");
+        let event = repeated("event").short('e').value_name("EVENT");
+        let filter = repeated("where").visible_alias("filter").value_name("EXPR");
+        command
+            .arg(
+                event.help("Events, in perf's syntax: lists, globs, groups, modifiers, pmu/terms/"),
+            )
+            .arg(
+                filter.help("Samples whose fields match; applies to the -e before it, else to all"),
+            )
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}

@@ -1,0 +1,1 @@
+//! The arguments that say how samples are shown.

@@ -1,0 +1,1 @@
+//! Counting events, as `perf stat` does.

@@ -1,0 +1,1 @@
+//! Filters that are built against the dlfilter C interface of perf.

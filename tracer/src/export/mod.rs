@@ -1,0 +1,1 @@
+//! Sinks for other tools: Perfetto, folded stacks and Parquet.

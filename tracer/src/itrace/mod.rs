@@ -1,0 +1,1 @@
+//! Samples made from instruction traces.

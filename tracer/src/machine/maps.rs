@@ -1,0 +1,131 @@
+//! Address spaces. They are shared and copied on write, so whoever keeps a sample can keep the
+//! space that it was taken in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::record::{FileId, Mmap, misc};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub pgoff: u64,
+    pub file: FileId,
+    pub prot: u32,
+    pub flags: u32,
+    pub path: Arc<[u8]>,
+}
+
+impl Mapping {
+    /// The record that would make this map in a task.
+    pub fn as_mmap(&self, pid: u32, tid: u32) -> Mmap<'_> {
+        let Self { start, end, pgoff, file, prot, flags, .. } = *self;
+        Mmap { pid, tid, start, len: end - start, pgoff, file, prot, flags, path: &self.path }
+    }
+}
+
+/// Maps that do not overlap.
+#[derive(Clone, Debug, Default)]
+pub struct Space {
+    by_start: BTreeMap<u64, Mapping>,
+}
+
+impl Space {
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        let (_, map) = self.by_start.range(..=address).next_back()?;
+        (address < map.end).then_some(map)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.by_start.values()
+    }
+
+    /// Adds a map in place of whatever it covers.
+    fn insert(&mut self, new: Mapping) {
+        let overlapping = self.by_start.range(..new.end).rev().map(|(_, old)| old);
+        let covered: Vec<Mapping> =
+            overlapping.take_while(|old| old.end > new.start).cloned().collect();
+        for old in covered {
+            self.by_start.remove(&old.start);
+            if old.end > new.end {
+                let pgoff = old.pgoff.wrapping_add(new.end - old.start);
+                self.by_start.insert(new.end, Mapping { start: new.end, pgoff, ..old.clone() });
+            }
+            if old.start < new.start {
+                self.by_start.insert(old.start, Mapping { end: new.start, ..old });
+            }
+        }
+        self.by_start.insert(new.start, new);
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Maps {
+    kernel: Arc<Space>,
+    processes: FxHashMap<u32, Arc<Space>>,
+}
+
+impl Maps {
+    /// The kernel and its modules.
+    pub fn kernel(&self) -> &Arc<Space> {
+        &self.kernel
+    }
+
+    pub fn process(&self, pid: u32) -> Option<&Arc<Space>> {
+        self.processes.get(&pid)
+    }
+
+    pub(super) fn insert(&mut self, map: &Mmap<'_>, mode: u16) {
+        let Mmap { start, pgoff, file, prot, flags, .. } = *map;
+        let end = start.saturating_add(map.len);
+        let space = match mode {
+            _ if start == end => return,
+            misc::GUEST_KERNEL | misc::GUEST_USER => return,
+            misc::KERNEL => &mut self.kernel,
+            _ => self.processes.entry(map.pid).or_default(),
+        };
+        let path = map.path.into();
+        Arc::make_mut(space).insert(Mapping { start, end, pgoff, file, prot, flags, path });
+    }
+
+    pub(super) fn inherit(&mut self, child: u32, parent: u32) {
+        match self.processes.get(&parent).cloned() {
+            Some(space) => self.processes.insert(child, space),
+            None => self.processes.remove(&child),
+        };
+    }
+
+    pub(super) fn forget(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+    }
+
+    pub(super) fn forget_processes(&mut self) {
+        self.processes.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_map_splits_the_one_under_it_and_spares_the_parent() {
+        let map = |pid, start, len, path| {
+            let file = FileId::Unknown;
+            Mmap { pid, tid: pid, start, len, pgoff: 0, file, prot: 5, flags: 0, path }
+        };
+        let mut maps = Maps::default();
+        maps.insert(&map(1, 100, 100, b"a"), misc::USER);
+        maps.inherit(2, 1);
+        maps.insert(&map(2, 120, 10, b"b"), misc::USER);
+        let spans = |pid| -> Vec<_> {
+            maps.process(pid).unwrap().iter().map(|m| (m.start, m.end, m.pgoff)).collect()
+        };
+        assert_eq!(spans(1), [(100, 200, 0)]);
+        assert_eq!(spans(2), [(100, 120, 0), (120, 130, 0), (130, 200, 30)]);
+        assert!(maps.process(2).unwrap().find(200).is_none());
+    }
+}

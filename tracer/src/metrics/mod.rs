@@ -1,0 +1,1 @@
+//! Metrics, in the expression language of perf.

@@ -1,0 +1,1 @@
+//! perf.data, read and written.

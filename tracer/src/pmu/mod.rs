@@ -1,0 +1,1 @@
+//! The PMUs that sysfs describes.

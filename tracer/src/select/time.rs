@@ -1,0 +1,1 @@
+//! `--time`, in the syntax of perf.

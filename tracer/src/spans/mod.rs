@@ -1,0 +1,1 @@
+//! Spans: an enter joined with its exit.

@@ -1,0 +1,266 @@
+//! The one way through: a [`Source`] of ordered records, the machine's state, the selection, and a
+//! [`Sink`].
+
+mod batch;
+mod order;
+mod totals;
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result};
+pub use batch::{Batch, Key, checked};
+pub use order::Order;
+pub use totals::Totals;
+
+use crate::machine::Machine;
+use crate::record::{Body, Header, Record};
+use crate::select::{Selection, Selector};
+
+/// What follows a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// More is ready at once.
+    More,
+    /// The source has caught up, and its next call may block for a moment: flush now.
+    Pause,
+    End,
+}
+
+/// Where records come from: the kernel's rings, a file, or another source that is transformed.
+pub trait Source: Send {
+    /// It may be replaced during [`fill`](Self::fill), by one that has more events at its end.
+    fn header(&self) -> &Arc<Header>;
+
+    /// Puts the next records, in time order, in the empty `batch`. A live source returns within a
+    /// quarter of a second even if it has none. After an error, those that it put there still count.
+    fn fill(&mut self, batch: &mut Batch) -> Result<Flow>;
+
+    /// Adds what only the source knows: late samples, and loss by event.
+    fn report(&self, totals: &mut Totals);
+}
+
+/// A record, with the state of the machine as of that record.
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    pub record: Record<'a>,
+    /// Samples that are not selected are never shown. Other records are, with this false.
+    pub selected: bool,
+    pub machine: &'a Machine,
+    pub header: &'a Arc<Header>,
+}
+
+/// Where records go.
+pub trait Sink {
+    /// Called once, before any record.
+    fn begin(&mut self, header: &Arc<Header>) -> Result<()>;
+
+    fn record(&mut self, item: &Item<'_>) -> Result<()>;
+
+    /// Nothing more is ready for now, so what is buffered should reach its reader.
+    fn pause(&mut self) -> Result<()>;
+
+    /// Called once after the last record, even if the source failed.
+    fn finish(&mut self, header: &Arc<Header>, totals: &Totals) -> Result<()>;
+}
+
+/// A last say on each selected sample, for a test that is the user's own code.
+pub type Veto = Box<dyn FnMut(&Item<'_>) -> Result<bool> + Send>;
+
+/// What [`Stream::advance`] came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// [`Stream::item`] has the record.
+    Record,
+    Pause,
+    End,
+}
+
+pub struct Stream {
+    source: Box<dyn Source>,
+    header: Arc<Header>,
+    machine: Machine,
+    selector: Selector,
+    veto: Option<Veto>,
+    batch: Batch,
+    /// How many records of the batch were taken.
+    taken: usize,
+    selected: bool,
+    /// What to do when the batch is used up.
+    then: Result<Flow, Error>,
+    /// How many more samples are wanted.
+    remaining: u64,
+    totals: Totals,
+}
+
+impl Stream {
+    /// Fails if the selection makes no sense for the source's events.
+    pub fn new(source: Box<dyn Source>, selection: &Selection) -> Result<Self> {
+        let selector = Selector::new(selection, source.header())?;
+        Ok(Self::with_selector(source, selector))
+    }
+
+    pub fn with_selector(source: Box<dyn Source>, selector: Selector) -> Self {
+        let header = Arc::clone(source.header());
+        let mut totals = Totals::default();
+        totals.samples_by_event.resize(header.events.len(), 0);
+        Self {
+            source,
+            header,
+            machine: Machine::default(),
+            selector,
+            veto: None,
+            batch: Batch::default(),
+            taken: 0,
+            selected: false,
+            then: Ok(Flow::More),
+            remaining: u64::MAX,
+            totals,
+        }
+    }
+
+    /// Ends the stream after this many selected samples.
+    pub fn limit(&mut self, samples: u64) {
+        self.remaining = samples;
+    }
+
+    /// Drops each selected sample for which `keep` returns false.
+    pub fn set_veto(&mut self, keep: Veto) {
+        self.veto = Some(keep);
+    }
+
+    pub fn header(&self) -> &Arc<Header> {
+        &self.header
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = self.totals.clone();
+        self.source.report(&mut totals);
+        totals
+    }
+
+    /// The record that [`advance`](Self::advance) stopped at.
+    #[inline]
+    pub fn item(&self) -> Item<'_> {
+        Item {
+            record: self.batch.record(self.taken - 1, &self.header),
+            selected: self.selected,
+            machine: &self.machine,
+            header: &self.header,
+        }
+    }
+
+    /// Whether the next [`advance`](Self::advance) starts with records that are already in memory.
+    pub fn has_buffered(&self) -> bool {
+        self.taken < self.batch.len()
+    }
+
+    /// Goes to the next record. After an error, the stream is at its end.
+    #[inline]
+    pub fn advance(&mut self) -> Result<Step> {
+        while self.remaining > 0 {
+            if !self.has_buffered() {
+                match self.refill()? {
+                    Some(step) => return Ok(step),
+                    None => continue,
+                }
+            }
+            self.taken += 1;
+            if self.admit()? {
+                return Ok(Step::Record);
+            }
+        }
+        Ok(Step::End)
+    }
+
+    /// Applies the current record to the state, and says whether it is to be shown.
+    #[inline]
+    fn admit(&mut self) -> Result<bool> {
+        let record = self.batch.record(self.taken - 1, &self.header);
+        let Some(sample) = record.sample() else {
+            self.machine.apply(&record);
+            self.selected = self.selector.side_band(&record, &self.machine);
+            if let (Body::Lost(loss), true) = (record.body(), self.selected) {
+                self.totals.count_loss(loss);
+            }
+            return Ok(true);
+        };
+        let key = self.batch.get(self.taken - 1).0;
+        if !self.selector.sample(&sample, key, &self.machine) {
+            return Ok(false);
+        }
+        self.selected = true;
+        if let Some(keep) = &mut self.veto {
+            let (machine, header) = (&self.machine, &self.header);
+            if !keep(&Item { record, selected: true, machine, header })? {
+                return Ok(false);
+            }
+        }
+        self.totals.samples_by_event[usize::from(key.event)] += 1;
+        self.remaining -= 1;
+        Ok(true)
+    }
+
+    fn refill(&mut self) -> Result<Option<Step>> {
+        match std::mem::replace(&mut self.then, Ok(Flow::End))? {
+            Flow::End => return Ok(Some(Step::End)),
+            Flow::Pause => {
+                self.then = Ok(Flow::More);
+                return Ok(Some(Step::Pause));
+            }
+            Flow::More => {}
+        }
+        self.batch.clear();
+        self.taken = 0;
+        self.then = self.source.fill(&mut self.batch);
+        if !Arc::ptr_eq(&self.header, self.source.header()) {
+            self.header = Arc::clone(self.source.header());
+            self.totals.samples_by_event.resize(self.header.events.len(), 0);
+            self.selector.extend(&self.header).inspect_err(|_| self.remaining = 0)?;
+        }
+        Ok(None)
+    }
+
+    /// Sends everything to `sink`. If the source fails, the sink is finished first.
+    pub fn run<S: Sink + ?Sized>(&mut self, sink: &mut S) -> Result<()> {
+        sink.begin(&self.header)?;
+        let outcome = loop {
+            match self.advance() {
+                Ok(Step::Record) => sink.record(&self.item())?,
+                Ok(Step::Pause) => sink.pause()?,
+                Ok(Step::End) => break Ok(()),
+                Err(error) => break Err(error),
+            }
+        };
+        sink.finish(&self.header, &self.totals())?;
+        outcome
+    }
+}
+
+/// A source that has all its records in one batch.
+pub struct Replay {
+    header: Arc<Header>,
+    batch: Batch,
+}
+
+impl Replay {
+    pub fn new(header: Arc<Header>, batch: Batch) -> Self {
+        Self { header, batch }
+    }
+}
+
+impl Source for Replay {
+    fn header(&self) -> &Arc<Header> {
+        &self.header
+    }
+
+    fn fill(&mut self, batch: &mut Batch) -> Result<Flow> {
+        std::mem::swap(batch, &mut self.batch);
+        Ok(Flow::End)
+    }
+
+    fn report(&self, _: &mut Totals) {}
+}

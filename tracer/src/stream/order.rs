@@ -1,0 +1,194 @@
+//! Time order, by merging runs that are each nearly sorted.
+//!
+//! A source [`add`](Order::add)s what it read from one ring, and later [`release`](Order::release)s
+//! up to a time before which it expects nothing more. Released records are in time order; equal
+//! times keep the order in which they were added. A record that is added after its time was
+//! released comes out with the next release, and a sample that does so is counted as late.
+//!
+//! A record costs O(log runs), and nothing while its run stays ahead of the others.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use super::Batch;
+use crate::record::{Cursor, kind};
+
+/// How many emptied runs are kept for their memory.
+const SPARE_RUNS: usize = 16;
+
+struct Run {
+    /// The time of its next record, and its place among the runs that were added.
+    rank: (u64, u64),
+    next: usize,
+    batch: Batch,
+}
+
+impl Ord for Run {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.rank.cmp(&self.rank)
+    }
+}
+
+impl PartialOrd for Run {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.rank == other.rank
+    }
+}
+
+impl Eq for Run {}
+
+#[derive(Default)]
+pub struct Order {
+    runs: BinaryHeap<Run>,
+    spare: Vec<Batch>,
+    added: u64,
+    size: usize,
+    newest_released: u64,
+    late: u64,
+}
+
+impl Order {
+    /// An empty batch to fill and [`add`](Self::add), with memory from an earlier one if possible.
+    pub fn new_run(&mut self) -> Batch {
+        self.spare.pop().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, mut batch: Batch) {
+        if !batch.entries.is_sorted_by_key(|entry| entry.key.time) {
+            batch.entries.sort_by_key(|entry| entry.key.time);
+        }
+        let Some(first) = batch.entries.first() else { return self.recycle(batch) };
+        // A small run may wait long among many others, and must not pin a large buffer meanwhile.
+        if batch.bytes.capacity() / 8 > batch.size() {
+            let small = Batch { bytes: batch.bytes.clone(), entries: batch.entries.clone() };
+            self.recycle(batch);
+            return self.add(small);
+        }
+        self.added += 1;
+        self.size += batch.size();
+        self.runs.push(Run { rank: (first.key.time, self.added), next: 0, batch });
+    }
+
+    /// Moves records up to and including `time` into `out`, until that has its target size.
+    /// Returns true if no such record is left.
+    pub fn release(&mut self, time: u64, out: &mut Batch) -> bool {
+        while out.size() < Batch::TARGET_SIZE {
+            // The runner-up of a binary heap is one of the root's two children.
+            let rival = self.runs.iter().skip(1).take(2).map(|run| run.rank).min();
+            let limit = rival.unwrap_or((u64::MAX, u64::MAX)).min((time, u64::MAX));
+            let Some(mut top) = self.runs.peek_mut().filter(|run| run.rank.0 <= time) else {
+                return true;
+            };
+            let run = &mut *top;
+            while run.next < run.batch.len() {
+                let (key, bytes) = run.batch.get(run.next);
+                run.rank.0 = key.time;
+                if run.rank > limit || out.size() >= Batch::TARGET_SIZE {
+                    break;
+                }
+                if key.time >= self.newest_released {
+                    self.newest_released = key.time;
+                } else if Cursor::new(bytes).u32() == Some(kind::SAMPLE) {
+                    self.late += 1;
+                }
+                out.push(key, bytes);
+                run.next += 1;
+            }
+            if run.next == run.batch.len() {
+                let batch = PeekMut::pop(top).batch;
+                self.size -= batch.size();
+                self.recycle(batch);
+            }
+        }
+        self.oldest().is_none_or(|oldest| oldest > time)
+    }
+
+    /// The time of the next record to be released.
+    pub fn oldest(&self) -> Option<u64> {
+        self.runs.peek().map(|run| run.rank.0)
+    }
+
+    /// The greatest time that was released.
+    pub fn newest_released(&self) -> u64 {
+        self.newest_released
+    }
+
+    /// The bytes of the runs that are held.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// How many samples were released after a newer record.
+    pub fn late(&self) -> u64 {
+        self.late
+    }
+
+    fn recycle(&mut self, mut batch: Batch) {
+        let capacity = batch.bytes.capacity();
+        let useful = (Batch::TARGET_SIZE / 8..=Batch::TARGET_SIZE * 4).contains(&capacity);
+        if useful && self.spare.len() < SPARE_RUNS {
+            batch.clear();
+            self.spare.push(batch);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::stream::Key;
+
+    fn add(order: &mut Order, ring: usize, times: &[u64]) {
+        let mut run = order.new_run();
+        for &time in times {
+            run.push(Key::new(time, ring), &kind::SAMPLE.to_le_bytes());
+        }
+        order.add(run);
+    }
+
+    fn release(order: &mut Order, time: u64) -> Vec<(u64, usize)> {
+        let mut out = Batch::default();
+        assert!(order.release(time, &mut out));
+        out.iter().map(|(key, _)| (key.time, key.event.into())).collect()
+    }
+
+    #[test]
+    fn holds_what_is_newer_and_counts_what_is_late() {
+        let mut order = Order::default();
+        add(&mut order, 0, &[1, 5, 4, 9]);
+        add(&mut order, 1, &[2, 5, 8]);
+        assert_eq!(release(&mut order, 5), [(1, 0), (2, 1), (4, 0), (5, 0), (5, 1)]);
+        add(&mut order, 2, &[3]);
+        assert_eq!(release(&mut order, u64::MAX), [(3, 2), (8, 1), (9, 0)]);
+        assert_eq!((order.late(), order.size()), (1, 0));
+    }
+
+    proptest! {
+        #[test]
+        fn equals_a_stable_sort(
+            rings in prop::collection::vec(prop::collection::vec(0..50_u64, 0..20), 0..20),
+            pause in 0..50_u64,
+        ) {
+            let mut order = Order::default();
+            let mut expected = Vec::new();
+            for (ring, times) in rings.iter().enumerate() {
+                add(&mut order, ring, times);
+                expected.extend(times.iter().map(|&time| (time, ring)));
+            }
+            expected.sort();
+            let mut released = release(&mut order, pause);
+            prop_assert!(released.iter().all(|&(time, _)| time <= pause));
+            released.extend(release(&mut order, u64::MAX));
+            prop_assert_eq!(released, expected);
+        }
+    }
+}
