@@ -1,1 +1,4 @@
 //! perf.data, read and written.
+
+pub mod layout;
+pub mod write;
