@@ -1,0 +1,108 @@
+"""Fixtures that every end-to-end test may use, and the choice of tests for this machine."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import IN_GUEST, TIMEOUT, PerfRecord, Process, Tracer, Workload  # noqa: E402
+from support.mounts import mount_tracefs_privately  # noqa: E402
+
+FOLDERS = {"corpus": "PTRACE_LIVE_CORPUS", "reference": "PTRACE_LIVE_REFERENCE"}
+LEFT_OUT = pytest.StashKey()
+
+
+def pytest_configure(config):
+    config.stash[LEFT_OUT] = {}
+    if os.geteuid() != 0:
+        raise pytest.UsageError("these tests trace the kernel: run them with `cargo xtask test`")
+    mount_tracefs_privately()
+
+
+def reason_to_leave_out(item):
+    only_guest = item.get_closest_marker("guest")
+    if only_guest and not IN_GUEST:
+        return "they need a guest: run `cargo xtask vm`"
+    if IN_GUEST and not only_guest and not item.get_closest_marker("live"):
+        return "they do not depend on the kernel, and run on the host"
+    for fixture, variable in FOLDERS.items():
+        if fixture in item.fixturenames and not os.environ.get(variable):
+            return f"they need the {fixture} folder: set {variable}"
+    return None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    kept = []
+    for item in items:
+        reason = reason_to_leave_out(item)
+        if reason:
+            config.stash[LEFT_OUT].setdefault(reason, []).append(item)
+            config.hook.pytest_deselected(items=[item])
+        else:
+            kept.append(item)
+    items[:] = kept
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for reason, items in config.stash[LEFT_OUT].items():
+        terminalreporter.write_line(f"NOT RUN: {len(items)} tests, as {reason}", yellow=True)
+
+
+@pytest.fixture(autouse=True)
+def _time_limit():
+    """Fails a test that hangs outside the helpers, which have shorter limits of their own."""
+
+    def expire(_signal, _frame):
+        pytest.fail("the test did not end in time")
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.alarm(5 * TIMEOUT)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of perf.data files from other projects."""
+    return Path(os.environ[FOLDERS["corpus"]]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of perf's own Python scripts and manual."""
+    return Path(os.environ[FOLDERS["reference"]]).resolve(strict=True)
+
+
+@pytest.fixture(params=["bpf", "perf"])
+def engine(request):
+    """Runs the test once for each value of `--engine`."""
+    return request.param
+
+
+@pytest.fixture
+def cleanup():
+    """An ExitStack that closes when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+def starter(kind):
+    """A fixture that starts any number of `kind`, and ends them with the test."""
+
+    @pytest.fixture
+    def fixture(cleanup):
+        return lambda *args, **options: cleanup.enter_context(kind(*args, **options))
+
+    return fixture
+
+
+spawn = starter(Process)
+trace = starter(Tracer)
+workload = starter(Workload)
+perf_record = starter(PerfRecord)

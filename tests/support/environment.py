@@ -1,0 +1,23 @@
+"""Where things are, and what kind of machine this is."""
+
+import os
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("PTRACE_LIVE") or ROOT / "target/debug/ptrace-live").resolve()
+
+IN_GUEST = "PTRACE_LIVE_GUEST" in os.environ
+
+TIMEOUT = 180 if IN_GUEST else 90
+"""Seconds after which any one wait counts as a hang, however loaded the machine is."""
+
+
+def scaled(count: int) -> int:
+    """How many of `count` repetitions to make here: an emulated guest makes a fiftieth."""
+    return max(count // 50, 1) if IN_GUEST else count
+
+
+def kernel_at_least(major: int, minor: int) -> bool:
+    running = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
+    return running >= (major, minor)
