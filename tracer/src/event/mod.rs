@@ -1,5 +1,22 @@
 //! perf's event syntax: from what follows `-e` to events that can be opened.
 
+mod breakpoint;
+mod catalog;
+mod explain;
+pub mod generic;
+mod modifiers;
+mod nearest;
+mod probe;
+mod resolve;
 mod spec;
+mod syntax;
+mod terms;
+mod tracefs;
 
-pub use spec::{EventSpec, Probe, ProbeSite};
+pub use catalog::{Catalog, Sources};
+pub use explain::{explain_open_error, is_unsupported};
+pub use generic::attr_name;
+pub use nearest::did_you_mean;
+pub use spec::{EventSpec, Probe, ProbeSite, Tool};
+pub use syntax::split_list;
+pub use tracefs::Tracefs;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::pmu::Measure;
 use crate::record::Attr;
 use crate::tracepoint::Format;
 
@@ -19,6 +20,34 @@ pub struct EventSpec {
     pub cpus: Option<Vec<u32>>,
     /// Its place in a group: 0 for the leader, whose members follow it directly.
     pub group_position: Option<usize>,
+    /// `:W`: if its group cannot be opened, the members are opened one by one.
+    pub weak_group: bool,
+    /// The name of its PMU in sysfs, where `attr.kind` is not one of the fixed ones or the machine
+    /// has several kinds of core.
+    pub pmu: Option<String>,
+    /// What one count is worth.
+    pub measure: Measure,
+    /// Set only by [`Catalog::parse_counters`](super::Catalog::parse_counters).
+    pub tool: Option<Tool>,
+    /// Why this machine has no such event. Set only by
+    /// [`Catalog::parse_counters`](super::Catalog::parse_counters).
+    pub unavailable: Option<String>,
+}
+
+/// A time in nanoseconds that is named like an event, but that no PMU counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Duration,
+    User,
+    System,
+}
+
+impl Tool {
+    pub const ALL: [(&str, Self); 3] = [
+        ("duration_time", Self::Duration),
+        ("user_time", Self::User),
+        ("system_time", Self::System),
+    ];
 }
 
 /// `uprobe:`, `uretprobe:`, `kprobe:` or `kretprobe:`.

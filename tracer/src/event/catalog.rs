@@ -1,0 +1,102 @@
+//! What this machine has to offer, read when it is first needed.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::{EventSpec, Tracefs, attr_name, resolve};
+use crate::error::usage;
+use crate::pmu::Pmus;
+use crate::record::Attr;
+use crate::record::attr::kind;
+
+/// Where the descriptions of PMUs come from.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub sysfs: PathBuf,
+    /// A folder in perf's pmu-events format.
+    pub vendor_folder: Option<PathBuf>,
+    /// Chooses the vendor's model in place of this machine's CPU.
+    pub cpuid: Option<String>,
+}
+
+impl Sources {
+    /// `SYSFS_PATH` and `PERF_CPUID` mean what they do to perf.
+    pub fn from_environment() -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        Self {
+            sysfs: variable("SYSFS_PATH").unwrap_or_else(|| "/sys".into()).into(),
+            vendor_folder: variable("PTRACE_LIVE_PMU_EVENTS").map(PathBuf::from),
+            cpuid: variable("PERF_CPUID").map(|id| id.to_string_lossy().into_owned()),
+        }
+    }
+}
+
+/// The events of a machine. Making one reads nothing.
+pub struct Catalog {
+    sources: Sources,
+    tracefs: OnceLock<Result<Tracefs>>,
+    pmus: OnceLock<Result<Pmus>>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self::with_sources(Sources::from_environment())
+    }
+}
+
+fn cached<T>(cell: &OnceLock<Result<T>>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get_or_init(load).as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+impl Catalog {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn with_sources(sources: Sources) -> Self {
+        Self { sources, tracefs: OnceLock::new(), pmus: OnceLock::new() }
+    }
+
+    pub fn tracefs(&self) -> Result<&Tracefs> {
+        cached(&self.tracefs, Tracefs::open)
+    }
+
+    pub fn pmus(&self) -> Result<&Pmus> {
+        cached(&self.pmus, || Pmus::read(&self.sources.sysfs))
+    }
+
+    /// The events of an `-e` list, in its order. A glob gives each match, and an event that several
+    /// PMUs have gives one for each.
+    pub fn parse(&self, list: &str) -> Result<Vec<EventSpec>> {
+        let specs = self.parse_counters(list)?;
+        for EventSpec { name, tool, unavailable, .. } in &specs {
+            if tool.is_some() {
+                return Err(usage(format!("{name} has no samples; only `stat` can count it")));
+            }
+            if let Some(reason) = unavailable {
+                bail!("event '{name}': {reason}");
+            }
+        }
+        Ok(specs)
+    }
+
+    /// As [`parse`](Self::parse), but also gives the times that no PMU counts, and marks the events
+    /// of a missing PMU instead of failing.
+    pub fn parse_counters(&self, list: &str) -> Result<Vec<EventSpec>> {
+        resolve::list(self, list)
+    }
+
+    /// The event for an attr that was built by hand. A tracepoint gets its name and format.
+    pub fn describe(&self, attr: Attr) -> EventSpec {
+        let find = || self.tracefs().ok()?.format_by_id(attr.config);
+        let format = (attr.kind == kind::TRACEPOINT).then(find).flatten().map(Arc::new);
+        let name = match &format {
+            Some(format) => format!("{}:{}", format.system, format.name),
+            None => attr_name(&attr),
+        };
+        EventSpec { name, attr, format, ..EventSpec::default() }
+    }
+}
