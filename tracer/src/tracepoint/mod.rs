@@ -1,5 +1,15 @@
 //! Tracepoint formats: the layout of a record's fields, and what they mean.
 
+mod c_type;
+mod decoded;
+mod field;
 mod format;
+pub mod syscall;
+mod value;
 
-pub use format::{Field, Format, Shape, Target};
+pub use c_type::Int;
+pub use decoded::{Context, Decoded, KernelSymbols, Table};
+pub use field::{Field, Kind, Role, Shape};
+pub use format::{Format, Target};
+pub use syscall::Arch;
+pub use value::{List, Value};
