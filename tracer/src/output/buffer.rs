@@ -1,0 +1,226 @@
+//! The output buffer. Most writes store a fixed number of bytes and then count only those that
+//! matter, which spares a call to `memcpy` and a branch on the length.
+
+use std::fmt;
+
+/// How far past its end a write may store.
+const SLACK: usize = 32;
+/// The longest text of any number that a [`Pen`] writes.
+pub const NUMBER: usize = 20;
+const ZEROS: u64 = 0x3030_3030_3030_3030;
+
+#[derive(Default)]
+pub struct Buffer {
+    /// Whatever lies past `len` means nothing.
+    bytes: Vec<u8>,
+    len: usize,
+}
+
+/// Appends to a [`Buffer`], within the room that was asked for.
+pub struct Pen<'a> {
+    bytes: &'a mut [u8],
+    at: usize,
+    len: &'a mut usize,
+}
+
+impl Buffer {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self { bytes: vec![0; capacity], len: 0 }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    #[inline]
+    pub fn replace(&mut self, at: usize, byte: u8) {
+        self.bytes[at] = byte;
+    }
+
+    #[inline(always)]
+    pub fn pen(&mut self, room: usize) -> Pen<'_> {
+        if self.bytes.len() < self.len + room + SLACK {
+            self.grow(room);
+        }
+        Pen { bytes: &mut self.bytes, at: self.len, len: &mut self.len }
+    }
+
+    #[cold]
+    fn grow(&mut self, room: usize) {
+        self.bytes.resize((self.len + room + SLACK).next_power_of_two(), 0);
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.pen(bytes.len()).push(bytes);
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, piece: &Self) {
+        self.pen(piece.len).append(piece);
+    }
+
+    /// So that `write!` needs no `?`: nothing here can fail.
+    pub fn write_fmt(&mut self, arguments: fmt::Arguments<'_>) {
+        let _ = fmt::write(self, arguments);
+    }
+}
+
+impl fmt::Write for Buffer {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl Pen<'_> {
+    #[inline(always)]
+    fn store(&mut self, bytes: &[u8], counted: usize) {
+        self.bytes[self.at..self.at + bytes.len()].copy_from_slice(bytes);
+        self.at += counted;
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.store(bytes, bytes.len());
+    }
+
+    /// Text that was rendered earlier.
+    #[inline(always)]
+    pub fn append(&mut self, piece: &Buffer) {
+        let end = self.at + piece.len;
+        for chunk in piece.bytes.as_chunks::<SLACK>().0 {
+            self.push(chunk);
+            if self.at >= end {
+                break;
+            }
+        }
+        self.at = end;
+    }
+
+    /// Eight digits in the bytes of a word, the first in the lowest, less their leading zeros.
+    #[inline(always)]
+    fn leading(&mut self, digits: u64, text: u64) {
+        let zeros = (digits | 1 << 56).trailing_zeros() & !7;
+        self.store(&(text >> zeros).to_le_bytes(), 8 - zeros as usize / 8);
+    }
+
+    #[inline(always)]
+    pub fn unsigned(&mut self, number: u64) {
+        const E8: u64 = 100_000_000;
+        if number < 10 {
+            return self.push(&[b'0' + number as u8]);
+        }
+        let high = number / E8;
+        let low = decimal_digits(number % E8);
+        if high == 0 {
+            return self.leading(low, low | ZEROS);
+        }
+        if high < E8 {
+            let high = decimal_digits(high);
+            self.leading(high, high | ZEROS);
+        } else {
+            let top = decimal_digits(high / E8);
+            self.leading(top, top | ZEROS);
+            self.push(&(decimal_digits(high % E8) | ZEROS).to_le_bytes());
+        }
+        self.push(&(low | ZEROS).to_le_bytes());
+    }
+
+    #[inline(always)]
+    pub fn signed(&mut self, number: i64) {
+        self.store(b"-", usize::from(number < 0));
+        self.unsigned(number.unsigned_abs());
+    }
+
+    /// `"0x…"`, with the quotes.
+    #[inline(always)]
+    pub fn address(&mut self, number: u64) {
+        self.push(b"\"0x");
+        let (high, low) = (hex_digits((number >> 32) as u32), hex_digits(number as u32));
+        if high == 0 {
+            self.leading(low, hex_text(low));
+        } else {
+            self.leading(high, hex_text(high));
+            self.push(&hex_text(low).to_le_bytes());
+        }
+        self.push(b"\"");
+    }
+}
+
+impl Drop for Pen<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.len = self.at;
+    }
+}
+
+/// Splits a number under 10^8 into two lanes of four digits, four of two, then eight of one. Each
+/// multiplication and shift divides every lane at once.
+#[inline(always)]
+fn decimal_digits(number: u64) -> u64 {
+    let high = u64::from(number as u32 / 10_000);
+    let fours = high | (number - high * 10_000) << 32;
+    let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+    let twos = high | (fours - high * 100) << 16;
+    let high = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    high | (twos - high * 10) << 8
+}
+
+#[inline(always)]
+fn hex_digits(number: u32) -> u64 {
+    let number = u64::from(number);
+    let halves = (number | number << 16) & 0x0000_ffff_0000_ffff;
+    let bytes = (halves | halves << 8) & 0x00ff_00ff_00ff_00ff;
+    ((bytes | bytes << 4) & 0x0f0f_0f0f_0f0f_0f0f).swap_bytes()
+}
+
+#[inline(always)]
+fn hex_text(digits: u64) -> u64 {
+    let letters = ((digits + 0x0606_0606_0606_0606) >> 4) & 0x0101_0101_0101_0101;
+    digits + ZEROS + letters * u64::from(b'a' - b'0' - 10)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_as_the_standard_library_writes_them() {
+        let edges = (0..20).map(|power| 10_u64.pow(power)).chain((0..64).map(|power| 1 << power));
+        let edges = edges.flat_map(|edge| [edge - 1, edge, edge + 1, edge.wrapping_neg()]);
+        let lanes = (0..10_000).map(|lane| lane * 10_001);
+        for number in edges.chain(lanes) {
+            let mut buffer = Buffer::default();
+            buffer.pen(NUMBER).unsigned(number);
+            buffer.pen(NUMBER).signed(number as i64);
+            buffer.pen(NUMBER).address(number);
+            assert_eq!(
+                buffer.bytes(),
+                format!("{number}{}\"{number:#x}\"", number as i64).as_bytes()
+            );
+        }
+    }
+
+    #[test]
+    fn pieces_of_any_length_are_appended_whole() {
+        for len in 0..200 {
+            let text: Vec<u8> = (0..len).collect();
+            let (mut piece, mut buffer) = (Buffer::default(), Buffer::default());
+            piece.push(&text);
+            buffer.append(&piece);
+            buffer.append(&piece);
+            assert_eq!(buffer.bytes(), text.repeat(2));
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! JSON lines. What all samples of an event or of a task have in common is rendered once.
+
+mod extras;
+mod fields;
+mod object;
+
+use fields::Fields;
+use object::{Members, Originals};
+
+use super::buffer::{Buffer, NUMBER};
+use super::decode::Resolver;
+use super::escape;
+use super::line::Line;
+use super::memo::Memo;
+use crate::machine::Comm;
+use crate::record::{Body, Event, Sample, UNKNOWN};
+use crate::stream::Item;
+use crate::symbols::{Frame, Scope};
+
+#[derive(Default)]
+pub struct Json {
+    /// By event, made when its first sample comes.
+    plans: Vec<Option<Box<Plan>>>,
+    tasks: Memo<Members>,
+    originals: Originals,
+}
+
+struct Plan {
+    /// From the opening brace to the event's name.
+    head: Buffer,
+    fields: Option<Fields>,
+    /// The `sample_type` bits of what is shown besides the usual.
+    extras: u64,
+}
+
+impl Plan {
+    #[cold]
+    fn new(event: &Event) -> Box<Self> {
+        let mut head = Buffer::default();
+        head.push(b"{\"type\":\"sample\",\"event\":");
+        escape::json(event.name.as_bytes(), &mut head);
+        Box::new(Self {
+            head,
+            fields: event.format.as_ref().map(Fields::new),
+            extras: extras::shown(event),
+        })
+    }
+}
+
+impl Json {
+    #[inline]
+    pub fn sample(
+        &mut self,
+        sample: &Sample<'_>,
+        item: &Item<'_>,
+        resolver: &mut Resolver,
+        out: &mut Buffer,
+    ) {
+        let event = sample.event();
+        if self.plans.len() <= event.index {
+            self.plans.resize_with(event.index + 1, || None);
+        }
+        let plan = self.plans[event.index].get_or_insert_with(|| Plan::new(event));
+        let (pid, tid) = (sample.pid(), sample.tid());
+        let key = u64::from(pid.unwrap_or(UNKNOWN)) << 32 | u64::from(tid.unwrap_or(UNKNOWN));
+        let task = self.tasks.get(key, resolver.epoch, |task| {
+            task.clear();
+            write_task(item, pid, tid, &mut task.text, &mut task.originals);
+        });
+        self.originals.extend(&task.originals);
+
+        let mut pen = out.pen(plan.head.len() + task.text.len() + 4 * (NUMBER + 12));
+        pen.append(&plan.head);
+        if let Some(time) = sample.time() {
+            pen.push(b",\"time\":");
+            pen.unsigned(time);
+        }
+        if let Some(cpu) = sample.cpu() {
+            pen.push(b",\"cpu\":");
+            pen.unsigned(cpu.into());
+        }
+        pen.append(&task.text);
+        if let Some(ip) = sample.ip() {
+            pen.push(b",\"ip\":");
+            pen.address(ip);
+        }
+        if let Some(period) = sample.period() {
+            pen.push(b",\"period\":");
+            pen.unsigned(period);
+        }
+        drop(pen);
+
+        if let (Some(fields), Some(raw)) = (&mut plan.fields, sample.raw()) {
+            let arch = if fields.needs_task_arch {
+                resolver.task_arch(sample, item.machine)
+            } else {
+                resolver.arch
+            };
+            fields.write(raw, arch, resolver, out, &mut self.originals);
+        }
+        if plan.extras != 0 {
+            extras::write(plan.extras, sample, item.header, out);
+        }
+        if resolver.symbolizes {
+            write_symbols(sample, item, resolver, out, &mut self.originals);
+        }
+        self.originals.end_line(out);
+    }
+
+    pub fn side_band(&mut self, item: &Item<'_>, out: &mut Buffer) {
+        let record = &item.record;
+        let begin = |kind: &str, own_time: u64, out: &mut Buffer| {
+            write!(out, "{{\"type\":\"{kind}\"");
+            out.number("time", [record.time(), own_time].into_iter().find(|&time| time != 0));
+            out.number("cpu", record.sample_id().cpu);
+        };
+        let id = |id: u32| (id != UNKNOWN).then_some(id);
+        let (pid, tid) = record.task();
+        let (pid, tid) = (pid.and_then(id), tid.and_then(id));
+        match record.body() {
+            Body::Lost(loss) => {
+                begin("lost", 0, out);
+                out.number("count", loss.count);
+                write!(out, ",\"reason\":\"{}\"", loss.reason.name());
+            }
+            Body::Switch(switch) => {
+                begin("switch", 0, out);
+                write_task(item, pid, tid, out, &mut self.originals);
+                out.flag("out", switch.out);
+                out.flag("preempted", switch.preempted);
+                if let Some((pid, tid)) = switch.other {
+                    out.number(if switch.out { "next_pid" } else { "prev_pid" }, id(pid));
+                    out.number(if switch.out { "next_tid" } else { "prev_tid" }, id(tid));
+                }
+            }
+            body @ (Body::Fork(task) | Body::Exit(task)) => {
+                begin(if matches!(body, Body::Fork(_)) { "fork" } else { "exit" }, task.time, out);
+                write_task(item, pid, tid, out, &mut self.originals);
+                out.number("ppid", id(task.ppid));
+                out.number("ptid", id(task.ptid));
+            }
+            Body::Comm(comm) => {
+                begin("comm", 0, out);
+                write_task(item, pid, tid, out, &mut self.originals);
+                out.flag("exec", comm.exec);
+            }
+            Body::Sample(_) | Body::Mmap(_) | Body::Other => return,
+        }
+        self.originals.end_line(out);
+    }
+}
+
+pub fn line(line: &Line, out: &mut Buffer) {
+    out.push(&serde_json::to_vec(&line.0).unwrap_or_default());
+    out.push(b"\n");
+}
+
+fn write_task(
+    item: &Item<'_>,
+    pid: Option<u32>,
+    tid: Option<u32>,
+    out: &mut Buffer,
+    originals: &mut Originals,
+) {
+    out.number("pid", pid);
+    out.number("tid", tid);
+    if let Some(comm) = tid.and_then(|tid| item.machine.tasks.comm(tid)).map(Comm::bytes) {
+        out.key("comm");
+        originals.string("comm", comm, out);
+    }
+}
+
+fn write_symbols(
+    sample: &Sample<'_>,
+    item: &Item<'_>,
+    resolver: &mut Resolver,
+    out: &mut Buffer,
+    originals: &mut Originals,
+) {
+    let scope = Scope::of(item.machine, sample.pid());
+    if let Some(ip) = sample.ip() {
+        write_frame(&resolver.symbolizer.resolve(scope, sample.mode(), ip), "dso", out, originals);
+    }
+    let start = out.len();
+    out.key("callchain");
+    let (list, mut depth) = (out.len(), 0);
+    let has_chain = resolver.symbolizer.callchain(scope, sample, |frame| {
+        out.push(b",{\"ip\":");
+        out.pen(NUMBER).address(frame.ip);
+        write_frame(frame, format_args!("callchain.{depth}.dso"), out, originals);
+        out.push(b"}");
+        depth += 1;
+    });
+    if has_chain { out.close(list, *b"[]") } else { out.truncate(start) }
+}
+
+fn write_frame(
+    frame: &Frame<'_>,
+    dso_key: impl std::fmt::Display,
+    out: &mut Buffer,
+    originals: &mut Originals,
+) {
+    if let Some(symbol) = &frame.symbol {
+        out.key("symbol");
+        escape::json(symbol.name.as_bytes(), out);
+        out.number("sym_offset", Some(symbol.offset));
+    }
+    if let Some(dso) = frame.dso {
+        out.key("dso");
+        originals.string(dso_key, dso, out);
+    }
+}

@@ -1,0 +1,105 @@
+//! The members of JSON objects. Each is written with a comma in front, and the first comma of an
+//! object or list becomes its opening bracket, so no member needs to know what came before it.
+
+use std::fmt::Display;
+
+use crate::output::buffer::{Buffer, NUMBER};
+use crate::output::escape;
+
+impl Buffer {
+    /// `name` needs no escaping.
+    #[inline(always)]
+    pub(super) fn key(&mut self, name: &str) {
+        let mut pen = self.pen(name.len() + 4);
+        pen.push(b",\"");
+        pen.push(name.as_bytes());
+        pen.push(b"\":");
+    }
+
+    #[inline]
+    pub(super) fn number(&mut self, name: &str, number: Option<impl Into<u64>>) {
+        if let Some(number) = number {
+            self.key(name);
+            self.pen(NUMBER).unsigned(number.into());
+        }
+    }
+
+    pub(super) fn address(&mut self, name: &str, address: Option<u64>) {
+        if let Some(address) = address {
+            self.key(name);
+            self.pen(NUMBER).address(address);
+        }
+    }
+
+    pub(super) fn flag(&mut self, name: &str, flag: bool) {
+        self.key(name);
+        self.push(if flag { b"true" } else { b"false" });
+    }
+
+    /// Ends the object or list whose members were written from `start` on.
+    #[inline]
+    pub(super) fn close(&mut self, start: usize, [open, close]: [u8; 2]) {
+        if self.len() == start {
+            self.push(&[open, close]);
+        } else {
+            self.replace(start, open);
+            self.push(&[close]);
+        }
+    }
+}
+
+/// The members of a line's `bytes` object: the originals of its strings that are not UTF-8.
+#[derive(Default)]
+pub struct Originals(Buffer);
+
+impl Originals {
+    /// Writes a string to `out`, and keeps its original under `name` if that differs.
+    #[inline]
+    pub fn string(&mut self, name: impl Display, text: &[u8], out: &mut Buffer) {
+        if !escape::json(text, out) {
+            self.keep(&name, text);
+        }
+    }
+
+    #[cold]
+    fn keep(&mut self, name: &dyn Display, text: &[u8]) {
+        self.0.push(b",");
+        escape::json(name.to_string().as_bytes(), &mut self.0);
+        self.0.push(b":\"");
+        text.iter().for_each(|byte| write!(self.0, "{byte:02x}"));
+        self.0.push(b"\"");
+    }
+
+    #[inline]
+    pub fn extend(&mut self, more: &Self) {
+        if more.0.len() > 0 {
+            self.0.append(&more.0);
+        }
+    }
+
+    #[inline]
+    pub fn end_line(&mut self, out: &mut Buffer) {
+        if self.0.len() > 0 {
+            out.key("bytes");
+            let start = out.len();
+            out.append(&self.0);
+            out.close(start, *b"{}");
+            self.0.truncate(0);
+        }
+        out.push(b"}\n");
+    }
+}
+
+/// Members that were rendered ahead of their line.
+#[derive(Default)]
+pub struct Members {
+    pub text: Buffer,
+    pub originals: Originals,
+}
+
+impl Members {
+    pub fn clear(&mut self) {
+        self.text.truncate(0);
+        self.originals.0.truncate(0);
+    }
+}
