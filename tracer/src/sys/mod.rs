@@ -1,7 +1,11 @@
 //! Thin, safe fronts over the kernel's interfaces. All `unsafe` of live capture is here.
 
+pub mod child;
 pub mod cpus;
+pub mod limits;
 pub mod perf_event;
+pub mod procs;
 pub mod ring;
 pub mod shared;
+pub mod signals;
 pub mod users;
