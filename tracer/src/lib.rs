@@ -50,4 +50,6 @@ pub mod tracepoint;
 #[doc(hidden)]
 pub mod units;
 
+#[doc(hidden)]
+pub use cli::python;
 pub use cli::run;

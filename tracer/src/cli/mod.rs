@@ -5,7 +5,7 @@ mod export;
 mod filter;
 mod input;
 mod list;
-mod python;
+pub mod python;
 mod record;
 mod script;
 mod selection;

@@ -153,27 +153,29 @@ impl Stream {
         }
     }
 
-    /// Whether the next [`advance`](Self::advance) starts with records that are already in memory.
-    pub fn has_buffered(&self) -> bool {
-        self.taken < self.batch.len()
-    }
-
     /// Goes to the next record. After an error, the stream is at its end.
     #[inline]
     pub fn advance(&mut self) -> Result<Step> {
-        while self.remaining > 0 {
-            if !self.has_buffered() {
-                match self.refill()? {
-                    Some(step) => return Ok(step),
-                    None => continue,
-                }
-            }
-            self.taken += 1;
-            if self.admit()? {
+        loop {
+            if self.advance_buffered()? {
                 return Ok(Step::Record);
             }
+            if let Some(step) = self.refill()? {
+                return Ok(step);
+            }
         }
-        Ok(Step::End)
+    }
+
+    /// Goes to the next record if it is already in memory. If not, [`refill`](Self::refill) is due.
+    #[inline]
+    pub fn advance_buffered(&mut self) -> Result<bool> {
+        while self.remaining > 0 && self.taken < self.batch.len() {
+            self.taken += 1;
+            if self.admit()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Applies the current record to the state, and says whether it is to be shown.
@@ -204,7 +206,11 @@ impl Stream {
         Ok(true)
     }
 
-    fn refill(&mut self) -> Result<Option<Step>> {
+    /// Gives the pause or end that is due, or else waits for the source's next batch.
+    pub fn refill(&mut self) -> Result<Option<Step>> {
+        if self.remaining == 0 {
+            return Ok(Some(Step::End));
+        }
         match std::mem::replace(&mut self.then, Ok(Flow::End))? {
             Flow::End => return Ok(Some(Step::End)),
             Flow::Pause => {

@@ -60,7 +60,13 @@ impl Order {
         self.spare.pop().unwrap_or_default()
     }
 
-    pub fn add(&mut self, mut batch: Batch) {
+    pub fn add(&mut self, batch: Batch) {
+        self.added += 1;
+        self.add_at(batch, self.added);
+    }
+
+    /// Adds a run whose place among the others, for equal times, is given.
+    pub fn add_at(&mut self, mut batch: Batch, place: u64) {
         if !batch.entries.is_sorted_by_key(|entry| entry.key.time) {
             batch.entries.sort_by_key(|entry| entry.key.time);
         }
@@ -69,21 +75,25 @@ impl Order {
         if batch.bytes.capacity() / 8 > batch.size() {
             let small = Batch { bytes: batch.bytes.clone(), entries: batch.entries.clone() };
             self.recycle(batch);
-            return self.add(small);
+            return self.add_at(small, place);
         }
-        self.added += 1;
         self.size += batch.size();
-        self.runs.push(Run { rank: (first.key.time, self.added), next: 0, batch });
+        self.runs.push(Run { rank: (first.key.time, place), next: 0, batch });
     }
 
     /// Moves records up to and including `time` into `out`, until that has its target size.
     /// Returns true if no such record is left.
     pub fn release(&mut self, time: u64, out: &mut Batch) -> bool {
+        self.release_to((time, u64::MAX), out)
+    }
+
+    /// Likewise, up to and including a time and a place.
+    pub fn release_to(&mut self, last: (u64, u64), out: &mut Batch) -> bool {
         while out.size() < Batch::TARGET_SIZE {
             // The runner-up of a binary heap is one of the root's two children.
             let rival = self.runs.iter().skip(1).take(2).map(|run| run.rank).min();
-            let limit = rival.unwrap_or((u64::MAX, u64::MAX)).min((time, u64::MAX));
-            let Some(mut top) = self.runs.peek_mut().filter(|run| run.rank.0 <= time) else {
+            let limit = rival.unwrap_or((u64::MAX, u64::MAX)).min(last);
+            let Some(mut top) = self.runs.peek_mut().filter(|run| run.rank <= last) else {
                 return true;
             };
             let run = &mut *top;
@@ -107,7 +117,7 @@ impl Order {
                 self.recycle(batch);
             }
         }
-        self.oldest().is_none_or(|oldest| oldest > time)
+        self.runs.peek().is_none_or(|run| run.rank > last)
     }
 
     /// The time of the next record to be released.

@@ -5,6 +5,7 @@ pub mod cpus;
 pub mod limits;
 pub mod perf_event;
 pub mod procs;
+pub mod readiness;
 pub mod ring;
 pub mod shared;
 pub mod signals;

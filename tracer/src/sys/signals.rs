@@ -4,10 +4,10 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::readiness::Readiness;
 
 pub fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
@@ -58,14 +58,11 @@ impl Waiter {
     /// Waits for a stop signal, for `fd` to be readable, or for the time to pass.
     pub fn wait(&mut self, timeout: Duration, fd: Option<BorrowedFd<'_>>) -> io::Result<Woken> {
         self.runtime.block_on(async {
-            let readable = async {
-                let Some(fd) = fd else { return std::future::pending().await };
-                AsyncFd::with_interest(fd, Interest::READABLE)?.readable().await.map(drop)
-            };
+            let watched = fd.map(Readiness::new).transpose()?;
             tokio::select! {
                 biased;
                 _ = self.signals.next() => Ok(Woken::Signal),
-                outcome = readable => outcome.map(|()| Woken::Readable),
+                () = Readiness::woken(watched.as_ref()) => Ok(Woken::Readable),
                 () = tokio::time::sleep(timeout) => Ok(Woken::Timeout),
             }
         })
