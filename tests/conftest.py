@@ -9,11 +9,19 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import IN_GUEST, TIMEOUT, PerfRecord, Process, Tracer, Workload  # noqa: E402
+from support import IN_GUEST, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
 from support.mounts import mount_tracefs_privately  # noqa: E402
 
 FOLDERS = {"corpus": "PTRACE_LIVE_CORPUS", "reference": "PTRACE_LIVE_REFERENCE"}
 LEFT_OUT = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--prepare-guest",
+        action="store_true",
+        help="with --collect-only: list the tests of a guest, and build their main workload",
+    )
 
 
 def pytest_configure(config):
@@ -21,13 +29,16 @@ def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests trace the kernel: run them with `cargo xtask test`")
     mount_tracefs_privately()
+    if config.option.prepare_guest:
+        build("driven")
 
 
 def reason_to_leave_out(item):
     only_guest = item.get_closest_marker("guest")
-    if only_guest and not IN_GUEST:
+    in_guest = IN_GUEST or item.config.option.prepare_guest
+    if only_guest and not in_guest:
         return "they need a guest: run `cargo xtask vm`"
-    if IN_GUEST and not only_guest and not item.get_closest_marker("live"):
+    if in_guest and not only_guest and not item.get_closest_marker("live"):
         return "they do not depend on the kernel, and run on the host"
     for fixture, variable in FOLDERS.items():
         if fixture in item.fixturenames and not os.environ.get(variable):

@@ -1,1 +1,47 @@
-fn main() {}
+//! Builds, tests and benchmarks ptrace-live. Each task installs what it lacks, and says so.
+
+mod demo;
+mod ebpf;
+mod install;
+mod python;
+mod shell;
+mod test;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Builds, tests and benchmarks ptrace-live
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Trace the softirqs of a small workload for a moment
+    Demo,
+    /// Run every check and every test
+    Test(test::Options),
+    /// Rebuild the committed eBPF object from tracer-ebpf
+    Ebpf {
+        /// Change nothing, and fail if the object differs from its source
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run the live tests in QEMU guests on Debian's kernels
+    Vm(vm::Options),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
+        Task::Ebpf { check } => ebpf::build(check),
+        Task::Vm(options) => vm::run(&options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            shell::say(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

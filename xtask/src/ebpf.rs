@@ -1,0 +1,161 @@
+//! Builds tracer-ebpf into the object that the tracer embeds.
+//!
+//! The bytes depend on the source, the compiler and the linker, and on no path.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::install;
+use crate::shell::{Run, cache, cargo, command, home, lock, root, say, target};
+
+const OBJECT: &str = "tracer/src/live/bpf/programs.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+const RUST: &str = "1.95.0";
+const LINKER: &str = "0.13.0";
+/// The major version of the LLVM inside that rustc, whose bitcode the linker must read.
+const LLVM: &str = "22";
+
+pub fn build(check: bool) -> Result<()> {
+    let toolchain = Toolchain::install()?;
+    toolchain.cargo("build")?.run()?;
+
+    let linked = target().join("ebpf").join(TARGET).join("release/ptrace-live-ebpf");
+    let stripped = linked.with_extension("o");
+    // This drops DWARF, and keeps .BTF and .BTF.ext.
+    command(llvm().join("bin/llvm-objcopy"))
+        .arg("--strip-debug")
+        .args([&linked, &stripped])
+        .run()?;
+    let built = fs::read(&stripped)?;
+    for (folder, _) in toolchain.renamed_folders()? {
+        let inside = format!("{}/", folder.display());
+        let leaks = built.split(|&byte| byte == 0).any(|text| text.starts_with(inside.as_bytes()));
+        ensure!(!leaks, "the eBPF object names {inside}, so no other machine can reproduce it");
+    }
+
+    let object = root().join(OBJECT);
+    if fs::read(&object).is_ok_and(|committed| committed == built) {
+        say(format_args!("{OBJECT} matches its source"));
+        return Ok(());
+    }
+    ensure!(!check, "{OBJECT} differs from its source: run `cargo xtask ebpf` and commit it");
+    fs::write(&object, &built).with_context(|| format!("cannot write {OBJECT}"))?;
+    say(format_args!("wrote {OBJECT} ({} bytes)", built.len()));
+    Ok(())
+}
+
+pub fn clippy() -> Result<()> {
+    Toolchain::install()?.cargo("clippy")?.args(["--", "-D", "warnings"]).run()
+}
+
+struct Toolchain {
+    /// Whether the usual compiler is another version, so that rustup must choose ours.
+    from_rustup: bool,
+    /// The source of `core`.
+    library: PathBuf,
+    linker: PathBuf,
+}
+
+impl Toolchain {
+    fn install() -> Result<Self> {
+        let _lock = lock("eBPF tools")?;
+        install::packages(&[&format!("llvm-{LLVM}"), &format!("llvm-{LLVM}-dev")])?;
+        let usual = command("rustc").arg("--version").read()?;
+        let from_rustup = !usual.starts_with(&format!("rustc {RUST} "));
+        let mut rustc = command("rustc");
+        if from_rustup {
+            say(format_args!("the eBPF object is built with Rust {RUST}: asking rustup for it"));
+            command("rustup")
+                .args(["toolchain", "install", RUST, "--profile=minimal"])
+                .arg("--component=rust-src,clippy")
+                .run()?;
+            rustc.env("RUSTUP_TOOLCHAIN", RUST);
+        }
+        let sysroot = rustc.arg("--print=sysroot").read()?;
+        Ok(Self { from_rustup, library: library(Path::new(&sysroot))?, linker: linker()? })
+    }
+
+    /// Each folder that holds source, and its name in the object. The last match wins.
+    fn renamed_folders(&self) -> Result<[(PathBuf, &'static str); 3]> {
+        let cargo_home = env::var_os("CARGO_HOME").map_or(home()?.join(".cargo"), PathBuf::from);
+        Ok([
+            // The linker runs in tracer-ebpf. It still finds our files by this name, and so puts
+            // their lines in BTF for the verifier's log.
+            (root().canonicalize()?, ".."),
+            (cargo_home, "/cargo-home"),
+            (self.library.clone(), "/rust-library"),
+        ])
+    }
+
+    fn cargo(&self, subcommand: &str) -> Result<Command> {
+        let mut flags = vec![
+            "-Ctarget-cpu=v3".to_owned(),
+            "-Cdebuginfo=2".to_owned(),
+            "-Clink-arg=--btf".to_owned(),
+            // aya-ebpf wants one. Register offsets come from user space, so it serves arm64 too.
+            "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        ];
+        for (folder, name) in self.renamed_folders()? {
+            flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
+        }
+        let mut cargo = cargo(subcommand);
+        cargo
+            .args(["--release", "--locked", "--target", TARGET, "-Zbuild-std=core"])
+            .current_dir(root().join("tracer-ebpf"))
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("CARGO_INCREMENTAL", "0")
+            .env("CARGO_TARGET_DIR", target().join("ebpf"))
+            .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &self.linker)
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+        if self.from_rustup {
+            cargo.env("RUSTUP_TOOLCHAIN", RUST);
+        }
+        Ok(cargo)
+    }
+}
+
+fn llvm() -> PathBuf {
+    env::var_os("LLVM_PREFIX").map_or(format!("/usr/lib/llvm-{LLVM}").into(), PathBuf::from)
+}
+
+fn library(sysroot: &Path) -> Result<PathBuf> {
+    let cached = cache()?.join(format!("rust-src-{RUST}"));
+    let find = || {
+        let places = [sysroot, &cached].map(|place| place.join("lib/rustlib/src/rust/library"));
+        places.into_iter().find(|library| library.join("core/src/lib.rs").exists())
+    };
+    if find().is_none() {
+        if command("micromamba").arg("--version").read().is_ok() {
+            say("installing rust-src from conda-forge");
+            command("micromamba")
+                .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge"])
+                .arg("--prefix")
+                .arg(&cached)
+                .arg(format!("rust-src={RUST}"))
+                .run()?;
+        } else {
+            say("installing rust-src with rustup");
+            command("rustup").args(["component", "add", "rust-src"]).run()?;
+        }
+    }
+    Ok(find().context("rust-src has no source of `core`")?.canonicalize()?)
+}
+
+fn linker() -> Result<PathBuf> {
+    let prefix = cache()?.join(format!("bpf-linker-{LINKER}"));
+    let linker = prefix.join("bin/bpf-linker");
+    if !linker.exists() {
+        say(format_args!("installing bpf-linker {LINKER} in {}", prefix.display()));
+        cargo(&format!("install bpf-linker@{LINKER} --locked --no-default-features"))
+            .arg(format!("--features=llvm-{LLVM}"))
+            .arg("--root")
+            .arg(&prefix)
+            .env("LLVM_PREFIX", llvm())
+            .run()?;
+    }
+    Ok(linker)
+}

@@ -1,0 +1,80 @@
+//! Debian's packages.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, cache, command, fresh_folder, lock, say};
+
+/// Installs those of `packages` that are missing.
+pub fn packages(packages: &[&str]) -> Result<()> {
+    let _lock = lock("packages")?;
+    let installed = command("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
+        .read();
+    let Ok(installed) = installed else {
+        say(format_args!("not Debian, so install the like of these: {}", packages.join(" ")));
+        return Ok(());
+    };
+    let is_missing =
+        |package: &&str| !installed.lines().any(|line| line == format!("installed {package}"));
+    let missing: Vec<&str> = packages.iter().copied().filter(is_missing).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    say(format_args!("installing with apt-get: {}", missing.join(" ")));
+    refresh_lists();
+    command("apt-get")
+        .args(["install", "--yes", "--quiet=2", "--no-install-recommends"])
+        .args(&missing)
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .privileged()
+        .run()
+}
+
+/// The package that `metapackage` now stands for.
+pub fn resolve(metapackage: &str) -> Result<String> {
+    let listing = command("apt-cache").args(["depends", metapackage]).read()?;
+    let first = listing.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+    first.map(str::to_owned).with_context(|| format!("apt knows no {metapackage}"))
+}
+
+/// The folder `name` of the cache. The first time, `unpack` fills it from the tree of files in
+/// the package that `choose` names, which is downloaded and not installed.
+pub fn unpacked(
+    name: &str,
+    choose: impl FnOnce() -> Result<String>,
+    unpack: impl FnOnce(&Path, &Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = cache()?.join(name);
+    let _lock = lock(name)?;
+    if folder.exists() {
+        return Ok(folder);
+    }
+    refresh_lists();
+    let package = choose()?;
+    say(format_args!("unpacking {package} in {}", folder.display()));
+    let work = cache()?.join(format!("{name}.unfinished"));
+    fresh_folder(&work)?;
+    command("apt-get").args(["download", &package]).current_dir(&work).read()?;
+    let archive = fs::read_dir(&work)?.next().context("apt-get downloaded nothing")??.path();
+    let (tree, kept) = (work.join("tree"), work.join("kept"));
+    command("dpkg-deb").arg("--extract").args([&archive, &tree]).run()?;
+    fs::create_dir(&kept)?;
+    unpack(&tree, &kept)?;
+    fs::rename(kept, &folder)?;
+    fs::remove_dir_all(work)?;
+    Ok(folder)
+}
+
+fn refresh_lists() {
+    static DONE: OnceLock<()> = OnceLock::new();
+    DONE.get_or_init(|| {
+        // One source that is out of reach fails the update, though the others may be enough.
+        if let Err(error) = command("apt-get").args(["update", "--quiet=2"]).privileged().run() {
+            say(format_args!("{error:#}; going on with the lists at hand"));
+        }
+    });
+}

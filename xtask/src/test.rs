@@ -1,0 +1,142 @@
+//! Every check and every test, in stages.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::python::Venv;
+use crate::shell::{Run, build_tracer, cargo, command, root, say, target};
+use crate::{ebpf, install, vm};
+
+/// What the end-to-end tests run or compile against.
+pub const PACKAGES: &[&str] = &[
+    "binutils",
+    "g++",
+    "libc6-dev",
+    #[cfg(target_arch = "x86_64")]
+    "libipt-dev",
+    "linux-perf",
+    "strace",
+    "util-linux",
+    "xz-utils",
+];
+
+/// Python source that is not a test. Each folder is checked by itself, as names may repeat.
+const TYPED: &[&str] = &["tests/support", "scripts", "tracer-py/python", "xtask"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The stages to run [default: all]
+    stages: Vec<Stage>,
+    /// Stages to leave out
+    #[arg(long, value_delimiter = ',')]
+    skip: Vec<Stage>,
+    /// Arguments for pytest, on the host and in the guests
+    #[arg(last = true)]
+    pytest: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Stage {
+    /// rustfmt
+    Format,
+    /// clippy, with warnings denied
+    Clippy,
+    Ruff,
+    Mypy,
+    /// The committed eBPF object matches its source
+    Ebpf,
+    /// cargo test
+    Unit,
+    /// The end-to-end tests, on this machine's kernel
+    Pytest,
+    /// The packaged crate builds by itself, with stable Rust
+    Package,
+    /// The live tests, in the guests
+    Vm,
+}
+
+/// Goes on past a stage that fails, so that one run shows every fault.
+pub fn run(options: &Options) -> Result<()> {
+    let mut report = Vec::new();
+    let mut failed = false;
+    for &stage in Stage::value_variants() {
+        let chosen = options.stages.is_empty() || options.stages.contains(&stage);
+        if !chosen || options.skip.contains(&stage) {
+            continue;
+        }
+        let name = format!("{stage:?}").to_lowercase();
+        say(format_args!("==== {name} ===="));
+        let start = Instant::now();
+        let result = stage.run(&options.pytest);
+        failed |= result.is_err();
+        let verdict = result.map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into());
+        report.push(format!("{name:<8}{:>5} s  {verdict}", start.elapsed().as_secs()));
+    }
+    report.iter().for_each(say);
+    ensure!(!failed, "a stage failed; `cargo xtask test STAGE` runs one alone");
+    Ok(())
+}
+
+impl Stage {
+    fn run(self, pytest: &[String]) -> Result<()> {
+        match self {
+            Self::Format => [".", "tracer-ebpf", "fuzz"].iter().try_for_each(|folder| {
+                cargo("fmt --all --check").current_dir(root().join(folder)).run()
+            }),
+            Self::Clippy => {
+                cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
+                cargo("clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings")
+                    .env("CARGO_TARGET_DIR", target())
+                    .run()?;
+                ebpf::clippy()
+            }
+            Self::Ruff => {
+                let venv = Venv::open()?;
+                venv.tool("ruff").arg("check").run()?;
+                venv.tool("ruff").args(["format", "--check"]).run()
+            }
+            Self::Mypy => {
+                let venv = Venv::open()?;
+                TYPED.iter().try_for_each(|folder| venv.tool("mypy").arg(folder).run())
+            }
+            Self::Ebpf => ebpf::build(true),
+            Self::Unit => cargo("test --locked").run(),
+            Self::Pytest => {
+                install::packages(PACKAGES)?;
+                let binary = build_tracer(false)?;
+                let venv = Venv::open()?;
+                venv.install_module()?;
+                venv.pytest(&binary)
+                    .env("PTRACE_LIVE_PMU_EVENTS_SOURCE", pmu_events()?)
+                    .arg("--durations=10")
+                    .args(pytest)
+                    .privileged()
+                    .run()
+            }
+            Self::Package => cargo("package --locked --allow-dirty --package ptrace-live")
+                .env_remove("RUSTC_BOOTSTRAP")
+                .run(),
+            Self::Vm => vm::test(&[], pytest),
+        }
+    }
+}
+
+/// perf's tables of vendor events and metrics, from Debian's kernel source.
+fn pmu_events() -> Result<PathBuf> {
+    const SOURCE: &str = "linux-source-6.12";
+    install::unpacked(
+        "pmu-events",
+        || Ok(SOURCE.into()),
+        |tree, folder| {
+            command("tar")
+                .args(["--extract", "--strip-components=5", "--file"])
+                .arg(tree.join(format!("usr/src/{SOURCE}.tar.xz")))
+                .args(["--wildcards", "*/tools/perf/pmu-events/arch"])
+                .current_dir(folder)
+                .run()
+        },
+    )
+}

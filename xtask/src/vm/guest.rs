@@ -1,0 +1,182 @@
+//! Boots one guest, runs one command in it, and reads the verdict off its console.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::kernel::Series;
+use crate::install;
+use crate::shell::{Run, cache, command, fresh_folder, lock, root, say, target};
+
+struct Machine {
+    package: &'static str,
+    qemu: &'static str,
+    board: &'static str,
+    console: &'static str,
+    /// `max` has features that are slow to emulate and that no test needs.
+    emulated_cpu: &'static str,
+}
+
+const MACHINE: Machine = if cfg!(target_arch = "aarch64") {
+    Machine {
+        package: "qemu-system-arm",
+        qemu: "qemu-system-aarch64",
+        board: "virt,gic-version=max",
+        console: "ttyAMA0",
+        emulated_cpu: "cortex-a72",
+    }
+} else {
+    Machine {
+        package: "qemu-system-x86",
+        qemu: "qemu-system-x86_64",
+        board: "pc",
+        console: "ttyS0",
+        emulated_cpu: "Nehalem",
+    }
+};
+
+/// init.sh prints this, then the command's status.
+const VERDICT: &str = "guest verdict: ";
+const KERNEL_FAULTS: [&str; 3] = ["Kernel panic", "] BUG: ", "] Oops"];
+
+pub struct Guest {
+    series: Series,
+    kernel: PathBuf,
+    /// Two guests at once would each take more than twice as long.
+    _turn: File,
+}
+
+impl Guest {
+    pub fn prepare(series: Series) -> Result<Self> {
+        install::packages(&[MACHINE.package, "busybox-static", "cpio"])?;
+        let turn = lock("guest")?;
+        Ok(Self { series, kernel: series.fetch()?, _turn: turn })
+    }
+
+    /// Runs `job` as root in the checkout, with only the variables that were set on it.
+    pub fn run(&self, job: &Command, limit: Duration) -> Result<()> {
+        let name = self.series.name();
+        let kvm = self.kvm_works()?;
+        say(format_args!("booting Linux {name} ({})", if kvm { "KVM" } else { "emulated" }));
+        let share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+        let mut qemu = self
+            .qemu(kvm)
+            .args(["-serial", "stdio", "-virtfs", share, "-initrd"])
+            .arg(self.initramfs(job)?)
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start QEMU")?;
+        let console = qemu.stdout.take().expect("stdout is a pipe");
+        let console = thread::spawn(|| echo(console));
+        let ended = ends_within(&mut qemu, limit)?;
+        let console = console.join().expect("echo does not panic")?;
+
+        ensure!(ended, "Linux {name} was still running after {} s", limit.as_secs());
+        let faulted = KERNEL_FAULTS.iter().any(|fault| console.contains(fault));
+        ensure!(!faulted, "Linux {name} had a kernel fault");
+        match console.lines().rev().find_map(|line| line.strip_prefix(VERDICT)) {
+            Some("0") => Ok(()),
+            Some(status) => bail!("status {status} on Linux {name}"),
+            None => bail!("Linux {name} stopped without a verdict"),
+        }
+    }
+
+    fn qemu(&self, kvm: bool) -> Command {
+        let (accelerator, cpu) =
+            if kvm { ("kvm", "host") } else { ("tcg,thread=multi", MACHINE.emulated_cpu) };
+        let options = "quiet panic=-1 oops=panic mitigations=off cryptomgr.notests init_on_alloc=0";
+        let mut qemu = command(MACHINE.qemu);
+        qemu.args(["-machine", MACHINE.board, "-accel", accelerator, "-cpu", cpu])
+            .args("-smp 4 -m 3G -nodefaults -nic none -display none -no-reboot".split(' '))
+            .args(["-append", &format!("console={} {options}", MACHINE.console), "-kernel"])
+            .arg(self.kernel.join("vmlinuz"));
+        qemu
+    }
+
+    /// Inside another virtual machine, /dev/kvm may open and yet run nothing. A kernel with no
+    /// root that panics within seconds shows that it works. The answer holds until the host reboots.
+    fn kvm_works(&self) -> Result<bool> {
+        if File::options().read(true).write(true).open("/dev/kvm").is_err() {
+            return Ok(false);
+        }
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let note = cache()?.join("kvm");
+        let noted = fs::read_to_string(&note).unwrap_or_default();
+        if let Some(answer) = noted.strip_prefix(&boot) {
+            return Ok(answer == "true");
+        }
+        let mut trial = self.qemu(true).stderr(Stdio::null()).spawn()?;
+        let works = ends_within(&mut trial, Duration::from_secs(6))? && trial.wait()?.success();
+        fs::write(note, format!("{boot}{works}"))?;
+        Ok(works)
+    }
+
+    fn initramfs(&self, job: &Command) -> Result<PathBuf> {
+        let tree = target().join("guest/tree");
+        fresh_folder(&tree)?;
+        fs::copy("/bin/busybox", tree.join("busybox"))?;
+        command("cp").arg("-r").arg(self.kernel.join("modules")).arg(&tree).run()?;
+        fs::write(tree.join("init"), include_str!("init.sh"))?;
+        fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
+
+        let words: Vec<String> = job.words().iter().map(|word| quoted(word)).collect();
+        let checkout = quoted(&root().display().to_string());
+        fs::write(tree.join("job"), format!("cd {checkout} && exec env {}\n", words.join(" ")))?;
+        fs::write(tree.join("keep"), needed_in_tmp(job))?;
+
+        let pack = "find . | cpio --quiet --create --format=newc --owner=0:0 > ../initramfs";
+        command("sh").args(["-c", pack]).current_dir(&tree).run()?;
+        Ok(tree.with_file_name("initramfs"))
+    }
+}
+
+/// The guest has a /tmp of its own. These are the entries of the host's that `job` needs there.
+fn needed_in_tmp(job: &Command) -> String {
+    let values = job.get_envs().filter_map(|(_, value)| value.map(PathBuf::from));
+    let mut entries: Vec<String> = (values.chain([root(), target()]))
+        .filter(|path| path.exists())
+        .filter_map(|path| {
+            let entry = Path::new(path.strip_prefix("/tmp").ok()?.iter().next()?);
+            Some(format!("{}\n", entry.display()))
+        })
+        .collect();
+    entries.sort();
+    entries.dedup();
+    entries.concat()
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// Shows the console as it comes, and gives all of it.
+fn echo(mut console: impl Read) -> io::Result<String> {
+    let (mut all, mut chunk) = (Vec::new(), [0; 4096]);
+    while let count @ 1.. = console.read(&mut chunk)? {
+        let start = all.len();
+        all.extend(chunk[..count].iter().filter(|&&byte| byte != b'\r'));
+        // With nobody reading our output, the guest must still run to its end.
+        let _ = io::stdout().write_all(&all[start..]).and_then(|()| io::stdout().flush());
+    }
+    Ok(String::from_utf8_lossy(&all).into_owned())
+}
+
+/// Whether `child` ends by itself in time. If not, it is killed.
+fn ends_within(child: &mut Child, limit: Duration) -> Result<bool> {
+    let start = Instant::now();
+    while child.try_wait()?.is_none() {
+        if start.elapsed() > limit {
+            child.kill()?;
+            child.wait()?;
+            return Ok(false);
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(true)
+}
