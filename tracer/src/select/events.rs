@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
-use super::Selection;
-use super::filter::Program;
+use super::filter::{Comparison, Condition, Filter, Number, Program, Test};
+use super::{EventChoice, Selection};
 use crate::error::usage;
+use crate::event::split_list;
 use crate::glob::Glob;
-use crate::record::Event;
+use crate::record::{Event, Header};
+use crate::spans::{self, Names};
+use crate::tracepoint::{Arch, Target};
+
+/// How many events a message lists.
+const LISTED_EVENTS: usize = 40;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventRule {
@@ -17,18 +24,195 @@ pub enum EventRule {
     Filter(Program),
 }
 
-/// One rule for each event. Fails if a pattern matches no event, or a filter fits none.
+/// [`EventRule::for_each`], for events of this machine.
 pub fn event_rules(selection: &Selection, events: &[Arc<Event>]) -> Result<Vec<EventRule>> {
-    if selection.filter.is_some() || selection.events.iter().any(|choice| choice.filter.is_some()) {
-        return Err(usage("--where is not supported"));
+    rules(selection, events, Arch::host())
+}
+
+impl EventRule {
+    /// One rule for each event. Fails if a pattern matches no event, or a filter fits none.
+    ///
+    /// A span stands in for its halves. If they are among the events too, they are kept whole or
+    /// not at all, as a filter can only be decided once they are joined.
+    pub fn for_each(selection: &Selection, header: &Header) -> Result<Vec<Self>> {
+        rules(selection, &header.events, header.host.arch.as_deref().and_then(Arch::named))
     }
-    let patterns = selection.events.iter().flat_map(|choice| &choice.patterns);
-    let globs: Vec<Glob> = patterns.map(|pattern| Glob::new(pattern.as_bytes())).collect();
-    let chosen = |event: &Event| {
-        globs.is_empty() || globs.iter().any(|glob| glob.matches(event.name.as_bytes()))
+
+    fn new(condition: &Condition, event: &Event) -> Result<Self> {
+        let target = event.format.as_ref().map_or(Target::HOST, |format| format.target);
+        Ok(match (condition, condition.tests()) {
+            (Condition::Always(true), _) => Self::Keep,
+            (Condition::Always(false), _) => Self::Drop,
+            (_, ..=Program::MAX_STEPS) => Self::Filter(condition.program(target)),
+            (_, tests) => {
+                return Err(usage(format!(
+                    "the filters for {} come to {tests} comparisons, and the limit is {}",
+                    event.name.escape_debug(),
+                    Program::MAX_STEPS
+                )));
+            }
+        })
+    }
+}
+
+/// An event that can be selected, with every name that it goes by.
+struct Candidate<'a> {
+    place: usize,
+    event: &'a Event,
+    names: Vec<String>,
+}
+
+fn rules(
+    selection: &Selection,
+    events: &[Arc<Event>],
+    arch: Option<Arch>,
+) -> Result<Vec<EventRule>> {
+    let (candidates, halves) = candidates(events);
+    let everything = [EventChoice { patterns: vec!["*".into()], filter: None }];
+    let is_narrowed = !selection.events.is_empty();
+    // What each `-e` that names an event asks of it.
+    let mut alternatives = vec![Vec::new(); events.len()];
+    for choice in if is_narrowed { &selection.events[..] } else { &everything } {
+        let named = if is_narrowed {
+            named(&choice.patterns, &candidates)?
+        } else {
+            candidates.iter().collect()
+        };
+        for (candidate, condition) in fitting(choice.filter.as_deref(), named, arch)? {
+            alternatives[candidate.place].push(condition);
+        }
+    }
+    let chosen = candidates.iter().filter(|candidate| !alternatives[candidate.place].is_empty());
+    let chosen = fitting(selection.filter.as_deref(), chosen.collect(), arch)?;
+    if selection.min_duration.is_some() && !chosen.iter().any(|(it, _)| spans::is_span(it.event)) {
+        return Err(usage("--min-duration is for spans, and none of the selected events is one"));
+    }
+    let is_open = !is_narrowed && selection.filter.is_none();
+    let mut rules = vec![if is_open { EventRule::Keep } else { EventRule::Drop }; events.len()];
+    for (Candidate { place, event, .. }, common) in chosen {
+        let own = Condition::any(std::mem::take(&mut alternatives[*place]));
+        let condition = Condition::all([long_enough(selection, event), common, own]);
+        rules[*place] = EventRule::new(&condition, event)?;
+    }
+    for (half, span) in halves {
+        rules[half] =
+            if rules[span] == EventRule::Drop { EventRule::Drop } else { EventRule::Keep };
+    }
+    Ok(rules)
+}
+
+/// The events that can have samples, and the places of each half and of its span.
+fn candidates(events: &[Arc<Event>]) -> (Vec<Candidate<'_>>, Vec<(usize, usize)>) {
+    let spans = events.iter().enumerate().filter(|(_, event)| spans::is_span(event));
+    let spans: FxHashMap<&str, usize> =
+        spans.map(|(place, event)| (bare(&event.name), place)).collect();
+    let (mut candidates, mut halves) = (Vec::new(), Vec::new());
+    for (place, event) in events.iter().enumerate().filter(|(_, event)| !event.is_side_band()) {
+        let mut names = vec![event.name.clone()];
+        if spans::is_span(event) {
+            names
+                .extend(Names::of_span(&event.name).into_iter().flat_map(|it| [it.enter, it.exit]));
+        } else if let Some(&span) =
+            Names::of_half(&event.name).and_then(|it| spans.get(bare(&it.span)))
+        {
+            halves.push((place, span));
+            continue;
+        }
+        candidates.push(Candidate { place, event, names });
+    }
+    (candidates, halves)
+}
+
+/// An event's name without the modifiers or terms that follow it: `cycles` for `cycles:ppp` and for
+/// `cycles/period=9/`. A PMU's terms are its event's name, and stay.
+fn bare(name: &str) -> &str {
+    // What follows a probe's colon is a function, however it is spelled.
+    if name
+        .split_once(':')
+        .is_some_and(|(kind, _)| kind.ends_with("probe") || kind.ends_with("span"))
+    {
+        return name;
+    }
+    let is_modifiers = |text: &str| text.bytes().all(|letter| b"ukhpPGHSDIWebRX".contains(&letter));
+    let name = match name.rsplit_once(':') {
+        Some((head, tail)) if is_modifiers(tail) => head,
+        _ => name,
     };
-    Ok(events
-        .iter()
-        .map(|event| if chosen(event) { EventRule::Keep } else { EventRule::Drop })
+    match (name.find('/'), name.rsplit_once('/')) {
+        (Some(first), Some((head, tail))) if is_modifiers(tail) && first < head.len() => {
+            if head[first..].contains('=') { &name[..first] } else { &name[..=head.len()] }
+        }
+        _ => name,
+    }
+}
+
+/// The candidates that any of the patterns names. Each pattern may be a list or a group.
+fn named<'a, 'b>(
+    patterns: &[String],
+    candidates: &'a [Candidate<'b>],
+) -> Result<Vec<&'a Candidate<'b>>> {
+    let mut is_named = vec![false; candidates.len()];
+    let mut mark = |matches: &dyn Fn(&str) -> bool| {
+        let mut any = false;
+        for (candidate, named) in candidates.iter().zip(&mut is_named) {
+            let found = candidate.names.iter().any(|name| matches(name));
+            (*named, any) = (*named || found, any || found);
+        }
+        any
+    };
+    // A name that is given exactly stands for that event alone, whatever characters it has.
+    for list in patterns {
+        if mark(&|name| name == list) {
+            continue;
+        }
+        for pattern in split_list(list).unwrap_or_else(|_| vec![list.clone()]) {
+            let glob = Glob::new(pattern.as_bytes());
+            let fits = |name: &str| glob.matches(name.as_bytes());
+            if !mark(&|name| name == pattern) && !mark(&|name| fits(name) || fits(bare(name))) {
+                return Err(usage(unknown_event(&pattern, candidates)));
+            }
+        }
+    }
+    Ok(candidates.iter().zip(is_named).filter_map(|(it, named)| named.then_some(it)).collect())
+}
+
+fn unknown_event(pattern: &str, candidates: &[Candidate<'_>]) -> String {
+    let mut names: Vec<&str> = candidates.iter().map(|it| it.event.name.as_str()).collect();
+    if names.len() > LISTED_EVENTS {
+        names.sort_by_cached_key(|name| strsim::osa_distance(name, pattern));
+    }
+    let more = names.len().saturating_sub(LISTED_EVENTS);
+    names.truncate(LISTED_EVENTS);
+    let lines: String = names.iter().map(|name| format!("\n  {}", name.escape_debug())).collect();
+    let more = if more > 0 { format!("\n  and {more} more") } else { String::new() };
+    format!("-e {pattern:?} matches none of the recording's events, which are:{lines}{more}")
+}
+
+/// The candidates that a filter fits, each with what the filter asks of it.
+fn fitting<'a, 'b>(
+    filter: Option<&str>,
+    candidates: Vec<&'a Candidate<'b>>,
+    arch: Option<Arch>,
+) -> Result<Vec<(&'a Candidate<'b>, Condition)>> {
+    let events: Vec<&Event> = candidates.iter().map(|candidate| candidate.event).collect();
+    let conditions = match filter {
+        Some(text) => Filter::parse(text)?.bind(&events, arch)?,
+        None => vec![Some(Condition::Always(true)); events.len()],
+    };
+    Ok(candidates
+        .into_iter()
+        .zip(conditions)
+        .filter_map(|(it, condition)| Some((it, condition?)))
         .collect())
+}
+
+/// `--min-duration`, which asks nothing of an event that is no span.
+fn long_enough(selection: &Selection, event: &Event) -> Condition {
+    let field = event.format.as_deref().and_then(spans::duration_field);
+    let Some((least, field)) = selection.min_duration.zip(field) else {
+        return Condition::Always(true);
+    };
+    let subject = Number::Field { offset: field.offset as u16, size: 8, signed: false };
+    let value = least.as_nanos().try_into().unwrap_or(u64::MAX);
+    Condition::Test(Test::Number { subject, comparison: Comparison::Less, value }).negated()
 }

@@ -1,1 +1,18 @@
-//! Spans: an enter joined with its exit.
+//! `--spans`: an enter joined with its exit.
+//!
+//! A span is a sample of a made-up event, so nothing downstream treats it apart. It has its exit's
+//! time and CPU, and its enter's address, call chain and registers.
+
+mod gaps;
+mod join;
+mod layout;
+mod names;
+mod open;
+mod pairs;
+
+pub use join::join;
+pub use layout::{DURATION, Layout, Move, duration_field, is_span};
+pub use names::{Names, partner};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,237 @@
+//! A source whose enters and exits come out as spans.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::gaps::Gaps;
+use super::is_span;
+use super::names::Kind;
+use super::open::{Enter, Identity, Moment, Open};
+use super::pairs::{Half, Pairs};
+use crate::record::{
+    Body, Cursor, Header, Origin, Record, RecordWriter, Sample, SampleParts, UNKNOWN,
+};
+use crate::stream::{Batch, Flow, Key, Source, Totals, checked};
+
+/// A gap is reported at its end, so records are held back until this many bytes follow them.
+const LOOK_AHEAD: usize = 8 << 20;
+/// Live, they are held no longer than this.
+const LIVE_DELAY: Duration = Duration::from_millis(50);
+/// The largest size that a record can state.
+const MAX_RECORD: usize = 0xfff8;
+
+/// Joins each enter of `source` with its exit. Other records pass unchanged, and a half whose
+/// partner is missing is dropped. Fails if the source has neither a pair of halves nor a span.
+pub fn join(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
+    let mut pairs = Pairs::default();
+    pairs.extend(source.header())?;
+    if !pairs.header.events.iter().any(|event| is_span(event)) {
+        bail!(
+            "--spans needs both the enter and the exit of a syscall, softirq, interrupt or probe, \
+             and no such pair is among the events"
+        );
+    }
+    if source.header().live && pairs.routes.iter().all(|route| route.half.is_none()) {
+        return Ok(source);
+    }
+    Ok(Box::new(Joined {
+        source_header: Arc::clone(source.header()),
+        source,
+        state: Ok(Flow::More),
+        held: VecDeque::new(),
+        held_bytes: 0,
+        spare: Batch::default(),
+        joiner: Joiner { pairs, gaps: Gaps::default(), open: Open::default(), raw: Vec::new() },
+    }))
+}
+
+struct Joined {
+    source: Box<dyn Source>,
+    source_header: Arc<Header>,
+    /// What the source's last call gave.
+    state: Result<Flow>,
+    /// Batches that were searched for gaps and are not joined yet, with when they came.
+    held: VecDeque<(Instant, Batch)>,
+    held_bytes: usize,
+    spare: Batch,
+    joiner: Joiner,
+}
+
+impl Joined {
+    fn read(&mut self) -> Result<Flow> {
+        let mut batch = std::mem::take(&mut self.spare);
+        batch.clear();
+        let flow = self.source.fill(&mut batch);
+        if !Arc::ptr_eq(&self.source_header, self.source.header()) {
+            self.source_header = Arc::clone(self.source.header());
+            self.joiner.pairs.extend(&self.source_header)?;
+        }
+        for index in 0..batch.len() {
+            self.joiner.gaps.observe(&batch.record(index, &self.source_header));
+        }
+        if batch.is_empty() {
+            self.spare = batch;
+        } else {
+            self.held_bytes += batch.size();
+            self.held.push_back((Instant::now(), batch));
+        }
+        flow
+    }
+
+    /// Whether the oldest batch has waited long enough.
+    fn is_due(&self) -> bool {
+        self.held.front().is_some_and(|(came, _)| match self.state {
+            Ok(Flow::End) | Err(_) => true,
+            _ if self.held_bytes > LOOK_AHEAD => true,
+            _ if self.source_header.live => came.elapsed() >= LIVE_DELAY,
+            // A pipe's next record may be a long time coming.
+            Ok(flow) => flow == Flow::Pause,
+        })
+    }
+}
+
+impl Source for Joined {
+    fn header(&self) -> &Arc<Header> {
+        &self.joiner.pairs.header
+    }
+
+    fn fill(&mut self, out: &mut Batch) -> Result<Flow> {
+        if !self.is_due() {
+            self.state = self.read();
+        }
+        if self.is_due()
+            && let Some((_, batch)) = self.held.pop_front()
+        {
+            self.held_bytes -= batch.size();
+            for (key, bytes) in batch.iter() {
+                self.joiner.take(key, bytes, out);
+            }
+            self.spare = batch;
+        }
+        match self.state {
+            _ if self.is_due() => Ok(Flow::More),
+            Ok(flow) => Ok(flow),
+            Err(_) => std::mem::replace(&mut self.state, Ok(Flow::End)),
+        }
+    }
+
+    fn report(&self, totals: &mut Totals) {
+        self.source.report(totals);
+        let Some(by_source_event) = totals.lost_by_event.take() else { return };
+        let mut lost = vec![0; self.header().events.len()];
+        for (route, count) in self.joiner.pairs.routes.iter().zip(by_source_event) {
+            lost[route.index] = count;
+        }
+        totals.lost_by_event = Some(lost);
+    }
+}
+
+struct Joiner {
+    pairs: Pairs,
+    gaps: Gaps,
+    open: Open,
+    /// Room for a span's raw data.
+    raw: Vec<u8>,
+}
+
+impl Joiner {
+    #[inline]
+    fn take(&mut self, key: Key, bytes: &[u8], out: &mut Batch) {
+        let Self { pairs, gaps, open, raw } = self;
+        let route = &pairs.routes[usize::from(key.event)];
+        let record = Record::new(bytes, &pairs.header.events[route.index], key.time);
+        match (record.body(), &route.half) {
+            (Body::Sample(sample), Some(half)) => {
+                let Some(identity) = identify(half, &sample) else { return };
+                let at = Moment { time: key.time, cpu: sample.cpu() };
+                if half.is_enter {
+                    open.enter(identity, at, key.checked, bytes);
+                } else if let Some(enter) = open.exit(identity, at) {
+                    let kind = half.rule.kind;
+                    if enter.at.time <= at.time
+                        && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
+                        && !gaps.between(enter.at, at, kind)
+                    {
+                        write_span(&pairs.header, half, &enter, (key, sample), raw, out);
+                    }
+                    open.recycle(enter);
+                }
+                return;
+            }
+            (Body::Fork(task), _) if !record.is_snapshot() => open.forget_thread(task.tid),
+            (Body::Exit(task), _) => open.forget_thread(task.tid),
+            (Body::Comm(comm), _) if comm.exec => open.forget_calls(comm.tid),
+            _ => {}
+        }
+        out.push(Key { event: route.index as u16, ..key }, bytes);
+    }
+}
+
+#[inline]
+fn identify(half: &Half, sample: &Sample<'_>) -> Option<Identity> {
+    let key = match &half.key {
+        Some(field) => Some(field.unsigned(sample.raw()?, half.layout.format.target)?),
+        None => None,
+    };
+    Some(Identity { tid: sample.tid()?, span: half.span, rule: half.rule, key })
+}
+
+/// Writes nothing, and gives `None`, if a half is cut short.
+fn write_span(
+    header: &Header,
+    half: &Half,
+    enter: &Enter,
+    (key, exit): (Key, Sample<'_>),
+    raw: &mut Vec<u8>,
+    out: &mut Batch,
+) -> Option<()> {
+    let first = Sample::new(&enter.record, &header.events[half.enter]);
+    let first_raw = first.raw()?;
+    half.layout.write(first_raw, exit.raw()?, key.time - enter.at.time, raw)?;
+    let rest = &enter.record[offset_in(&enter.record, first_raw) + first_raw.len()..];
+    let size = (enter.record.len() - first_raw.len() + raw.len()).next_multiple_of(8);
+    let rest = match size.saturating_sub(MAX_RECORD) {
+        0 => Cow::Borrowed(rest),
+        excess => Cow::Owned(shorten_stack(rest, first.rest().user_stack?, excess)?),
+    };
+    let parts = SampleParts {
+        ip: first.ip().unwrap_or(0),
+        addr: first.addr().unwrap_or(0),
+        period: 1,
+        callchain: first.callchain().unwrap_or_default().bytes(),
+        raw,
+        rest: &rest,
+    };
+    let origin = Origin {
+        pid: exit.pid().unwrap_or(UNKNOWN),
+        tid: enter.identity.tid,
+        time: key.time,
+        cpu: exit.cpu().unwrap_or(UNKNOWN),
+        misc: first.mode(),
+    };
+    let checked = enter.checked & key.checked & checked::TASK;
+    out.push_with(Key { checked, ..Key::new(key.time, half.span) }, |bytes| {
+        RecordWriter::new(bytes, &header.events[half.span], origin).sample(&parts);
+    });
+    Some(())
+}
+
+fn offset_in(whole: &[u8], part: &[u8]) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
+}
+
+/// The kernel fills a record to its limit with the user's stack, so a span must give up some of it.
+/// The stack's room is stated before it, and how much of that was filled after it.
+#[cold]
+fn shorten_stack(rest: &[u8], filled: &[u8], excess: usize) -> Option<Vec<u8>> {
+    let start = offset_in(rest, filled);
+    let room = Cursor::at(rest, start - 8).u64()? as usize;
+    let kept = room.checked_sub(excess).filter(|&kept| kept > 0)?;
+    let word = |size: usize| (size as u64).to_le_bytes();
+    let (stack, after) = (&rest[start..start + kept], &rest[start + room + 8..]);
+    Some([&rest[..start - 8], &word(kept), stack, &word(filled.len().min(kept)), after].concat())
+}
