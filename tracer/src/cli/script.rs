@@ -1,10 +1,49 @@
 //! `ptrace-live script`.
 
+use std::ffi::OsString;
+
 use anyhow::{Result, bail};
 
-#[derive(clap::Args)]
-pub struct ScriptArgs {}
+use super::input::InputArgs;
+use super::show::ShowArgs;
+use crate::note;
+use crate::output::Printer;
+use crate::record::LossReason;
+use crate::stream::Totals;
 
-pub fn run(_: ScriptArgs) -> Result<u8> {
-    bail!("this command is not built yet")
+#[derive(clap::Args)]
+pub struct ScriptArgs {
+    /// A Python script to run over the recording, and its arguments
+    #[arg(value_name = "SCRIPT.py [ARG]", trailing_var_arg = true)]
+    pub(super) script: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) input: InputArgs,
+    #[command(flatten)]
+    pub(super) show: ShowArgs,
+}
+
+pub fn run(args: ScriptArgs) -> Result<u8> {
+    if !args.script.is_empty() {
+        bail!("this build cannot run scripts");
+    }
+    let mut stream = args.input.open_to_print()?;
+    let mut printer = Printer::stdout(&args.show.options(), stream.header())?;
+    let outcome = stream.run(&mut printer);
+    warn(&stream.totals());
+    outcome.map(|()| 0)
+}
+
+/// Says what the output lacks, for a user who does not look for `lost` lines.
+fn warn(totals: &Totals) {
+    let counts = [
+        (totals.lost(), "samples lost"),
+        (totals.lost_to(LossReason::SideBand), "task and map records lost"),
+        (totals.uncounted_gaps, "gaps of unknown size"),
+        (totals.late, "samples out of time order"),
+    ];
+    let some = counts.iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<String> = some.map(|(count, what)| format!("{what}: {count}")).collect();
+    if !parts.is_empty() {
+        note!("ptrace-live: in this recording, {}", parts.join("; "));
+    }
 }

@@ -17,6 +17,8 @@ pub const TRACING_MAGIC: [u8; 10] = *b"\x17\x08\x44tracing";
 pub const BUILD_ID_HAS_SIZE: u16 = 1 << 15;
 /// The method that [`feature::COMPRESSED`] names for zstd.
 pub const COMPRESSION_ZSTD: u32 = 1;
+/// What [`feature::VERSION`] says in a file of ours until it is finished.
+pub const UNFINISHED: &str = "ptrace-live: unfinished";
 
 /// The kinds of record that the perf tool writes. The kernel's are in [`crate::record::kind`].
 pub mod tool {
@@ -45,7 +47,23 @@ pub mod tool {
 
 /// What an [`EVENT_UPDATE`](tool::EVENT_UPDATE) record sets.
 pub mod update {
+    pub const SCALE: u64 = 1;
     pub const NAME: u64 = 2;
+    pub const CPUS: u64 = 3;
+}
+
+/// The records and features of Android's simpleperf.
+pub mod simpleperf {
+    /// From this kind up, a record header's `misc` is the high half of its size.
+    pub const FIRST_KIND: u32 = 32768;
+    /// A piece of a record that is longer than 64 kB.
+    pub const SPLIT: u32 = 32772;
+    pub const SPLIT_END: u32 = 32773;
+    pub const EVENT_ID: u32 = 32774;
+    pub const TRACING_DATA: u32 = 32777;
+    /// From this feature up, none is perf's.
+    pub const FIRST_FEATURE: u32 = 128;
+    pub const META_INFO: u32 = 129;
 }
 
 /// The numbers of feature sections.

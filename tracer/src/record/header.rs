@@ -16,6 +16,8 @@ pub struct Header {
     pub build_ids: Vec<BuildIdEntry>,
     /// The times of the first and the last sample.
     pub time_range: Option<(u64, u64)>,
+    /// For the ids of events that ran in a guest: the pid of its machine, and its virtual CPU.
+    pub guests: BTreeMap<u64, (u32, u32)>,
     /// True if the records describe this machine, now.
     pub live: bool,
     /// perf.data feature sections that the fields above do not cover, little-endian, by number.

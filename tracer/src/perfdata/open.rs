@@ -1,0 +1,78 @@
+//! From an input and a selection to a stream, for every command and for Python.
+
+use anyhow::{Result, bail};
+
+use super::scan::{Scanned, Scanner};
+use super::{Input, Reader, Recording};
+use crate::event::split_list;
+use crate::record::attr::sample;
+use crate::record::{Cursor, Header, kind};
+use crate::select::Selection;
+use crate::select::time::TimeSpec;
+use crate::stream::{Batch, Source, Stream};
+
+/// What applies to files only.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub time: Option<TimeSpec>,
+    /// Say how far a long file has been read, if stderr is a terminal.
+    pub progress: bool,
+}
+
+/// Each of the selection's event patterns may be a list, as users type them after `-e`.
+pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<Stream> {
+    let mut selection = selection.clone();
+    for choice in &mut selection.events {
+        let lists = choice.patterns.iter().map(|list| split_list(list));
+        choice.patterns = lists.collect::<Result<Vec<_>>>()?.concat();
+    }
+    let relative = options.time.as_ref().is_some_and(TimeSpec::is_relative);
+    let mut recording = Recording::open(input)?;
+    if relative {
+        recording = recording.stored()?;
+    }
+    let mut reader = Reader::new(recording.clone())?;
+    if relative && reader.header().time_range.is_none() {
+        reader.set_time_range(time_range(recording.clone())?);
+    }
+    if let Some(time) = &options.time {
+        selection.times = time.ranges(reader.header().time_range.unwrap_or_default());
+    }
+    check_sampled(&selection, reader.header(), &recording.name)?;
+    if options.progress {
+        reader.show_progress();
+    }
+    Stream::new(Box::new(reader), &selection)
+}
+
+/// Refuses a selection by something that no sample has, as that would select nothing.
+fn check_sampled(selection: &Selection, header: &Header, name: &str) -> Result<()> {
+    let needs = [
+        (!selection.cpus.is_empty(), sample::CPU, "CPUs; record with `--sample-cpu`, or drop -C"),
+        (!selection.times.is_empty(), sample::TIME, "times; record with `-T`, or drop --time"),
+        (selection.has_ids() || !selection.comms.is_empty(), sample::TID, "tasks to select by"),
+    ];
+    for (needed, bit, what) in needs {
+        let mut events = header.events.iter().filter(|event| !event.is_side_band()).peekable();
+        if needed && events.peek().is_some() && !events.any(|event| event.attr.samples(bit)) {
+            bail!("the samples of {name} have no {what}");
+        }
+    }
+    Ok(())
+}
+
+/// The times of the first and the last sample, found by reading the file.
+fn time_range(recording: Recording) -> Result<Option<(u64, u64)>> {
+    let mut scanner = Scanner::new(recording)?;
+    let (mut run, mut range) = (Batch::default(), None);
+    while scanner.scan(&mut run, 0).0 != Scanned::End {
+        let samples =
+            run.iter().filter(|(_, bytes)| Cursor::new(bytes).u32() == Some(kind::SAMPLE));
+        for time in samples.map(|(key, _)| key.time) {
+            let (first, last) = range.unwrap_or((time, time));
+            range = Some((time.min(first), time.max(last)));
+        }
+        run.clear();
+    }
+    Ok(range)
+}

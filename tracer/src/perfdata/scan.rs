@@ -1,0 +1,287 @@
+//! Goes through a recording once, in file order, and cuts it into runs of records.
+
+use anyhow::{Context, Error, Result};
+use zstd::stream::raw::{self, Operation};
+
+use super::decode::{Carrier, Decoder};
+use super::frame::{CHUNK, Frame, Window};
+use super::head::{Head, Part};
+use super::layout::tool;
+use super::{AuxChunk, Fault, Recording};
+use crate::record::HEADER_SIZE;
+use crate::record::attr::sample;
+use crate::stream::Batch;
+
+/// A stretch of a file from which a run can be read again.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    part: u32,
+    size: u32,
+    offset: u64,
+    /// [`Carrier::time`] at its start.
+    time: u64,
+}
+
+/// Why [`Scanner::scan`] returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scanned {
+    More,
+    /// A pipe has nothing more for now.
+    Idle,
+    End,
+}
+
+/// The records inside compressed ones. They form one zstd stream, cut without regard to records.
+struct Inflater {
+    zstd: raw::Decoder<'static>,
+    input: Vec<u8>,
+    used: usize,
+    /// Whether zstd may have more to give without more input.
+    pending: bool,
+    /// Where the compressed record is in the file.
+    offset: u64,
+    window: Window,
+}
+
+pub(super) struct Scanner {
+    pub decoder: Decoder,
+    /// If this is set, it gains each piece of AUX data.
+    pub aux_chunks: Option<Vec<AuxChunk>>,
+    parts: Vec<Part>,
+    /// The part that is being read; past the last at the end.
+    part: usize,
+    /// Where the window starts in that part's file.
+    offset: u64,
+    window: Window,
+    inflater: Option<Inflater>,
+    /// How many bytes of all parts were cut into records.
+    scanned: u64,
+    /// The first thing that was wrong with the records, and how many were left out.
+    problem: Option<Error>,
+    skipped: u64,
+    head_problem: Option<Error>,
+}
+
+impl Scanner {
+    pub fn new(recording: Recording) -> Result<Self> {
+        let Head { catalog, parts, problem } = Head::read(recording)?;
+        Ok(Self {
+            decoder: Decoder::new(catalog),
+            aux_chunks: None,
+            offset: parts[0].range.start,
+            parts,
+            part: 0,
+            window: Window::default(),
+            inflater: None,
+            scanned: 0,
+            problem: None,
+            skipped: 0,
+            head_problem: problem,
+        })
+    }
+
+    /// No record to come is older than this.
+    pub fn settled(&self) -> Option<u64> {
+        let events = self.decoder.catalog.events();
+        if !events.iter().any(|event| event.attr.samples(sample::TIME)) {
+            return Some(0);
+        }
+        // A round says nothing about the other files of a directory.
+        self.decoder.settled.filter(|_| self.parts.len() == 1)
+    }
+
+    /// How many bytes were read, and how many there are if that is known.
+    pub fn position(&self) -> (u64, Option<u64>) {
+        let size = |part: &Part| part.recording.length.map(|length| length.min(part.range.end));
+        let directory = self.parts.len() > 1;
+        let sizes = self.parts.iter().map(|part| size(part).or(directory.then_some(0)));
+        (self.scanned, sizes.sum())
+    }
+
+    /// What was wrong with the recording, once it is read.
+    pub fn verdict(&mut self) -> Result<()> {
+        match (self.problem.take().or(self.head_problem.take()), self.skipped) {
+            (None, _) => Ok(()),
+            (Some(error), 0) => Err(error),
+            (Some(error), 1) => Err(error.context("1 record was left out")),
+            (Some(error), count) => Err(error.context(format!("{count} records were left out"))),
+        }
+    }
+
+    /// Puts the next records in the empty `run`, and says where they can be read again, if they
+    /// can. It waits `patience` milliseconds for a pipe.
+    pub fn scan(&mut self, run: &mut Batch, mut patience: u16) -> (Scanned, Option<Extent>) {
+        if self.part == self.parts.len() {
+            self.decoder.close(run);
+            return (Scanned::End, None);
+        }
+        let (part, offset, time) = (self.part, self.offset, self.decoder.carrier.time);
+        let mut outcome = Ok(Scanned::More);
+        // Bounded, so that a stretch with nothing for the stream does not make a huge extent.
+        let mut steps = 0;
+        while run.size() < CHUNK * 3 / 4
+            && self.offset - offset < CHUNK as u64
+            && steps < CHUNK
+            && matches!(outcome, Ok(Scanned::More))
+        {
+            outcome = self.step(run, patience);
+            (steps, patience) = (steps + 1, if self.offset == offset { patience } else { 0 });
+        }
+        let size = self.offset - offset;
+        self.scanned += size;
+        let plain = self.inflater.is_none() && self.parts[part].recording.length.is_some();
+        let extent = plain.then_some(Extent { part: part as u32, size: size as u32, offset, time });
+        match outcome {
+            Ok(scanned @ (Scanned::More | Scanned::Idle)) => return (scanned, extent),
+            Ok(Scanned::End) => {}
+            Err(error) => drop(self.problem.get_or_insert(error)),
+        }
+        self.part += 1;
+        self.offset = self.parts.get(self.part).map_or(0, |part| part.range.start);
+        (self.window, self.inflater) = Default::default();
+        (Scanned::More, extent)
+    }
+
+    /// Does one piece of work on the current part. An error or [`Scanned::End`] ends that part.
+    fn step(&mut self, run: &mut Batch, patience: u16) -> Result<Scanned> {
+        if self.inflater.as_ref().is_some_and(|inflater| inflater.pending) {
+            return self.inflate(run).map(|()| Scanned::More);
+        }
+        let before = self.offset;
+        self.cut(run)?;
+        if self.offset > before {
+            return Ok(Scanned::More);
+        }
+        let Part { recording, range } = &self.parts[self.part];
+        let at = self.offset + self.window.bytes().len() as u64;
+        let end = range.end.min(recording.length.unwrap_or(u64::MAX));
+        let wanted = end.saturating_sub(at).min(CHUNK as u64) as usize;
+        let count = match wanted {
+            0 => Some(0),
+            _ => recording.read(at, &mut self.window.space()[..wanted], Some(patience))?,
+        };
+        match count {
+            None => Ok(Scanned::Idle),
+            Some(0) => self.check_end(at.min(end)).map(|()| Scanned::End),
+            Some(count) => {
+                self.window.extend(count);
+                Ok(Scanned::More)
+            }
+        }
+    }
+
+    /// Decodes the whole records of the window, up to and including a compressed one.
+    fn cut(&mut self, run: &mut Batch) -> Result<()> {
+        let endian = self.decoder.catalog.endian;
+        let recording = &self.parts[self.part].recording;
+        let mut bytes = self.window.bytes();
+        let start = self.offset;
+        let invalid = |offset, why| Error::from(recording.damage(offset, Fault::invalid(why)));
+        while let Some(frame) =
+            Frame::first(bytes, endian).map_err(|why| invalid(self.offset, why))?
+        {
+            let offset = self.offset;
+            bytes = &bytes[frame.bytes.len()..];
+            self.offset += frame.bytes.len() as u64;
+            if let tool::COMPRESSED | tool::COMPRESSED2 = frame.kind {
+                let mut fields = endian.at(frame.bytes, HEADER_SIZE);
+                let sized = frame.kind == tool::COMPRESSED2;
+                let input = if sized { fields.sized64() } else { Some(fields.rest()) };
+                let input = input.context("a compressed record is too short");
+                Inflater::feed(
+                    &mut self.inflater,
+                    input.map_err(|why| invalid(offset, why))?,
+                    offset,
+                )?;
+                break;
+            }
+            if let (tool::AUXTRACE, Some(chunks)) = (frame.kind, &mut self.aux_chunks) {
+                chunks.extend(AuxChunk::new(frame.bytes, endian, recording, self.offset));
+            }
+            if let Err(why) = self.decoder.decode(frame, run) {
+                self.skipped += 1;
+                self.problem.get_or_insert_with(|| invalid(offset, why));
+            }
+        }
+        self.window.consume((self.offset - start) as usize);
+        Ok(())
+    }
+
+    /// Decompresses one chunk, and decodes the records that are then whole.
+    fn inflate(&mut self, run: &mut Batch) -> Result<()> {
+        let Some(inflater) = &mut self.inflater else { return Ok(()) };
+        let (recording, offset) = (&self.parts[self.part].recording, inflater.offset);
+        let invalid = |why: Error| {
+            Error::from(recording.damage(offset, Fault::invalid(why.context("in compressed data"))))
+        };
+        let input = &inflater.input[inflater.used..];
+        let status = inflater.zstd.run_on_buffers(input, inflater.window.space());
+        let status = status.map_err(|error| invalid(error.into()))?;
+        inflater.used += status.bytes_read;
+        inflater.pending = inflater.used < inflater.input.len() || status.bytes_written == CHUNK;
+        inflater.window.extend(status.bytes_written);
+        let endian = self.decoder.catalog.endian;
+        while let Some(frame) = Frame::first(inflater.window.bytes(), endian).map_err(invalid)? {
+            if let Err(why) = self.decoder.decode(frame, run) {
+                self.skipped += 1;
+                self.problem.get_or_insert_with(|| invalid(why));
+            }
+            inflater.window.consume(frame.bytes.len());
+        }
+        // Nothing longer is ever compressed, and a few bytes can unpack to any size.
+        if inflater.window.bytes().len() > MAX_COMPRESSED_RECORD {
+            return Err(invalid(Error::msg("a record is too long")));
+        }
+        Ok(())
+    }
+
+    /// Fails unless the part ends at `end` as it should.
+    fn check_end(&self, end: u64) -> Result<()> {
+        let Part { recording, range } = &self.parts[self.part];
+        let inflated = self.inflater.as_ref().map_or(&[][..], |inflater| inflater.window.bytes());
+        let partial = !self.window.bytes().is_empty() || !inflated.is_empty();
+        let damage = if self.decoder.catalog.features.unfinished {
+            recording.damage(end, Fault::Unfinished)
+        } else if partial && end == range.end {
+            recording.damage(self.offset, Fault::invalid("a record runs past the end of the data"))
+        } else if partial || (end < range.end && range.end != u64::MAX) {
+            recording.damage(end, Fault::CutOff)
+        } else {
+            return Ok(());
+        };
+        Err(damage.into())
+    }
+
+    /// Reads a run again.
+    pub fn reread(&self, extent: Extent, run: &mut Batch) -> Result<()> {
+        let recording = &self.parts[extent.part as usize].recording;
+        let stretch = recording.bytes(extent.offset, extent.size.into())?;
+        let (catalog, mut bytes) = (&self.decoder.catalog, &stretch[..]);
+        let mut carrier = Carrier::default();
+        carrier.time = extent.time;
+        while let Ok(Some(frame)) = Frame::first(bytes, catalog.endian) {
+            // A record that fails was counted when it was first read.
+            let _ = carrier.carry(frame, catalog, run);
+            bytes = &bytes[frame.bytes.len()..];
+        }
+        if !bytes.is_empty() {
+            let fault = Fault::invalid("it changed while it was read");
+            return Err(recording.damage(extent.offset, fault).into());
+        }
+        Ok(())
+    }
+}
+
+/// The most that a record inside compressed data may take.
+const MAX_COMPRESSED_RECORD: usize = 64 << 20;
+
+impl Inflater {
+    fn feed(slot: &mut Option<Self>, input: &[u8], offset: u64) -> Result<()> {
+        let (zstd, window) = match slot.take() {
+            Some(Self { zstd, window, .. }) => (zstd, window),
+            None => (raw::Decoder::new()?, Window::default()),
+        };
+        *slot = Some(Self { zstd, input: input.to_vec(), used: 0, pending: true, offset, window });
+        Ok(())
+    }
+}
