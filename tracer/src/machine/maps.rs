@@ -20,6 +20,22 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    pub fn of(map: &Mmap<'_>) -> Self {
+        let Mmap { start, pgoff, file, prot, flags, .. } = *map;
+        let (end, path) = (start.saturating_add(map.len), map.path.into());
+        Self { start, end, pgoff, file, prot, flags, path }
+    }
+
+    #[inline]
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    #[inline]
+    pub fn is_executable(&self) -> bool {
+        self.prot & libc::PROT_EXEC as u32 != 0
+    }
+
     /// The record that would make this map in a task.
     pub fn as_mmap(&self, pid: u32, tid: u32) -> Mmap<'_> {
         let Self { start, end, pgoff, file, prot, flags, .. } = *self;
@@ -79,16 +95,14 @@ impl Maps {
     }
 
     pub(super) fn insert(&mut self, map: &Mmap<'_>, mode: u16) {
-        let Mmap { start, pgoff, file, prot, flags, .. } = *map;
-        let end = start.saturating_add(map.len);
+        let new = Mapping::of(map);
         let space = match mode {
-            _ if start == end => return,
+            _ if new.start == new.end => return,
             misc::GUEST_KERNEL | misc::GUEST_USER => return,
             misc::KERNEL => &mut self.kernel,
             _ => self.processes.entry(map.pid).or_default(),
         };
-        let path = map.path.into();
-        Arc::make_mut(space).insert(Mapping { start, end, pgoff, file, prot, flags, path });
+        Arc::make_mut(space).insert(new);
     }
 
     pub(super) fn inherit(&mut self, child: u32, parent: u32) {

@@ -1,15 +1,43 @@
-//! Names for addresses.
+//! Names for addresses. A name comes only from a file that is known to be the traced one.
 
+mod binaries;
+mod binary;
+mod code;
+mod demangle;
+mod elf;
+mod image;
+mod jit;
+mod kallsyms;
+mod kernel;
+mod locate;
 pub mod running;
+mod source;
+mod symtab;
+mod table;
+mod unwind;
+mod warnings;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use binaries::Binaries;
+use binary::Binary;
+use jit::Jit;
+use kernel::Kernel;
+use locate::Locator;
+use source::Lines;
+pub use source::SourceLine;
+use unwind::{Step, Unwinder};
+use warnings::Tally;
 
 use crate::machine::{Machine, Mapping, Space};
-use crate::record::{Header, Sample, context, misc};
+use crate::record::{Body, Header, Sample, attr, context, kind, misc};
 use crate::stream::Item;
+
+/// How often a live run lets go of what exited processes needed.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Where to look besides the usual places.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -41,6 +69,23 @@ impl<'a> Scope<'a> {
         let user = pid.and_then(|pid| machine.maps.process(pid)).map(|space| &**space);
         Self { pid, user, kernel: machine.maps.kernel() }
     }
+
+    /// The mode of an address, which is worked out if `mode` is 0, and its map.
+    #[inline]
+    fn locate(&self, mode: u16, ip: u64) -> (u16, Option<&'a Mapping>) {
+        let user = || self.user?.find(ip);
+        match mode {
+            misc::KERNEL => (mode, self.kernel.find(ip)),
+            misc::USER => (mode, user()),
+            0 => match user() {
+                None if ip > i64::MAX as u64 || self.kernel.find(ip).is_some() => {
+                    (misc::KERNEL, self.kernel.find(ip))
+                }
+                map => (misc::USER, map),
+            },
+            _ => (mode, None),
+        }
+    }
 }
 
 /// A function or a variable, at the addresses that it had in the traced task.
@@ -56,6 +101,13 @@ pub struct Symbol<'a> {
     pub binding: u8,
 }
 
+impl Symbol<'_> {
+    #[inline]
+    fn moved(self, by: u64) -> Self {
+        Self { start: self.start.wrapping_add(by), end: self.end.wrapping_add(by), ..self }
+    }
+}
+
 /// An address, with what is known about it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Frame<'a> {
@@ -69,42 +121,150 @@ pub struct Frame<'a> {
     pub build_id: Option<&'a [u8]>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceLine {
-    pub file: PathBuf,
-    pub line: u32,
+pub struct Symbolizer {
+    binaries: Binaries,
+    kernel: Kernel,
+    jit: Jit,
+    unwinder: Option<Unwinder>,
+    unwound: Vec<Step>,
+    lines: Option<Lines>,
+    tally: Tally,
+    swept: Instant,
 }
-
-impl SourceLine {
-    /// The line's text, if its file can be read.
-    pub fn text(&self) -> Option<String> {
-        let text = std::fs::read_to_string(&self.file).ok()?;
-        text.lines().nth(self.line.checked_sub(1)? as usize).map(str::to_owned)
-    }
-}
-
-pub struct Symbolizer {}
 
 impl Symbolizer {
-    /// Reads nothing until it is asked for a name. Fails if an option names what is not there.
-    pub fn new(_: &Options, _: &Arc<Header>) -> Result<Self> {
-        Ok(Self {})
+    /// Reads no binary until it is asked for a name. Fails if an option names what is not there.
+    pub fn new(options: &Options, header: &Arc<Header>) -> Result<Self> {
+        if let Some(root) = &options.symfs {
+            ensure!(root.is_dir(), "--symfs {} is not a directory", root.display());
+        }
+        Ok(Self {
+            binaries: Binaries::new(Locator::new(options, header)),
+            kernel: Kernel::new(options)?,
+            jit: Jit::new(),
+            unwinder: None,
+            unwound: Vec::new(),
+            lines: None,
+            tally: Tally::default(),
+            swept: Instant::now(),
+        })
     }
 
     /// Takes note of a record that is not a sample, selected or not.
-    pub fn observe(&mut self, _: &Item<'_>) {}
+    pub fn observe(&mut self, item: &Item<'_>) {
+        let Item { record, header, machine, .. } = item;
+        if !Arc::ptr_eq(header, &self.binaries.locator.header) {
+            self.binaries.locator.read_header(header);
+        }
+        match record.body() {
+            Body::Mmap(map) if record.misc() & misc::MODE_MASK == misc::KERNEL => {
+                self.kernel.mapped(&map);
+                self.kernel.maps = Arc::clone(machine.maps.kernel());
+            }
+            Body::Mmap(new) if item.selected || !header.live => {
+                let map = machine.maps.process(new.pid).and_then(|space| space.find(new.start));
+                if let Some(map) = map.filter(|map| map.is_executable() && !jit::is_anonymous(map))
+                {
+                    // A map that was found at the start was made no later than that.
+                    let time = header.clock.map(|clock| match record.time() {
+                        0 => clock.wall_ns as i64,
+                        time => clock.wall_offset().wrapping_add(time as i64),
+                    });
+                    self.binaries.mapped(map, new.pid, time);
+                }
+            }
+            Body::Fork(task) if task.pid != task.ppid => self.jit.forget(task.pid),
+            Body::Comm(comm) if comm.exec => self.jit.forget(comm.pid),
+            Body::Other if record.kind() == kind::KSYMBOL => {
+                _ = self.kernel.program(record.payload())
+            }
+            _ => {}
+        }
+        if header.live && self.swept.elapsed() > SWEEP_INTERVAL {
+            self.swept = Instant::now();
+            self.binaries.sweep();
+            self.jit.sweep();
+        }
+    }
 
-    /// `mode` is the sample's; with 0, the address decides between kernel and user.
+    /// `mode` is the sample's. With 0, for a data address or a branch's target, the address decides
+    /// between kernel and user, and it does not count towards the [`warnings`](Self::warnings).
+    #[inline]
     pub fn resolve<'a>(&'a mut self, scope: Scope<'a>, mode: u16, ip: u64) -> Frame<'a> {
-        let user = || scope.user?.find(ip);
-        let map = match mode {
-            misc::KERNEL => scope.kernel.find(ip),
-            misc::USER => user(),
-            0 => user().or_else(|| scope.kernel.find(ip)),
-            _ => None,
+        let (found_mode, map) = scope.locate(mode, ip);
+        self.frame(scope.pid, found_mode, map, (ip, false), u64::from(mode != 0))
+    }
+
+    #[inline]
+    fn frame<'a>(
+        &'a mut self,
+        pid: Option<u32>,
+        mode: u16,
+        map: Option<&'a Mapping>,
+        (ip, returned): Step,
+        weight: u64,
+    ) -> Frame<'a> {
+        let mut frame = Frame { ip, mode, map, dso: map.map(|map| &*map.path), ..Frame::default() };
+        // A call that never returns may be the last instruction of its function.
+        let back = u64::from(returned);
+        let inside = ip.wrapping_sub(back);
+        let tally = &mut self.tally;
+        let unnamed = match map {
+            _ if mode == misc::KERNEL => {
+                let locator = &self.binaries.locator;
+                self.kernel.prepare(inside, locator);
+                let found = self.kernel.find(inside, map, locator);
+                frame.symbol = found.map(|(symbol, _)| symbol);
+                frame.dso = found.map(|(_, dso)| dso).or(frame.dso);
+                if frame.dso.is_some_and(|dso| dso.starts_with(kernel::NAME)) {
+                    (frame.dso, frame.build_id) =
+                        (Some(kernel::NAME), self.kernel.build_id.as_deref());
+                } else {
+                    frame.build_id = map.and_then(|map| locator.recorded_id(map));
+                }
+                &mut tally.in_kernel
+            }
+            None => &mut tally.in_no_map,
+            Some(map) if jit::is_anonymous(map) => {
+                let pid = pid.filter(|_| map.is_executable());
+                let found = pid.and_then(|pid| self.jit.find(pid, inside, &self.binaries.locator));
+                frame.symbol = found.map(|(symbol, _)| symbol);
+                frame.dso = found.map(|(_, dso)| dso).or(frame.dso);
+                if pid.is_some() { &mut tally.in_generated_code } else { &mut tally.in_no_map }
+            }
+            Some(map) => {
+                let ready = |binary: &Binary| binary.table.is_some();
+                let (binary, locator) = self.binaries.get(map, pid, ready, Binary::read_symbols);
+                if binary.unnamed == 0 && binary.layout().is_none() && weight > 0 {
+                    tally.examine(binary);
+                }
+                let Binary { found, table, unnamed, .. } = binary;
+                if let (Some(Ok(layout)), Some(table)) = (&*found, &*table) {
+                    frame.build_id = layout.build_id.as_deref();
+                    frame.symbol = layout.address(map, inside).and_then(|address| {
+                        Some(table.find(address)?.moved(inside.wrapping_sub(address)))
+                    });
+                } else {
+                    frame.build_id = locator.recorded_id(map);
+                    // Some runtimes map their code from a file that is no binary.
+                    let pid = pid.filter(|_| map.path.starts_with(b"/memfd:"));
+                    if let Some((symbol, dso)) =
+                        pid.and_then(|pid| self.jit.find(pid, inside, locator))
+                    {
+                        (frame.symbol, frame.dso) = (Some(symbol), Some(dso));
+                    }
+                }
+                unnamed
+            }
         };
-        let (dso, build_id) = (map.map(|map| &*map.path), map.and_then(|map| map.file.build_id()));
-        Frame { ip, mode, symbol: None, dso, map, build_id }
+        tally.asked += weight;
+        if let Some(symbol) = &mut frame.symbol {
+            symbol.offset += back;
+        } else {
+            *unnamed += weight;
+            tally.unnamed += weight;
+        }
+        frame
     }
 
     /// Shows each frame of a sample to `visit`, leaf first. False if the sample has no call chain.
@@ -114,35 +274,58 @@ impl Symbolizer {
         sample: &Sample<'_>,
         mut visit: impl FnMut(&Frame<'_>),
     ) -> bool {
-        let Some(chain) = sample.callchain() else { return false };
-        let mut mode = sample.mode();
-        for word in chain.iter() {
+        let mut last: Option<(u16, &Mapping)> = None;
+        let mut show = |this: &mut Self, mode, (ip, returned): Step| {
+            let inside = ip.wrapping_sub(returned.into());
+            let (mode, map) = match last {
+                Some((same, map)) if same == mode && map.contains(inside) => (mode, Some(map)),
+                _ => scope.locate(mode, inside),
+            };
+            last = map.map(|map| (mode, map));
+            visit(&this.frame(scope.pid, mode, map, (ip, returned), 1));
+        };
+        let chain = sample.callchain();
+        let (mut mode, mut in_user) = (sample.mode(), false);
+        for word in chain.unwrap_or_default().iter() {
             match word {
                 context::KERNEL => mode = misc::KERNEL,
                 context::USER => mode = misc::USER,
+                context::GUEST_USER => mode = misc::GUEST_USER,
                 context::FIRST.. => mode = misc::GUEST_KERNEL,
-                ip => visit(&self.resolve(scope, mode, ip)),
+                // In the kernel, any frame may be the place of an interrupt instead of a call.
+                ip => {
+                    show(self, mode, (ip, in_user && mode == misc::USER));
+                    in_user |= mode == misc::USER;
+                }
             }
         }
+        if in_user || !sample.event().attr.samples(attr::sample::STACK_USER) {
+            return chain.is_some();
+        }
+        let rest = sample.rest();
+        let Some((registers, stack)) = rest.user_regs.as_ref().zip(rest.user_stack) else {
+            return chain.is_some();
+        };
+        let mut steps = std::mem::take(&mut self.unwound);
+        let unwinder =
+            self.unwinder.get_or_insert_with(|| Unwinder::new(&self.binaries.locator.header));
+        unwinder.unwind(scope, &mut self.binaries, (registers, stack), &mut steps);
+        steps.drain(..).for_each(|step| show(self, misc::USER, step));
+        self.unwound = steps;
         true
     }
 
     /// The kernel's function or variable at an address, as for `%pS`.
-    pub fn kernel_symbol(&mut self, _address: u64) -> Option<Symbol<'_>> {
-        None
-    }
-
-    pub fn source_line(&mut self, _: Scope<'_>, _mode: u16, _ip: u64) -> Option<SourceLine> {
-        None
-    }
-
-    /// The bytes of the one instruction at an address.
-    pub fn instruction(&mut self, _: Scope<'_>, _mode: u16, _ip: u64) -> Option<Vec<u8>> {
-        None
+    pub fn kernel_symbol(&mut self, address: u64) -> Option<Symbol<'_>> {
+        let locator = &self.binaries.locator;
+        self.kernel.prepare(address, locator);
+        Some(self.kernel.find(address, self.kernel.maps.find(address), locator)?.0)
     }
 
     /// What to tell the user at the end, a line each.
     pub fn warnings(&mut self) -> Vec<String> {
-        Vec::new()
+        self.tally.warnings(self.kernel.problem.as_deref(), self.binaries.iter())
     }
 }
+
+const _: fn(Symbolizer) -> Box<dyn Send> = |symbolizer| Box::new(symbolizer);

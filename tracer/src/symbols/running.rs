@@ -4,12 +4,14 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
-use object::{Object, ReadCache};
-use rustix::fs::{Mode, OFlags};
+use rustix::time::{ClockId, clock_gettime};
 
+use super::elf::Elf;
+use super::image::Image;
+use super::locate::Wanted;
 use crate::machine::Mapping;
 use crate::record::{BuildIdEntry, Cursor, FileId, Mmap, misc};
 
@@ -38,13 +40,13 @@ pub fn kernel_maps() -> Vec<KernelMap> {
     let kernel = describe(start, end.unwrap_or(u64::MAX), start, path, name, kernel_build_id());
     let modules = modules.into_iter().map(|Module { name, start, end }| {
         let path = format!("[{name}]");
-        describe(start, end, 0, path.clone(), &path, module_build_id(&name))
+        describe(start, end, 0, path.clone(), &path, module_build_id(path.as_bytes()))
     });
     std::iter::once(kernel).chain(modules).collect()
 }
 
 /// The symbol that opens the kernel's code. kallsyms is sorted, so little of it is read.
-fn kernel_start() -> Option<(&'static str, u64)> {
+pub(super) fn kernel_start() -> Option<(&'static str, u64)> {
     let mut found = None;
     let lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
     for line in lines {
@@ -73,6 +75,14 @@ fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
 
+/// The hexadecimal number that a line starts with, and the rest of the line.
+pub(super) fn hex_word(line: &[u8]) -> Option<(u64, &[u8])> {
+    let line = line.trim_ascii_start();
+    let (word, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace)?);
+    Some((hex(str::from_utf8(word).ok()?)?, rest))
+}
+
+#[derive(PartialEq, Eq)]
 pub(super) struct Module {
     pub name: String,
     pub start: u64,
@@ -104,7 +114,9 @@ pub(super) fn kernel_build_id() -> Option<Vec<u8>> {
     build_id_in_notes(&fs::read("/sys/kernel/notes").ok()?)
 }
 
-pub(super) fn module_build_id(name: &str) -> Option<Vec<u8>> {
+/// `name` is in brackets.
+pub(super) fn module_build_id(name: &[u8]) -> Option<Vec<u8>> {
+    let name = str::from_utf8(name).ok()?.trim_matches(['[', ']']);
     build_id_in_notes(&fs::read(format!("/sys/module/{name}/notes/.note.gnu.build-id")).ok()?)
 }
 
@@ -128,19 +140,42 @@ pub fn build_id(map: &Mmap<'_>) -> Option<Vec<u8>> {
     if map.path == b"[vdso]" {
         // A 32-bit process has a vdso of another kind than ours.
         let image = vdso().filter(|_| map.start > u64::from(u32::MAX))?;
-        return Some(object::File::parse(image).ok()?.build_id().ok()??.to_vec());
+        return Elf::new(Image::Memory(image))?.layout.build_id;
     }
-    let FileId::Inode { inode, .. } = map.file else { return None };
-    let Mmap { pid, start, len, .. } = *map;
-    let mapped = format!("/proc/{pid}/map_files/{start:x}-{:x}", start.wrapping_add(len));
-    let rooted = [format!("/proc/{pid}/root").as_bytes(), map.path].concat();
-    let file = [mapped.as_bytes(), &rooted, map.path].into_iter().find_map(|path| {
-        let path = OsStr::from_bytes(path);
-        fs::metadata(path).ok().filter(|meta| meta.is_file() && meta.ino() == inode)?;
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from)
-    })?;
-    Some(object::File::parse(&ReadCache::new(file)).ok()?.build_id().ok()??.to_vec())
+    let wanted = Wanted { map: Mapping::of(map), pid: Some(map.pid), time: None };
+    let paths = wanted.through_process().into_iter().chain([OsStr::from_bytes(map.path).into()]);
+    let mut images = paths.filter_map(|path| Image::open(&path));
+    Elf::new(images.find(|image| wanted.is_inode(image) == Some(true))?)?.layout.build_id
+}
+
+/// Nanoseconds since 1970.
+pub(super) fn now() -> i64 {
+    nanoseconds(ClockId::Realtime)
+}
+
+fn nanoseconds(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Process {
+    pub uid: u32,
+    /// Its pid in its own namespace.
+    pub own_pid: i32,
+    /// In nanoseconds since 1970.
+    pub started: i64,
+}
+
+pub(super) fn process(pid: u32) -> Option<Process> {
+    let process = procfs::process::Process::new(pid as i32).ok()?;
+    let (status, stat) = (process.status().ok()?, process.stat().ok()?);
+    let since_boot = stat.starttime * (1_000_000_000 / procfs::ticks_per_second());
+    Some(Process {
+        uid: status.fuid,
+        own_pid: status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.pid),
+        started: now() - nanoseconds(ClockId::Boottime) + since_boot as i64,
+    })
 }
 
 /// The vdso that this kernel gives to 64-bit processes.
