@@ -9,7 +9,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use crate::install;
-use crate::shell::{Run, cache, cargo, command, home, lock, root, say, target};
+use crate::shell::{Run, cache, cargo, command, lock, root, say, target};
 
 const OBJECT: &str = "tracer/src/live/bpf/programs.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
@@ -23,13 +23,7 @@ pub fn build(check: bool) -> Result<()> {
     toolchain.cargo("build")?.run()?;
 
     let linked = target().join("ebpf").join(TARGET).join("release/ptrace-live-ebpf");
-    let stripped = linked.with_extension("o");
-    // This drops DWARF, and keeps .BTF and .BTF.ext.
-    command(llvm().join("bin/llvm-objcopy"))
-        .arg("--strip-debug")
-        .args([&linked, &stripped])
-        .run()?;
-    let built = fs::read(&stripped)?;
+    let built = strip(&linked)?;
     for (folder, _) in toolchain.renamed_folders()? {
         let inside = format!("{}/", folder.display());
         let leaks = built.split(|&byte| byte == 0).any(|text| text.starts_with(inside.as_bytes()));
@@ -45,6 +39,21 @@ pub fn build(check: bool) -> Result<()> {
     fs::write(&object, &built).with_context(|| format!("cannot write {OBJECT}"))?;
     say(format_args!("wrote {OBJECT} ({} bytes)", built.len()));
     Ok(())
+}
+
+/// Drops DWARF, and keeps .BTF and .BTF.ext. Mangled names hold a hash that depends on where
+/// rust-src is and on the host's architecture, so each becomes a number.
+fn strip(linked: &Path) -> Result<Vec<u8>> {
+    let tool = |name| command(llvm().join("bin").join(name));
+    let symbols = tool("llvm-nm").args(["--no-sort", "--just-symbol-name"]).arg(linked).read()?;
+    let mangled = symbols.lines().filter(|name| name.starts_with("_R") || name.starts_with("_ZN"));
+    let stripped = linked.with_extension("o");
+    tool("llvm-objcopy")
+        .arg("--strip-debug")
+        .args(mangled.enumerate().map(|(n, name)| format!("--redefine-sym={name}=local{n}")))
+        .args([linked, &stripped])
+        .run()?;
+    Ok(fs::read(stripped)?)
 }
 
 pub fn clippy() -> Result<()> {
@@ -79,15 +88,22 @@ impl Toolchain {
     }
 
     /// Each folder that holds source, and its name in the object. The last match wins.
-    fn renamed_folders(&self) -> Result<[(PathBuf, &'static str); 3]> {
-        let cargo_home = env::var_os("CARGO_HOME").map_or(home()?.join(".cargo"), PathBuf::from);
-        Ok([
-            // The linker runs in tracer-ebpf. It still finds our files by this name, and so puts
-            // their lines in BTF for the verifier's log.
-            (root().canonicalize()?, ".."),
-            (cargo_home, "/cargo-home"),
-            (self.library.clone(), "/rust-library"),
-        ])
+    fn renamed_folders(&self) -> Result<Vec<(PathBuf, &'static str)>> {
+        // The linker runs in tracer-ebpf. It still finds our files by this name, and so puts their
+        // lines in BTF for the verifier's log.
+        let mut folders = vec![(root().canonicalize()?, "..")];
+        // A registry's folder is named for its address, which differs behind a mirror.
+        let tree = command("cargo")
+            .args(["metadata", "--locked", "--format-version=1"])
+            .current_dir(root().join("tracer-ebpf"))
+            .read()?;
+        let manifest = tree
+            .split('"')
+            .find(|text| text.contains("/aya-ebpf-") && text.ends_with("/Cargo.toml"));
+        let crates = manifest.and_then(|manifest| Path::new(manifest).ancestors().nth(2));
+        folders.push((crates.context("cargo did not say where aya-ebpf is")?.into(), "/crates"));
+        folders.push((self.library.clone(), "/rust-library"));
+        Ok(folders)
     }
 
     fn cargo(&self, subcommand: &str) -> Result<Command> {
@@ -150,7 +166,7 @@ fn linker() -> Result<PathBuf> {
     let linker = prefix.join("bin/bpf-linker");
     if !linker.exists() {
         say(format_args!("installing bpf-linker {LINKER} in {}", prefix.display()));
-        cargo(&format!("install bpf-linker@{LINKER} --locked --no-default-features"))
+        cargo(&format!("install bpf-linker@{LINKER} --locked --debug --no-default-features"))
             .arg(format!("--features=llvm-{LLVM}"))
             .arg("--root")
             .arg(&prefix)

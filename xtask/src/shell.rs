@@ -25,15 +25,11 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-pub fn home() -> Result<PathBuf> {
-    env::home_dir().context("HOME is not set")
-}
-
 /// Holds downloads and tools for every checkout.
 pub fn cache() -> Result<PathBuf> {
     let caches = match env::var_os("XDG_CACHE_HOME") {
         Some(folder) => folder.into(),
-        None => home()?.join(".cache"),
+        None => env::home_dir().context("HOME is not set")?.join(".cache"),
     };
     let cache = caches.join("ptrace-live-xtask");
     fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
