@@ -8,7 +8,7 @@ use super::Options;
 use super::memo::Memo;
 use crate::machine::{Machine, Space};
 use crate::record::attr::sample::REGS_USER;
-use crate::record::{Header, Sample, kind};
+use crate::record::{Header, Sample, kind, misc};
 use crate::stream::Item;
 use crate::symbols::Symbolizer;
 use crate::tracepoint::{Arch, Context, KernelSymbols};
@@ -68,6 +68,8 @@ pub struct Resolver {
     pub symbolizes: bool,
     /// It changes whenever a task's name or maps may have.
     pub epoch: u64,
+    /// It changes whenever the kernel's symbols may have.
+    pub kernel_epoch: u64,
     pub arch: Option<Arch>,
     buffers: bool,
     is_32_bit: Memo<bool>,
@@ -79,6 +81,7 @@ impl Resolver {
             symbolizer: Symbolizer::new(&options.symbol, header)?,
             symbolizes: options.symbolizes(),
             epoch: 0,
+            kernel_epoch: 0,
             arch: header.arch(),
             buffers: options.buffers,
             is_32_bit: Memo::default(),
@@ -90,6 +93,12 @@ impl Resolver {
         self.symbolizer.observe(item);
         if !matches!(item.record.kind(), kind::SWITCH | kind::SWITCH_CPU_WIDE) {
             self.epoch += 1;
+        }
+        let in_kernel = item.record.misc() & misc::MODE_MASK == misc::KERNEL;
+        match item.record.kind() {
+            kind::KSYMBOL => self.kernel_epoch += 1,
+            kind::MMAP | kind::MMAP2 if in_kernel => self.kernel_epoch += 1,
+            _ => {}
         }
     }
 

@@ -26,6 +26,8 @@ use crate::{note, symbols};
 
 /// How much is gathered for one `write`. It stays in the CPU's cache.
 const WRITE_SIZE: usize = 128 << 10;
+/// No true line comes near this. Past it, those of a format whose fields overlap get no more fields.
+const MAX_BUFFERED: usize = 8 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

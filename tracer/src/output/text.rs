@@ -4,8 +4,8 @@ use serde_json::Value as Json;
 
 use super::buffer::Buffer;
 use super::decode::Resolver;
-use super::escape;
 use super::line::{Line, sampled};
+use super::{MAX_BUFFERED, escape};
 use crate::record::{Body, Sample};
 use crate::stream::Item;
 use crate::symbols::{Frame, Scope};
@@ -68,15 +68,26 @@ impl Text {
     }
 
     fn trace(&mut self, format: &Format, raw: &[u8], context: &mut Context<'_>, out: &mut Buffer) {
-        for field in format.visible_fields().filter(|field| !field.common) {
-            if let Some(value) = field.value(raw, format.target) {
-                label(&field.name, out);
-                write_value(value, out);
+        self.scratch.clear();
+        let printed = format.print(raw, context, &mut self.scratch);
+        if printed {
+            out.push(b" ");
+            escape::text(self.scratch.trim_ascii_end(), out);
+        } else {
+            for field in format.visible_fields().filter(|field| !field.common) {
+                if let Some(value) =
+                    field.value(raw, format.target).filter(|_| out.len() < MAX_BUFFERED)
+                {
+                    label(&field.name, out);
+                    write_value(value, out);
+                }
             }
         }
-        for decoded in format.decoded() {
+        for decoded in
+            format.decoded().iter().filter(|decoded| !(printed && decoded.is_printed(format)))
+        {
             self.scratch.clear();
-            if format.decode(decoded, raw, context, &mut self.scratch) {
+            if out.len() < MAX_BUFFERED && format.decode(decoded, raw, context, &mut self.scratch) {
                 label(&decoded.name, out);
                 escape::text(&self.scratch, out);
             }

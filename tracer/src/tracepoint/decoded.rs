@@ -1,5 +1,6 @@
 //! What a record's numbers mean: the strings under `decoded`, and the numbers behind their names.
 
+use super::print::Naming;
 use super::syscall::{self, Arch};
 use super::{Field, Format, Role};
 use crate::record::until_nul;
@@ -33,6 +34,16 @@ enum Source {
     Syscall(usize),
     Errno(usize),
     UserMemory(usize),
+    Print(Naming),
+}
+
+/// What a decoded string depends on, for those who cache it. The context always has a say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depends<'a> {
+    OnNothing,
+    /// On the whole slot of this field, which holds few different values.
+    On(&'a Field),
+    OnRecord,
 }
 
 /// The table of one `__print_symbolic` or `__print_flags`.
@@ -55,7 +66,7 @@ impl Decoded {
         let place = |name| format.fields.iter().position(|field| field.name == name);
         let raw_syscall = format.system == "raw_syscalls";
         if format.is_syscall() {
-            let prefixes = ["sys_enter_", "sys_exit_", "sys_"].into_iter();
+            let prefixes = ["sys_enter_", "sys_exit_"].into_iter();
             let name = prefixes.filter_map(|prefix| format.name.strip_prefix(prefix)).next();
             add(
                 "syscall",
@@ -72,7 +83,40 @@ impl Decoded {
         if let Some(ret) = place("ret").filter(|_| raw_syscall || format.is_syscall()) {
             add("errno", Source::Errno(ret));
         }
+        for naming in format.print.namings(format) {
+            let field = &format.fields[naming.field];
+            if field.role == Role::Value && !field.common {
+                add(&field.name, Source::Print(naming));
+            }
+        }
         all
+    }
+
+    pub fn depends<'a>(&self, format: &'a Format) -> Depends<'a> {
+        let on = |at: usize| {
+            format
+                .fields
+                .get(at)
+                .filter(|field| field.slot().is_some())
+                .map_or(Depends::OnRecord, Depends::On)
+        };
+        match &self.source {
+            Source::Constant(_) => Depends::OnNothing,
+            Source::Syscall(at) => on(*at),
+            Source::Print(naming) if naming.depends_only_on_field() => on(naming.field),
+            _ => Depends::OnRecord,
+        }
+    }
+
+    /// True if the event's name or [`Format::print`] already says it.
+    pub fn is_printed(&self, format: &Format) -> bool {
+        match self.source {
+            Source::Constant(_) | Source::Print(_) => true,
+            Source::Syscall(_) | Source::Errno(_) => false,
+            Source::UserMemory(at) => {
+                format.fields.get(at).is_some_and(|field| format.print_fmt.contains(&field.name))
+            }
+        }
     }
 
     /// True if [`Context::arch`] must be the sample's own, and not just the machine's.
@@ -98,6 +142,9 @@ impl Format {
     ) -> bool {
         let number = |at: usize| self.fields.get(at)?.number(raw, self.target);
         let text = match decoded.source {
+            Source::Print(ref naming) => {
+                return whole_or_nothing(out, |out| naming.write(self, raw, context, out));
+            }
             Source::Constant(ref text) => Some(text.as_bytes()),
             Source::Syscall(at) => {
                 number(at).and_then(|id| context.arch?.syscall_name(id)).map(str::as_bytes)
@@ -110,6 +157,12 @@ impl Format {
             }
         };
         text.map(|text| out.extend_from_slice(text)).is_some()
+    }
+
+    /// Appends the text that the kernel would print for a record. If the print format cannot be
+    /// evaluated, this appends nothing and returns false.
+    pub fn print(&self, raw: &[u8], context: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
+        whole_or_nothing(out, |out| self.print.write(self, raw, context, out))
     }
 
     /// A syscall's string, unless it is unknown, cut or mangled; or its buffer, if that is wanted.
@@ -142,6 +195,21 @@ impl Format {
                     constants
                         .extend(errors.map(|(name, errno)| (name.into(), errno.wrapping_neg())));
                 }
+                Source::Print(ref naming) if is_it(naming.field) => {
+                    let int = self.fields[naming.field].number_at(self.target).map(|(_, int)| int);
+                    let named = self.print.constants(naming.field).into_iter();
+                    constants
+                        .extend(named.filter_map(|(name, number)| Some((name, int?.wrap(number)))));
+                    // No table names the absence of flags, as `R` is for a task's state.
+                    let (zeros, mut name) = (vec![0; self.fixed_size()], Vec::new());
+                    if naming.depends_only_on_field()
+                        && int.is_some()
+                        && self.decode(decoded, &zeros, &mut Context::default(), &mut name)
+                    {
+                        let zero = (String::from_utf8_lossy(&name).into_owned(), 0);
+                        constants.extend((!constants.contains(&zero)).then_some(zero));
+                    }
+                }
                 _ => {}
             }
         }
@@ -150,6 +218,15 @@ impl Format {
 
     /// The tables of its print format.
     pub fn tables(&self) -> Vec<Table> {
-        Vec::new()
+        self.print.tables(self)
     }
+}
+
+fn whole_or_nothing(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Option<()>) -> bool {
+    let start = out.len();
+    let written = write(out).is_some();
+    if !written {
+        out.truncate(start);
+    }
+    written
 }

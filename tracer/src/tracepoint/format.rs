@@ -1,8 +1,11 @@
 //! A tracefs `format` file. A format that we make up is written as such a text too.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 
-use super::{Decoded, Field, Int, Role};
+use super::print::{self, Print};
+use super::{Decoded, Field, Int, KernelStrings, Kind, Role};
 
 /// The longest format file. The kernel's longest have about 20 kB.
 const MAX_TEXT: usize = 1 << 20;
@@ -35,6 +38,9 @@ pub struct Format {
     /// The whole file.
     pub text: String,
     pub target: Target,
+    /// Whoever reads the format sets these, if it [`needs_strings`](Self::needs_strings).
+    pub strings: Arc<KernelStrings>,
+    pub(super) print: Print,
     pub(super) decoded: Vec<Decoded>,
 }
 
@@ -64,9 +70,20 @@ impl Format {
             print_fmt: print_fmt.trim().into(),
             text: text.into(),
             target,
+            strings: Arc::default(),
+            print: Print::default(),
             decoded: Vec::new(),
         };
         format.settle_fields();
+        format.print = Print::compile(&format);
+        for at in format.print.pointers() {
+            let kind = &mut format.fields[at].kind;
+            *kind = match *kind {
+                Kind::Integer(int) => Kind::Pointer(Int::unsigned(int.size)),
+                Kind::Integers(int) => Kind::Pointers(Int::unsigned(int.size)),
+                other => other,
+            };
+        }
         format.decoded = Decoded::all(&format);
         Ok(format)
     }
@@ -114,9 +131,50 @@ impl Format {
         self.fields.iter().map(|field| field.offset + field.size).max().unwrap_or(0)
     }
 
+    /// Why its print format, or a part of it, cannot be evaluated.
+    pub fn print_problem(&self) -> Option<&str> {
+        self.print.problem.as_deref()
+    }
+
+    /// True if its records point to strings that the kernel lists in `printk_formats`.
+    pub fn needs_strings(&self) -> bool {
+        self.print.shows_kernel_strings()
+    }
+
+    /// The enumerators that the kernel left in its print format without their values.
+    pub fn unknown_constants(&self) -> Vec<&str> {
+        let mut names = self
+            .print_problem()
+            .map(|_| print::constant_names(&self.print_fmt))
+            .unwrap_or_default();
+        names.retain(|name| self.field(name).is_none());
+        names
+    }
+
+    /// The same format with values in place of those [`unknown_constants`](Self::unknown_constants)
+    /// that `value` knows. They are in its text, so a recording keeps them.
+    pub fn with_constants(&self, value: impl Fn(&str) -> Option<i64>) -> Result<Self> {
+        let head = self.text.split_once("\nprint fmt: ").map_or(&*self.text, |(head, _)| head);
+        let (mut text, mut copied) = (format!("{head}\nprint fmt: "), 0);
+        for name in self.unknown_constants() {
+            let Some(value) = value(name) else { continue };
+            let start = name.as_ptr().addr() - self.print_fmt.as_ptr().addr();
+            text += &self.print_fmt[copied..start];
+            text += &if value < 0 { format!("({value})") } else { value.to_string() };
+            copied = start + name.len();
+        }
+        text = text + &self.print_fmt[copied..] + "\n";
+        Ok(Self {
+            strings: Arc::clone(&self.strings),
+            ..Self::parse(&self.system, &text, self.target)?
+        })
+    }
+
     /// The same event with other fields and another print format.
     pub fn with_fields(&self, fields: &[Field], print_fmt: &str) -> Result<Self> {
-        Self::made_up(&self.system, &self.name, self.id, fields, print_fmt, self.target)
+        let format =
+            Self::made_up(&self.system, &self.name, self.id, fields, print_fmt, self.target)?;
+        Ok(Self { strings: Arc::clone(&self.strings), ..format })
     }
 
     /// A format that no kernel has, with a text that perf can parse.

@@ -4,12 +4,18 @@ mod c_type;
 mod decoded;
 mod field;
 mod format;
+mod print;
+mod strings;
 pub mod syscall;
 mod value;
 
 pub use c_type::Int;
-pub use decoded::{Context, Decoded, KernelSymbols, Table};
+pub use decoded::{Context, Decoded, Depends, KernelSymbols, Table};
 pub use field::{Field, Kind, Role, Shape};
 pub use format::{Format, Target};
+pub use strings::KernelStrings;
 pub use syscall::Arch;
 pub use value::{List, Value};
+
+#[cfg(test)]
+mod tests;

@@ -1,9 +1,13 @@
 //! JSON lines. What all samples of an event or of a task have in common is rendered once.
 
+mod decoded;
 mod extras;
 mod fields;
 mod object;
 
+use std::sync::Arc;
+
+use decoded::Strings;
 use fields::Fields;
 use object::{Members, Originals};
 
@@ -14,8 +18,10 @@ use super::line::Line;
 use super::memo::Memo;
 use crate::machine::Comm;
 use crate::record::{Body, Event, Sample, UNKNOWN};
+use crate::spans;
 use crate::stream::Item;
 use crate::symbols::{Frame, Scope};
+use crate::tracepoint::{Field, Format};
 
 #[derive(Default)]
 pub struct Json {
@@ -28,22 +34,36 @@ pub struct Json {
 struct Plan {
     /// From the opening brace to the event's name.
     head: Buffer,
-    fields: Option<Fields>,
+    trace: Option<Trace>,
     /// The `sample_type` bits of what is shown besides the usual.
     extras: u64,
+}
+
+/// For what comes from a sample's raw data.
+struct Trace {
+    format: Arc<Format>,
+    /// Only spans have one.
+    duration: Option<Field>,
+    fields: Fields,
+    strings: Strings,
 }
 
 impl Plan {
     #[cold]
     fn new(event: &Event) -> Box<Self> {
+        let trace = event.format.as_ref().map(|format| {
+            let duration = spans::duration_field(format);
+            let (fields, strings) = (Fields::new(format, duration), Strings::new(format));
+            Trace { format: Arc::clone(format), duration: duration.cloned(), fields, strings }
+        });
         let mut head = Buffer::default();
-        head.push(b"{\"type\":\"sample\",\"event\":");
-        escape::json(event.name.as_bytes(), &mut head);
-        Box::new(Self {
+        write!(
             head,
-            fields: event.format.as_ref().map(Fields::new),
-            extras: extras::shown(event),
-        })
+            "{{\"type\":\"{}\",\"event\":",
+            if spans::is_span(event) { "span" } else { "sample" }
+        );
+        escape::json(event.name.as_bytes(), &mut head);
+        Box::new(Self { head, trace, extras: extras::shown(event) })
     }
 }
 
@@ -90,13 +110,19 @@ impl Json {
         }
         drop(pen);
 
-        if let (Some(fields), Some(raw)) = (&mut plan.fields, sample.raw()) {
-            let arch = if fields.needs_task_arch {
-                resolver.task_arch(sample, item.machine)
-            } else {
-                resolver.arch
-            };
-            fields.write(raw, arch, resolver, out, &mut self.originals);
+        if let (Some(trace), Some(raw)) = (&mut plan.trace, sample.raw()) {
+            let Trace { format, duration, fields, strings } = trace;
+            if let Some(duration) =
+                duration.as_ref().and_then(|field| field.number(raw, format.target))
+            {
+                out.number("start", sample.time().and_then(|end| end.checked_sub(duration)));
+                out.number("duration", Some(duration));
+            }
+            fields.write(raw, out, &mut self.originals);
+            let by_task = strings.needs_task_arch;
+            let arch =
+                if by_task { resolver.task_arch(sample, item.machine) } else { resolver.arch };
+            strings.write(format, raw, arch, resolver, out, &mut self.originals);
         }
         if plan.extras != 0 {
             extras::write(plan.extras, sample, item.header, out);

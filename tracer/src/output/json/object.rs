@@ -103,3 +103,28 @@ impl Members {
         self.originals.0.truncate(0);
     }
 }
+
+/// A name from a format, as the key of a member of `fields` or `decoded`.
+pub struct Key {
+    /// `,"name":`
+    pub text: Buffer,
+    /// Its name in `bytes`.
+    original: String,
+}
+
+impl Key {
+    pub fn new(object: &str, name: &str) -> Self {
+        let mut text = Buffer::default();
+        text.push(b",");
+        escape::json(name.as_bytes(), &mut text);
+        text.push(b":");
+        let taken = matches!(name, "comm" | "dso");
+        Self { text, original: if taken { format!("{object}.{name}") } else { name.into() } }
+    }
+
+    #[inline]
+    pub fn string(&self, text: &[u8], out: &mut Buffer, originals: &mut Originals) {
+        out.append(&self.text);
+        originals.string(&self.original, text, out);
+    }
+}
