@@ -16,6 +16,8 @@ use crate::tracepoint::{Arch, Target};
 
 /// How many events a message lists.
 const LISTED_EVENTS: usize = 40;
+/// The letters that perf appends to an event's name.
+const MODIFIERS: &str = "ukhpPGHSDIWebRX";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventRule {
@@ -123,27 +125,25 @@ fn candidates(events: &[Arc<Event>]) -> (Vec<Candidate<'_>>, Vec<(usize, usize)>
     (candidates, halves)
 }
 
-/// An event's name without the modifiers or terms that follow it: `cycles` for `cycles:ppp` and for
-/// `cycles/period=9/`. A PMU's terms are its event's name, and stay.
-fn bare(name: &str) -> &str {
-    // What follows a probe's colon is a function, however it is spelled.
-    if name
-        .split_once(':')
-        .is_some_and(|(kind, _)| kind.ends_with("probe") || kind.ends_with("span"))
-    {
-        return name;
-    }
-    let is_modifiers = |text: &str| text.bytes().all(|letter| b"ukhpPGHSDIWebRX".contains(&letter));
-    let name = match name.rsplit_once(':') {
-        Some((head, tail)) if is_modifiers(tail) => head,
-        _ => name,
-    };
-    match (name.find('/'), name.rsplit_once('/')) {
-        (Some(first), Some((head, tail))) if is_modifiers(tail) && first < head.len() => {
-            if head[first..].contains('=') { &name[..first] } else { &name[..=head.len()] }
+/// `cycles` for `cycles:ppp`, and `cpu/event=1/` for `cpu/event=1/u`.
+fn without_modifiers(name: &str) -> &str {
+    match name.rfind([':', '/']) {
+        Some(at) if !is_probe(name) && name[at + 1..].chars().all(|c| MODIFIERS.contains(c)) => {
+            name[..=at].trim_end_matches(':')
         }
         _ => name,
     }
+}
+
+/// Without its terms too: `cycles` for `cycles/period=9/u`.
+fn bare(name: &str) -> &str {
+    let name = without_modifiers(name);
+    name.split_once('/').filter(|_| !is_probe(name)).map_or(name, |(head, _)| head)
+}
+
+/// A probe's name ends in a function's, however that is spelled.
+fn is_probe(name: &str) -> bool {
+    name.split_once(':').is_some_and(|(kind, _)| kind.ends_with("probe") || kind.ends_with("span"))
 }
 
 /// The candidates that any of the patterns names. Each pattern may be a list or a group.
@@ -167,8 +167,12 @@ fn named<'a, 'b>(
         }
         for pattern in split_list(list).unwrap_or_else(|_| vec![list.clone()]) {
             let glob = Glob::new(pattern.as_bytes());
-            let fits = |name: &str| glob.matches(name.as_bytes());
-            if !mark(&|name| name == pattern) && !mark(&|name| fits(name) || fits(bare(name))) {
+            let fits = |name: &str| {
+                [name, without_modifiers(name), bare(name)]
+                    .iter()
+                    .any(|it| glob.matches(it.as_bytes()))
+            };
+            if !mark(&|name| name == pattern) && !mark(&fits) {
                 return Err(usage(unknown_event(&pattern, candidates)));
             }
         }
