@@ -142,7 +142,7 @@ impl Format {
     }
 
     /// The enumerators that the kernel left in its print format without their values.
-    pub fn unknown_constants(&self) -> Vec<&str> {
+    pub(super) fn unknown_constants(&self) -> Vec<&str> {
         let mut names = self
             .print_problem()
             .map(|_| print::constant_names(&self.print_fmt))
@@ -153,7 +153,7 @@ impl Format {
 
     /// The same format with values in place of those [`unknown_constants`](Self::unknown_constants)
     /// that `value` knows. They are in its text, so a recording keeps them.
-    pub fn with_constants(&self, value: impl Fn(&str) -> Option<i64>) -> Result<Self> {
+    pub(super) fn with_constants(&self, value: impl Fn(&str) -> Option<i64>) -> Result<Self> {
         let head = self.text.split_once("\nprint fmt: ").map_or(&*self.text, |(head, _)| head);
         let (mut text, mut copied) = (format!("{head}\nprint fmt: "), 0);
         for name in self.unknown_constants() {

@@ -1,10 +1,12 @@
 //! Tracepoint formats: the layout of a record's fields, and what they mean.
 
+pub mod btf;
 mod c_type;
 mod decoded;
 mod field;
 mod format;
 mod print;
+mod running;
 mod strings;
 pub mod syscall;
 mod value;
@@ -13,6 +15,7 @@ pub use c_type::Int;
 pub use decoded::{Context, Decoded, Depends, KernelSymbols, Table};
 pub use field::{Field, Kind, Role, Shape};
 pub use format::{Format, Target};
+pub use running::RunningKernel;
 pub use strings::KernelStrings;
 pub use syscall::Arch;
 pub use value::{List, Value};

@@ -207,7 +207,8 @@ fn decoded_holds_names_and_leaves_out_what_has_none() {
         "const char * why/5/1/0",
     ];
     let mut format = format(&fields, print_fmt);
-    format.strings = Arc::new(KernelStrings::parse(b"0x9 : \"Start\"\n"));
+    format.strings = Arc::new(KernelStrings::parse(b"0x9 : \"Start\"\nnoise\n"));
+    assert_eq!(format.strings.text(), "0x9 : \"Start\"\n");
     assert_eq!(
         decoded(&format, &[0x81, 4, 3, 0, 1, 9]),
         "state=R+;vec=NET_RX;ip=schedule;why=Start;dev=8,1"
