@@ -75,7 +75,9 @@ impl AuxChunk {
         })
     }
 
-    pub fn read(&self) -> Result<Vec<u8>> {
-        self.recording.bytes(self.file_offset, self.size)
+    /// Fills `buffer` from `offset` within the data, as far as that goes. Returns how far.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let len = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        self.recording.read_fully(self.file_offset + offset.min(self.size), &mut buffer[..len])
     }
 }

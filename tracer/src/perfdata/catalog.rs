@@ -143,12 +143,15 @@ impl Catalog {
             features.formats.get(&attr.config).filter(|_| attr.kind == attr::kind::TRACEPOINT);
         // Events that are the same on every machine go by perf's names, whoever recorded them.
         let generic = [attr::kind::HARDWARE, attr::kind::SOFTWARE, attr::kind::HW_CACHE];
+        let generic = generic.contains(&attr.kind);
+        let hiperfs = |name: &str| generic && (name.starts_with("hw-") || name.starts_with("sw-"));
         let simpleperf = features.simpleperf_names.get(&(attr.kind, attr.config));
         let stated = [Some(&event.name), features.names.get(event.index)];
-        let name = (stated.into_iter().flatten().find(|name| !name.is_empty()).cloned())
-            .or_else(|| format.map(|format| format!("{}:{}", format.system, format.name)))
-            .or_else(|| simpleperf.filter(|_| !generic.contains(&attr.kind)).cloned())
-            .unwrap_or_else(|| attr_name(attr));
+        let name =
+            (stated.into_iter().flatten().find(|name| !name.is_empty() && !hiperfs(name)).cloned())
+                .or_else(|| format.map(|format| format!("{}:{}", format.system, format.name)))
+                .or_else(|| simpleperf.filter(|_| !generic).cloned())
+                .unwrap_or_else(|| attr_name(attr));
         let mut event = event.clone();
         (event.name, event.format) = (name, format.cloned());
         event

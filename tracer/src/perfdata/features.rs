@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
@@ -51,8 +51,12 @@ impl Features {
                 self.formats.insert(format.id, format.into());
             });
         }
-        self.parse(number, bytes, endian)
-            .with_context(|| format!("feature section {number} is incomplete"))
+        // Other profilers have layouts of their own for sections that only describe the machine.
+        let needed =
+            [feature::BUILD_ID, feature::EVENT_DESC, feature::GROUP_DESC].contains(&number);
+        let parsed = self.parse(number, bytes, endian).is_some();
+        ensure!(parsed || !needed, "feature section {number} is incomplete");
+        Ok(())
     }
 
     fn parse(&mut self, number: u32, bytes: &[u8], endian: Endian) -> Option<()> {

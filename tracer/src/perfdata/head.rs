@@ -83,9 +83,6 @@ impl Head {
         } else if let Err(error) = self.read_features(recording, data.end, &numbers) {
             self.problem.get_or_insert(error);
         }
-        if let Some(method) = self.catalog.features.foreign_compression {
-            bail!("{} is compressed with method {method}; only zstd is known", recording.name);
-        }
         self.parts.push(Part { recording: recording.clone(), range: data });
         if numbers.contains(&feature::DIR_FORMAT) {
             let siblings = recording.siblings()?;

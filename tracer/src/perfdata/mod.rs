@@ -29,3 +29,6 @@ pub use damage::{Damage, Fault};
 pub use input::{Input, Recording};
 pub use open::{Options, open};
 pub use reader::Reader;
+
+#[cfg(test)]
+mod tests;

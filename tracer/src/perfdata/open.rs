@@ -9,6 +9,7 @@ use crate::record::attr::sample;
 use crate::record::{Cursor, Header, kind};
 use crate::select::Selection;
 use crate::select::time::TimeSpec;
+use crate::spans;
 use crate::stream::{Batch, Source, Stream};
 
 /// What applies to files only.
@@ -42,7 +43,11 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     if options.progress {
         reader.show_progress();
     }
-    Stream::new(Box::new(reader), &selection)
+    let mut source: Box<dyn Source> = Box::new(reader);
+    if selection.spans {
+        source = spans::join(source)?;
+    }
+    Stream::new(source, &selection)
 }
 
 /// Refuses a selection by something that no sample has, as that would select nothing.

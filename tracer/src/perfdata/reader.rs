@@ -61,6 +61,9 @@ impl Reader {
         while !reader.scanner.decoder.started && reader.scanned != Scanned::End {
             reader.scan(PATIENCE)?;
         }
+        if let Some(method) = reader.scanner.decoder.catalog.features.foreign_compression {
+            bail!("{name} is compressed with method {method}; only zstd is known");
+        }
         reader.refresh_header();
         if reader.header.events.is_empty() {
             reader.scanner.verdict()?;
