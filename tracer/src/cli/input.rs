@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 
@@ -14,8 +15,9 @@ use crate::perfdata::{self, Input, Options};
 use crate::select::Selection;
 use crate::select::time::TimeSpec;
 use crate::stream::Stream;
+use crate::{dlfilter, symbols};
 
-const DEFAULT_PATH: &str = "perf.data";
+static DEFAULT_PATHS: LazyLock<[PathBuf; 1]> = LazyLock::new(|| ["perf.data".into()]);
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -31,12 +33,17 @@ pub struct InputArgs {
     /// These times: seconds as in 12.5,13 with either end open, or shares as in 10%/2 or 0%-10%
     #[arg(long, value_name = "START,STOP", help_heading = "Selection")]
     time: Option<TimeSpec>,
+    #[command(flatten)]
+    dlfilter: dlfilter::Options,
+    /// Where a `--dlfilter` finds symbols. A command that has such flags copies them here.
+    #[arg(skip)]
+    pub symbols: symbols::Options,
 }
 
 impl InputArgs {
     /// Every `-i`, or else the default.
-    pub fn paths(&self) -> Vec<PathBuf> {
-        if self.input.is_empty() { vec![DEFAULT_PATH.into()] } else { self.input.clone() }
+    pub fn paths(&self) -> &[PathBuf] {
+        if self.input.is_empty() { &*DEFAULT_PATHS } else { &self.input }
     }
 
     /// All but `--time`, which depends on the file.
@@ -48,12 +55,12 @@ impl InputArgs {
 
     /// Opens the one recording.
     pub fn open(&self) -> Result<Stream> {
-        self.open_path(&self.path()?)
+        self.open_path(self.path()?)
     }
 
     /// Likewise, for a command that prints as it reads: on a terminal, that is progress enough.
     pub fn open_to_print(&self) -> Result<Stream> {
-        self.open_input(Input::Path(self.path()?), !io::stdout().is_terminal())
+        self.open_input(Input::Path(self.path()?.into()), !io::stdout().is_terminal())
     }
 
     pub fn open_path(&self, path: &Path) -> Result<Stream> {
@@ -62,11 +69,19 @@ impl InputArgs {
 
     /// Opens any input with these arguments, whatever `-i` says.
     pub fn open_input(&self, input: Input, progress: bool) -> Result<Stream> {
-        perfdata::open(input, &self.selection(), &Options { time: self.time.clone(), progress })
+        let options = Options {
+            time: self.time.clone(),
+            dlfilter: self.dlfilter.clone(),
+            symbols: self.symbols.clone(),
+            progress,
+        };
+        perfdata::open(input, &self.selection(), &options)
     }
 
-    fn path(&self) -> Result<PathBuf> {
-        let one = <[PathBuf; 1]>::try_from(self.paths());
-        one.map(|[path]| path).map_err(|_| usage("this command reads one recording; give -i once"))
+    fn path(&self) -> Result<&Path> {
+        match self.paths() {
+            [path] => Ok(path),
+            _ => Err(usage("this command reads one recording; give -i once")),
+        }
     }
 }

@@ -22,12 +22,14 @@ pub struct ScriptArgs {
     pub(super) show: ShowArgs,
 }
 
-pub fn run(args: ScriptArgs) -> Result<u8> {
+pub fn run(mut args: ScriptArgs) -> Result<u8> {
     if !args.script.is_empty() {
         bail!("this build cannot run scripts");
     }
+    let options = args.show.options();
+    args.input.symbols = options.symbol.clone();
     let mut stream = args.input.open_to_print()?;
-    let mut printer = Printer::stdout(&args.show.options(), stream.header())?;
+    let mut printer = Printer::stdout(&options, stream.header())?;
     let outcome = stream.run(&mut printer);
     warn(&stream.totals());
     outcome.map(|()| 0)

@@ -9,13 +9,16 @@ use crate::record::attr::sample;
 use crate::record::{Cursor, Header, kind};
 use crate::select::Selection;
 use crate::select::time::TimeSpec;
-use crate::spans;
 use crate::stream::{Batch, Source, Stream};
+use crate::{dlfilter, spans, symbols};
 
 /// What applies to files only.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub time: Option<TimeSpec>,
+    pub dlfilter: dlfilter::Options,
+    /// Where a dlfilter finds symbols.
+    pub symbols: symbols::Options,
     /// Say how far a long file has been read, if stderr is a terminal.
     pub progress: bool,
 }
@@ -47,7 +50,9 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     if selection.spans {
         source = spans::join(source)?;
     }
-    Stream::new(source, &selection)
+    let mut stream = Stream::new(source, &selection)?;
+    options.dlfilter.apply(&mut stream, &options.symbols)?;
+    Ok(stream)
 }
 
 /// Refuses a selection by something that no sample has, as that would select nothing.

@@ -1,24 +1,34 @@
 //! Tracing data: the formats of a recording's tracepoints, in the layout of trace-cmd's files.
 
-use anyhow::{Context, Result};
+use std::sync::Arc;
 
-use super::endian::{Endian, text};
+use anyhow::{Result, ensure};
+
+use super::endian::{Endian, Fields, text};
 use super::layout::TRACING_MAGIC;
-use crate::tracepoint::{Format, Target};
+use crate::tracepoint::{Format, KernelStrings, Target};
 
 /// Calls `keep` with each format. One that cannot be parsed is an error, but only after the rest.
 pub(super) fn formats(data: &[u8], mut keep: impl FnMut(Format)) -> Result<()> {
-    let mut outcome = Ok(());
-    let mut parse =
-        |system: &str, file: &[u8], target| match Format::parse(system, &text(file), target) {
-            Ok(format) => keep(format),
+    let (mut formats, mut outcome) = (Vec::new(), Ok(()));
+    let rest =
+        walk(data, &mut |system, file, target| match Format::parse(system, &text(file), target) {
+            Ok(format) => formats.push(format),
             Err(error) => outcome = Err(error.context("a tracepoint's format cannot be read")),
-        };
-    walk(data, &mut parse).context("the tracing data is incomplete")?;
+        });
+    let whole = rest.is_some();
+    let printk = rest.and_then(|mut rest| rest.sized32().and_then(|_kallsyms| rest.sized32()));
+    let strings = Arc::new(KernelStrings::parse(printk.unwrap_or_default()));
+    for mut format in formats {
+        format.strings = Arc::clone(&strings);
+        keep(format);
+    }
+    ensure!(whole, "the tracing data is incomplete");
     outcome
 }
 
-fn walk(data: &[u8], parse: &mut dyn FnMut(&str, &[u8], Target)) -> Option<()> {
+/// Goes through the formats, and returns what follows them.
+fn walk<'a>(data: &'a [u8], parse: &mut dyn FnMut(&str, &[u8], Target)) -> Option<Fields<'a>> {
     let mut start = Endian::Little.at(data.strip_prefix(&TRACING_MAGIC)?, 0);
     let _version = start.c_string()?;
     let &[big_endian, long_size] = start.take(2)? else { return None };
@@ -40,5 +50,5 @@ fn walk(data: &[u8], parse: &mut dyn FnMut(&str, &[u8], Target)) -> Option<()> {
             parse(&system, fields.sized64()?, target);
         }
     }
-    Some(())
+    Some(fields)
 }
