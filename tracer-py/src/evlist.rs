@@ -1,0 +1,258 @@
+//! `perf.evlist`.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ptrace_live::event::EventSpec;
+use ptrace_live::record::attr::{flag, read, sample};
+use ptrace_live::sys::perf_event::PerfEvent;
+use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyIterator, PyTuple};
+
+use crate::convert::{failed, raise};
+use crate::evsel::Evsel;
+use crate::opened::{EventState, Shared};
+use crate::records::{self, Held, Plan};
+use crate::rings::{self, Rings};
+use crate::sequence::{ANY, CpuMap, ThreadMap, place};
+
+/// A sequence of events that are opened, mapped and read together, on `cpus` for `threads`.
+///
+/// The usual order is config(), open(), mmap(), enable(), then poll() and read_on_cpu().
+#[pyclass(name = "evlist", module = "perf", sequence)]
+pub struct Evlist {
+    pub events: Vec<Shared>,
+    cpus: Vec<i32>,
+    threads: Vec<i32>,
+    rings: Rings,
+    /// One for each event that is mapped.
+    plans: Vec<Arc<Plan>>,
+}
+
+impl Evlist {
+    /// By default, it is for every thread on the online CPUs.
+    pub fn from_specs(
+        specs: Vec<EventSpec>,
+        cpus: Option<&CpuMap>,
+        threads: Option<&ThreadMap>,
+    ) -> PyResult<Self> {
+        let mut list = Self {
+            events: Vec::new(),
+            cpus: cpus.map_or_else(CpuMap::online, |cpus| Ok(cpus.0.clone()))?,
+            threads: threads.map_or(vec![ANY], |threads| threads.0.clone()),
+            rings: Rings::default(),
+            plans: Vec::new(),
+        };
+        for mut spec in specs {
+            spec.attr.read_format |= read::TIME_ENABLED | read::TIME_RUNNING;
+            list.push(Shared::new(EventState::new(spec)));
+        }
+        Ok(list)
+    }
+
+    fn push(&mut self, event: Shared) {
+        let mut state = event.lock();
+        if !state.is_open() {
+            state.place(&self.cpus, &self.threads);
+            state.tracking |= self.events.is_empty();
+        }
+        drop(state);
+        self.events.push(event);
+    }
+
+    fn control(&self, what: &str, control: fn(&PerfEvent) -> io::Result<()>) -> PyResult<()> {
+        let all = |event: &Shared| {
+            event.lock().descriptors.iter().try_for_each(|open| control(&open.event))
+        };
+        self.events.iter().try_for_each(all).map_err(failed(what))
+    }
+}
+
+/// Opens those that are closed: all of them, or none.
+fn open_all(events: &[Shared]) -> anyhow::Result<()> {
+    let (mut leader, mut opened) = (None::<&Shared>, Vec::new());
+    let outcome = events.iter().try_for_each(|event| {
+        let mut state = event.lock();
+        let member = state.is_member();
+        if !state.is_open() {
+            if events.len() > 1 {
+                state.spec.attr.sample_type |= sample::IDENTIFIER;
+                state.spec.attr.set(flag::SAMPLE_ID_ALL, true);
+            }
+            state.open(leader.filter(|_| member).map(Shared::lock).as_deref())?;
+            opened.push(event);
+        }
+        if !member {
+            leader = Some(event);
+        }
+        Ok(())
+    });
+    outcome.inspect_err(|_| opened.iter().for_each(|event| drop(event.lock().close())))
+}
+
+#[pymethods]
+impl Evlist {
+    #[new]
+    #[pyo3(signature = (cpus, threads, /))]
+    fn new(cpus: &CpuMap, threads: &ThreadMap) -> PyResult<Self> {
+        Self::from_specs(Vec::new(), Some(cpus), Some(threads))
+    }
+
+    fn __len__(&self) -> usize {
+        self.events.len()
+    }
+
+    fn __getitem__(&self, index: isize) -> PyResult<Evsel> {
+        Ok(Evsel::of(self.events[place(index, self.events.len())?].clone()))
+    }
+
+    fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
+        PyTuple::new(py, self.events.iter().cloned().map(Evsel::of))?.try_iter()
+    }
+
+    fn __repr__(&self) -> String {
+        let names: Vec<_> =
+            self.events.iter().map(|event| event.lock().spec.name.clone()).collect();
+        format!("evlist([{}])", names.join(","))
+    }
+
+    /// Appends an event, which may be open already, and returns the new length.
+    fn add(&mut self, evsel: PyRef<'_, Evsel>) -> PyResult<usize> {
+        let event = evsel.state()?;
+        if self.events.iter().any(|known| known.is(event)) {
+            return Err(PyValueError::new_err("the evsel is in the evlist already"));
+        }
+        self.push(event.clone());
+        Ok(self.events.len())
+    }
+
+    /// The CPUs of all its events together.
+    fn all_cpus(&self, py: Python<'_>) -> PyResult<Py<CpuMap>> {
+        let cpus: BTreeSet<i32> =
+            self.events.iter().flat_map(|event| event.lock().cpus.clone()).collect();
+        Py::new(py, CpuMap::of(py, cpus.into_iter().collect())?)
+    }
+
+    /// Sets the events up for sampling, disabled: with times, at 4000 Hz (a tracepoint: every
+    /// event), with a wake-up for each sample, and without inheritance.
+    fn config(&self) {
+        for event in &self.events {
+            let mut state = event.lock();
+            if !state.is_open() {
+                state.configure();
+            }
+        }
+    }
+
+    /// Opens the events that are not open yet. If one fails, none is opened.
+    fn open(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| open_all(&self.events)).map_err(raise)
+    }
+
+    /// Unmaps the rings and closes the events. Records that were read stay valid.
+    fn close(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let mut list = slf.try_borrow_mut()?;
+        list.plans.clear();
+        let rings = std::mem::take(&mut list.rings);
+        let descriptors: Vec<_> = list.events.iter().map(|event| event.lock().close()).collect();
+        drop(list);
+        slf.py().detach(|| drop((rings, descriptors)));
+        Ok(())
+    }
+
+    /// Starts the events.
+    fn enable(&self) -> PyResult<()> {
+        self.control("cannot enable the events", PerfEvent::enable)
+    }
+
+    /// Stops the events. What is in the rings can still be read.
+    fn disable(&self) -> PyResult<()> {
+        self.control("cannot disable the events", PerfEvent::disable)
+    }
+
+    /// Maps a ring of `pages` pages, a power of two, for each CPU. `overwrite` is not used.
+    #[pyo3(signature = (pages=128, overwrite=None), text_signature = "($self, pages=128, overwrite=False)")]
+    fn mmap(
+        &mut self,
+        py: Python<'_>,
+        pages: usize,
+        overwrite: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        let _ = overwrite;
+        if !self.plans.is_empty() {
+            return Err(PyOSError::new_err((libc::EBUSY, "the evlist is mapped already")));
+        }
+        let (mut rings, mut plans) = (Rings::default(), Vec::new());
+        for (index, shared) in self.events.iter().enumerate() {
+            let state = shared.lock();
+            if !state.is_open() && !state.cpus.is_empty() {
+                let message = format!("{} is not open: call open() first", state.spec.name);
+                return Err(PyOSError::new_err((libc::EBADF, message)));
+            }
+            let what = format!("cannot map a ring of {pages} pages for {}", state.spec.name);
+            rings.add(index, &state, pages).map_err(failed(&what))?;
+            let event = Arc::new(state.event(index));
+            drop(state);
+            plans.push(Plan::new(py, event, shared.clone())?);
+        }
+        (self.rings, self.plans) = (rings, plans);
+        Ok(())
+    }
+
+    /// Waits for records for up to `timeout` milliseconds, or without end if that is negative, and
+    /// returns how many rings are ready. A ring stays ready until it has been emptied.
+    #[pyo3(signature = (timeout=-1), text_signature = "($self, timeout=-1)")]
+    fn poll(slf: &Bound<'_, Self>, timeout: i32) -> PyResult<usize> {
+        let end = u64::try_from(timeout).ok().map(|ms| Instant::now() + Duration::from_millis(ms));
+        loop {
+            let mut list = slf.try_borrow_mut()?;
+            let left = match list.rings.ready() {
+                0 => end.map(|end| end.saturating_duration_since(Instant::now())),
+                _ => Some(Duration::ZERO),
+            };
+            let watches = list.rings.watches();
+            drop(list);
+            let found = slf.py().detach(|| rings::wait(watches, left));
+            slf.py().check_signals()?;
+            let found = found.map_err(failed("cannot poll"))?;
+            let mut list = slf.try_borrow_mut()?;
+            list.rings.note(&found);
+            let ready = list.rings.ready();
+            if ready > 0 || found.is_empty() {
+                return Ok(ready);
+            }
+        }
+    }
+
+    /// File objects to wait on with `select` or the like. They do not own their descriptors.
+    fn get_pollfd<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let file = py.import("io")?.getattr("FileIO")?;
+        self.rings.descriptors().map(|fd| file.call1((fd, "r", false))).collect()
+    }
+
+    /// The next record of a CPU, or None if it has none.
+    ///
+    /// Raises TypeError for a CPU that has no ring, and for a record that has no class, which is
+    /// then gone. `sample_id_all` is not used.
+    #[pyo3(signature = (cpu, sample_id_all=None), text_signature = "($self, cpu, sample_id_all=True)")]
+    fn read_on_cpu(
+        &mut self,
+        py: Python<'_>,
+        cpu: i32,
+        sample_id_all: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Option<Py<PyAny>>> {
+        let _ = sample_id_all;
+        if !self.rings.has_cpu(cpu) {
+            return Err(PyTypeError::new_err(format!("Unknown CPU '{cpu}'")));
+        }
+        let Some((event, bytes)) = self.rings.read(cpu) else { return Ok(None) };
+        let plan = Arc::clone(&self.plans[event]);
+        let held = Held { bytes, plan, context: None };
+        let kind = held.record().kind();
+        let unexpected = || PyTypeError::new_err(format!("Unexpected header type {kind}"));
+        records::wrap(py, held)?.ok_or_else(unexpected).map(Some)
+    }
+}

@@ -1,0 +1,195 @@
+//! A stream's records as Python objects, for `session` and `live`.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ptrace_live::output::Options;
+use ptrace_live::record::{Body, Record, Sample, kind};
+use ptrace_live::stream::{Item, Step, Stream};
+use ptrace_live::symbols::Symbolizer;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::convert::raise;
+use crate::opened::{EventState, Shared};
+use crate::raw::{self, GilCell};
+use crate::records::{self, Context, Held, Plan, Resolver, SampleEvent};
+
+/// How many threads' contexts are kept at once.
+const MAX_CONTEXTS: usize = 4096;
+
+type Task = (Option<u32>, Option<u32>);
+
+/// Turns a stream's items into objects.
+pub struct Feed {
+    pub resolver: Arc<Resolver>,
+    /// By event; made when its first record comes.
+    plans: Vec<Option<Arc<Plan>>>,
+    /// Emptied whenever the machine changes.
+    contexts: FxHashMap<Task, Arc<Context>>,
+    /// The last two samples. One is used again if the script has let go of it, which a loop's
+    /// variable does only after the next has been made.
+    spares: [Option<Py<SampleEvent>>; 2],
+}
+
+impl Feed {
+    pub fn new(stream: &Stream, options: &Options) -> anyhow::Result<Self> {
+        let header = Arc::clone(stream.header());
+        let symbolizer = GilCell::new(Symbolizer::new(&options.symbol, &header)?);
+        let resolver =
+            Resolver { arch: header.arch(), header, symbolizer, buffers: options.buffers };
+        let (plans, contexts, spares) = Default::default();
+        Ok(Self { resolver: Arc::new(resolver), plans, contexts, spares })
+    }
+
+    /// Goes to the next selected record of the batch for which `wants` is true. Returns its kind
+    /// and its object, or `None` once the batch is used up.
+    #[inline]
+    pub fn next<'py>(
+        &mut self,
+        py: Python<'py>,
+        stream: &mut Stream,
+        wants: impl Fn(&Record<'_>) -> bool,
+    ) -> PyResult<Option<(u32, Bound<'py, PyAny>)>> {
+        while stream.advance_buffered().map_err(raise)? {
+            let item = stream.item();
+            let kind = item.record.kind();
+            if kind != kind::SAMPLE {
+                self.observe(py, &item)?;
+            }
+            if item.selected && wants(&item.record) {
+                let object = if kind == kind::SAMPLE {
+                    self.sample(py, &item)
+                } else {
+                    self.other(py, &item)
+                };
+                if let Some(object) = object? {
+                    return Ok(Some((kind, object)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn observe(&mut self, py: Python<'_>, item: &Item<'_>) -> PyResult<()> {
+        self.resolver.symbolizer.write(py)?.observe(item);
+        if !matches!(item.record.body(), Body::Switch(_) | Body::Other) {
+            self.contexts.clear();
+        }
+        Ok(())
+    }
+
+    /// The plan and the context of a record.
+    #[inline]
+    fn parts(
+        &mut self,
+        py: Python<'_>,
+        item: &Item<'_>,
+        task: Task,
+    ) -> PyResult<(&Arc<Plan>, &Arc<Context>)> {
+        let event = item.record.event();
+        if self.plans.len() <= event.index {
+            self.plans.resize(event.index + 1, None);
+        }
+        let plan = &mut self.plans[event.index];
+        plan.take_if(|plan| !Arc::ptr_eq(&plan.event, event));
+        let plan = match plan {
+            Some(plan) => plan,
+            None => plan.insert(Plan::new(
+                py,
+                Arc::clone(event),
+                Shared::new(EventState::describing(event)),
+            )?),
+        };
+        if self.contexts.len() > MAX_CONTEXTS {
+            self.contexts.clear();
+        }
+        let context = self.contexts.entry(task);
+        Ok((
+            plan,
+            context
+                .or_insert_with(|| Arc::new(Context::new(py, &self.resolver, item.machine, task))),
+        ))
+    }
+
+    fn held(&mut self, py: Python<'_>, item: &Item<'_>) -> PyResult<Held> {
+        let (plan, context) = self.parts(py, item, item.record.task())?;
+        Ok(Held {
+            bytes: item.record.bytes().into(),
+            plan: Arc::clone(plan),
+            context: Some(Arc::clone(context)),
+        })
+    }
+
+    /// `None` for a record that is too short for its class.
+    fn other<'py>(
+        &mut self,
+        py: Python<'py>,
+        item: &Item<'_>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        Ok(records::wrap(py, self.held(py, item)?)?.map(|object| object.into_bound(py)))
+    }
+
+    #[inline]
+    fn sample<'py>(
+        &mut self,
+        py: Python<'py>,
+        item: &Item<'_>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let mut spares = self.spares.iter().flatten().map(|spare| spare.bind(py));
+        let Some(object) = spares.find(|spare| raw::is_only_reference(spare)).cloned() else {
+            let object = SampleEvent::of(py, self.held(py, item)?)?;
+            self.spares.swap(0, 1);
+            self.spares[0] = Some(object.clone_ref(py));
+            return Ok(Some(object.into_bound(py).into_any()));
+        };
+        let mut held = object.as_super().get().0.write(py)?;
+        let sample = Sample::new(item.record.bytes(), item.record.event());
+        let (plan, context) = self.parts(py, item, (sample.pid(), sample.tid()))?;
+        if !Arc::ptr_eq(&held.plan, plan) {
+            held.plan = Arc::clone(plan);
+        }
+        if !held.context.as_ref().is_some_and(|old| Arc::ptr_eq(old, context)) {
+            held.context = Some(Arc::clone(context));
+        }
+        held.bytes.clear();
+        held.bytes.extend_from_slice(sample.bytes());
+        drop(held);
+        Ok(Some(object.into_any()))
+    }
+}
+
+/// Fetches a stream's next batch without the interpreter's lock, then lets signal handlers and
+/// waiting threads at `cell`. Returns false at the stream's end.
+pub fn refill<T>(
+    py: Python<'_>,
+    cell: &GilCell<T>,
+    stream: impl FnOnce(&mut T) -> Option<&mut Stream>,
+) -> PyResult<bool> {
+    let mut state = cell.wait(py)?;
+    let Some(stream) = stream(&mut state) else { return Ok(false) };
+    let step = py.detach(|| stream.refill());
+    drop(state);
+    cell.give_way(py);
+    let step = step.map_err(raise)?;
+    py.check_signals()?;
+    Ok(step != Some(Step::End))
+}
+
+/// Does work that may block for ever on another thread, so that Ctrl-C can abandon it.
+pub fn interruptible<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> PyResult<T> {
+    let (sender, mut receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+    loop {
+        let receiver = &mut receiver;
+        match py.detach(move || receiver.recv_timeout(Duration::from_millis(50))) {
+            Ok(outcome) => return Ok(outcome),
+            Err(mpsc::RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(error) => return Err(PyRuntimeError::new_err(error.to_string())),
+        }
+    }
+}

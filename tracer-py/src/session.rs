@@ -1,0 +1,303 @@
+//! `perf.data` and `perf.session`.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
+
+use ptrace_live::perfdata::Input;
+use ptrace_live::record::{Cursor, Record, kind};
+use ptrace_live::stream::Stream;
+use ptrace_live::tracepoint::Arch;
+use ptrace_live::{note, python};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::convert::{failed, raise};
+use crate::feed::{self, Feed};
+use crate::keywords;
+use crate::raw::{self, GilCell};
+use crate::records::AnyEvent;
+use crate::state::{Thread, Totals};
+
+/// A recording: a file, a directory from `perf record --threads`, or "-" for standard input.
+///
+/// With `fd`, it is read from that pipe. Under `ptrace-live script -i FILE`, the default name
+/// stands for FILE.
+#[pyclass(name = "data", module = "perf", frozen)]
+pub struct Data {
+    path: PathBuf,
+    /// The same, from whatever directory.
+    whole_path: PathBuf,
+    pipe: Option<OwnedFd>,
+}
+
+#[pymethods]
+impl Data {
+    #[new]
+    #[pyo3(signature = (path=None, fd=-1), text_signature = "(path=None, fd=-1)")]
+    fn new(path: Option<PathBuf>, fd: i32) -> PyResult<Self> {
+        let dash = Path::new("-");
+        if fd != -1 {
+            if path.is_some_and(|path| path != dash) {
+                return Err(PyValueError::new_err("path must be '-' when fd is provided"));
+            }
+            let pipe =
+                fs::File::from(raw::duplicate(fd).map_err(failed("Failed to open perf data: -"))?);
+            let file_type = pipe.metadata()?.file_type();
+            if !file_type.is_fifo() && !file_type.is_socket() {
+                return Err(PyValueError::new_err("fd argument is only supported for pipes"));
+            }
+            return Ok(Self {
+                path: dash.into(),
+                whole_path: dash.into(),
+                pipe: Some(pipe.into()),
+            });
+        }
+        let path = python::input_path(path);
+        let found = || -> io::Result<PathBuf> {
+            // Opening a named pipe would block, and closing it again would end its writer.
+            if !fs::metadata(&path)?.file_type().is_fifo() {
+                fs::File::open(&path)?;
+            }
+            std::path::absolute(&path)
+        };
+        let whole_path = if path == dash { Ok(path.clone()) } else { found() };
+        let what = format!("Failed to open perf data: {}", path.display());
+        Ok(Self { whole_path: whole_path.map_err(failed(&what))?, path, pipe: None })
+    }
+
+    fn __repr__(&self) -> OsString {
+        self.path.clone().into()
+    }
+}
+
+struct Reading {
+    stream: Stream,
+    feed: Feed,
+    /// The end has been reached, and what is missing has been said.
+    done: bool,
+}
+
+/// Whether this process has made a session, which tells a standalone script from handlers.
+static USED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static ACTIVE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Reads a recording in time order, and calls back for its records.
+///
+/// `sample(sample_event)`, `context_switch(switch_event)` and `stat(event, name)` are called for
+/// those records. `vmlinux`, `kallsyms` and `symfs` say where symbols are, and default to
+/// PERF_SYMBOL_VMLINUX and so on. Further keywords select, as the flags of `ptrace-live script` do:
+/// events, pid, tid, follow, involving, cpu, comms, cgroup, uid, where, time, spans, min_duration,
+/// dlfilter and dlarg. Under that command, its flags apply as well.
+#[pyclass(name = "session", module = "perf", frozen)]
+pub struct Session {
+    /// `None` once it is closed.
+    reading: GilCell<Option<Reading>>,
+    arch: Option<Arch>,
+    sample: Option<Py<PyAny>>,
+    stat: Option<Py<PyAny>>,
+    context_switch: Option<Py<PyAny>>,
+    call_return: Option<Py<PyAny>>,
+}
+
+fn closed() -> PyErr {
+    PyValueError::new_err("the session is closed")
+}
+
+impl Session {
+    fn with<T>(&self, py: Python<'_>, look: impl FnOnce(&mut Reading) -> T) -> PyResult<T> {
+        self.reading.wait(py)?.as_mut().map(look).ok_or_else(closed)
+    }
+
+    #[inline]
+    fn callback(&self, kind: u32) -> Option<&Py<PyAny>> {
+        match kind {
+            kind::SAMPLE => self.sample.as_ref(),
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => self.context_switch.as_ref(),
+            kind::STAT | kind::STAT_ROUND => self.stat.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn process(&self, py: Python<'_>) -> PyResult<()> {
+        let wants = |record: &Record<'_>| self.callback(record.kind()).is_some();
+        loop {
+            let next = match &mut *self.reading.wait(py)? {
+                Some(reading) => reading.feed.next(py, &mut reading.stream, wants)?,
+                None => return Ok(()),
+            };
+            match next
+                .and_then(|(kind, record)| Some((kind, record, self.callback(kind)?.bind(py))))
+            {
+                Some((kind::STAT | kind::STAT_ROUND, record, callback)) => {
+                    callback.call1((&record, counter_name(&record)?))?;
+                }
+                Some((_, record, callback)) => raw::call(callback, &record)?,
+                None if feed::refill(py, &self.reading, |open| {
+                    Some(&mut open.as_mut()?.stream)
+                })? => {}
+                None => return self.finish(py),
+            }
+        }
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        if let Some(reading) = self.reading.wait(py)?.as_mut().filter(|reading| !reading.done) {
+            reading.done = true;
+            for warning in reading.feed.resolver.symbolizer.write(py)?.warnings() {
+                note!("ptrace-live: {warning}");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The second argument of the `stat` callback.
+fn counter_name<'py>(record: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyString>>> {
+    let held = record.cast::<AnyEvent>()?.get().0.read(record.py())?;
+    let (event, view) = (&held.plan.event, held.record());
+    let known = Cursor::new(view.payload()).u64().is_some_and(|id| event.ids.contains(&id));
+    let name = if known { &event.name } else { "unknown" };
+    Ok((view.kind() == kind::STAT).then(|| PyString::new(record.py(), name)))
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    #[pyo3(signature = (
+        data, sample=None, stat=None, context_switch=None, call_return=None, itrace=None,
+        vmlinux=None, kallsyms=None, symfs=None, **selection
+    ))]
+    #[allow(clippy::too_many_arguments)]
+    fn new<'py>(
+        data: &Bound<'py, Data>,
+        sample: Option<Bound<'py, PyAny>>,
+        stat: Option<Bound<'py, PyAny>>,
+        context_switch: Option<Bound<'py, PyAny>>,
+        call_return: Option<Bound<'py, PyAny>>,
+        itrace: Option<OsString>,
+        vmlinux: Option<PathBuf>,
+        kallsyms: Option<PathBuf>,
+        symfs: Option<PathBuf>,
+        selection: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Self> {
+        let (py, data) = (data.py(), data.get());
+        let callable = |name: &str, given: Option<Bound<'py, PyAny>>| match given {
+            Some(given) if !given.is_callable() => {
+                Err(PyTypeError::new_err(format!("{name} must be callable")))
+            }
+            given => Ok(given.map(Bound::unbind)),
+        };
+        let (sample, stat) = (callable("sample", sample)?, callable("stat", stat)?);
+        let context_switch = callable("context_switch", context_switch)?;
+        let call_return = callable("call_return", call_return)?;
+
+        let mut keywords =
+            keywords::parse("session", selection, python::Keyword::suits_a_recording)?;
+        let paths = [("vmlinux", vmlinux), ("kallsyms", kallsyms), ("symfs", symfs)];
+        let settings = paths.map(|(name, path)| (name, path.map(OsString::from)));
+        keywords.extend(settings.into_iter().chain([("itrace", itrace)]).filter_map(
+            |(name, value)| Some(python::Keyword { name: name.into(), values: vec![value?] }),
+        ));
+        let input = match &data.pipe {
+            Some(pipe) => Input::Descriptor(pipe.try_clone()?),
+            None => Input::Path(data.whole_path.clone()),
+        };
+        USED.store(true, Ordering::Relaxed);
+        let opened = feed::interruptible(py, move || python::open(input, &keywords))?;
+        let reading = opened.and_then(|(stream, options)| {
+            Ok(Reading { feed: Feed::new(&stream, &options)?, stream, done: false })
+        });
+        let reading = reading.map_err(|error| raise(error.context("failed to create session")))?;
+        let arch = reading.feed.resolver.arch;
+        Ok(Self {
+            reading: GilCell::new(Some(reading)),
+            arch,
+            sample,
+            stat,
+            context_switch,
+            call_return,
+        })
+    }
+
+    /// Reads to the end of the recording. An exception from a callback stops it, and another call
+    /// goes on from there. Damage to the file is an OSError, after all the records before it.
+    fn process_events(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |_| ())?;
+        if ACTIVE.replace(true) {
+            return Err(PyRuntimeError::new_err("Another perf.session is currently active"));
+        }
+        let outcome = self.process(py);
+        ACTIVE.set(false);
+        outcome
+    }
+
+    /// A thread as it is at this point of the recording, or None. A lone argument is a tid.
+    #[pyo3(signature = (pid, tid=-1, /), text_signature = "($self, pid, tid=-1, /)")]
+    fn find_thread(&self, py: Python<'_>, pid: i32, tid: i32) -> PyResult<Option<Thread>> {
+        self.with(py, |reading| Thread::find(py, &reading.stream, pid, tid))
+    }
+
+    /// The recorded machine's EM_* number; 0 if it is not known.
+    #[getter]
+    fn e_machine(&self) -> u16 {
+        self.arch.map_or(0, Arch::elf_machine)
+    }
+
+    /// Whether the recorded machine is a 64-bit one.
+    #[getter]
+    fn is_64_bit(&self) -> bool {
+        self.arch.is_none_or(Arch::is_64_bit)
+    }
+
+    /// What has been read and what was lost, so far.
+    #[getter]
+    fn totals(&self, py: Python<'_>) -> PyResult<Totals> {
+        self.with(py, |reading| Totals(reading.stream.totals()))
+    }
+
+    /// Closes the recording. In a callback, this ends process_events(). Samples stay valid.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let reading = self.reading.wait(py)?.take();
+        if let Some(Reading { stream, .. }) = reading {
+            py.detach(|| drop(stream));
+        }
+        Ok(())
+    }
+
+    fn __enter__(slf: Py<Self>) -> Py<Self> {
+        slf
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.close(py)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let callbacks = [&self.sample, &self.stat, &self.context_switch, &self.call_return];
+        callbacks.into_iter().try_for_each(|callback| visit.call(callback))
+    }
+}
+
+#[pyfunction]
+fn _made_a_session() -> bool {
+    USED.load(Ordering::Relaxed)
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Data>()?;
+    module.add_class::<Session>()?;
+    module.add_class::<Thread>()?;
+    module.add_class::<Totals>()?;
+    module.add_function(wrap_pyfunction!(_made_a_session, module)?)
+}
