@@ -93,9 +93,12 @@ thread_local! {
 
 /// Reads a recording in time order, and calls back for its records.
 ///
-/// `sample(sample_event)`, `context_switch(switch_event)` and `stat(event, name)` are called for
-/// those records. `vmlinux`, `kallsyms` and `symfs` say where symbols are, and default to
-/// PERF_SYMBOL_VMLINUX and so on. Further keywords select, as the flags of `ptrace-live script` do:
+/// `sample(sample_event)`, `context_switch(switch_event)`, `throttle(throttle_event)` and
+/// `stat(event, name)` are called for those records.
+///
+/// `vmlinux`, `kallsyms` and `symfs` say where symbols are, and default to PERF_SYMBOL_VMLINUX and so on.
+///
+/// Further keywords select, as the flags of `ptrace-live script` do:
 /// events, pid, tid, follow, involving, cpu, comms, cgroup, uid, where, time, spans, min_duration,
 /// dlfilter and dlarg. Under that command, its flags apply as well.
 #[pyclass(name = "session", module = "perf", frozen)]
@@ -107,6 +110,7 @@ pub struct Session {
     stat: Option<Py<PyAny>>,
     context_switch: Option<Py<PyAny>>,
     call_return: Option<Py<PyAny>>,
+    throttle: Option<Py<PyAny>>,
 }
 
 fn closed() -> PyErr {
@@ -124,6 +128,7 @@ impl Session {
             kind::SAMPLE => self.sample.as_ref(),
             kind::SWITCH | kind::SWITCH_CPU_WIDE => self.context_switch.as_ref(),
             kind::STAT | kind::STAT_ROUND => self.stat.as_ref(),
+            kind::THROTTLE | kind::UNTHROTTLE => self.throttle.as_ref(),
             _ => None,
         }
     }
@@ -175,7 +180,7 @@ impl Session {
     #[new]
     #[pyo3(signature = (
         data, sample=None, stat=None, context_switch=None, call_return=None, itrace=None,
-        vmlinux=None, kallsyms=None, symfs=None, **selection
+        vmlinux=None, kallsyms=None, symfs=None, *, throttle=None, **selection
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -188,6 +193,7 @@ impl Session {
         vmlinux: Option<PathBuf>,
         kallsyms: Option<PathBuf>,
         symfs: Option<PathBuf>,
+        throttle: Option<Bound<'py, PyAny>>,
         selection: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Self> {
         let (py, data) = (data.py(), data.get());
@@ -200,6 +206,7 @@ impl Session {
         let (sample, stat) = (callable("sample", sample)?, callable("stat", stat)?);
         let context_switch = callable("context_switch", context_switch)?;
         let call_return = callable("call_return", call_return)?;
+        let throttle = callable("throttle", throttle)?;
 
         let mut keywords =
             keywords::parse("session", selection, python::Keyword::suits_a_recording)?;
@@ -226,6 +233,7 @@ impl Session {
             stat,
             context_switch,
             call_return,
+            throttle,
         })
     }
 
@@ -284,7 +292,8 @@ impl Session {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let callbacks = [&self.sample, &self.stat, &self.context_switch, &self.call_return];
+        let callbacks =
+            [&self.sample, &self.stat, &self.context_switch, &self.call_return, &self.throttle];
         callbacks.into_iter().try_for_each(|callback| visit.call(callback))
     }
 }

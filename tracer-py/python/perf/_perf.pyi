@@ -166,6 +166,8 @@ class session:
         vmlinux: StrPath | None = None,
         kallsyms: StrPath | None = None,
         symfs: StrPath | None = None,
+        *,
+        throttle: Callable[[throttle_event], object] | None = None,
         **selection: Any,
     ) -> Self: ...
     @property

@@ -1,0 +1,111 @@
+"""Runs the script of `ptrace-live script SCRIPT.py`, whichever of perf's two styles it has."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+import types
+from typing import NoReturn
+
+from . import _handlers
+from ._perf import _made_a_session
+
+HELPERS = os.path.join(os.path.dirname(__file__), "_classic")
+# Where distributions put perf's own helpers, such as SchedGui, which we do not replace.
+PERF_EXEC_PATHS = ("/usr/lib/perf-core", "/usr/libexec/perf-core")
+SOURCES = {"session", "live", "evlist", "parse_events", "parse_metrics"}
+DATABASE_MODE = "perf_db_export_mode"
+
+
+def fail(message: object, status: int = 1) -> NoReturn:
+    print(f"ptrace-live: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def refuse_database_mode(path: str) -> NoReturn:
+    fail(
+        f"{path} sets {DATABASE_MODE}, and database export is not supported; "
+        "`ptrace-live export --format parquet` writes tables"
+    )
+
+
+def sets_database_mode(tree: ast.Module) -> bool:
+    """Known before it runs, as such a script starts by making its database."""
+    return any(
+        isinstance(statement, ast.Assign)
+        and isinstance(statement.value, ast.Constant)
+        and statement.value.value
+        and any(getattr(target, "id", None) == DATABASE_MODE for target in statement.targets)
+        for statement in tree.body
+    )
+
+
+def is_standalone(tree: ast.Module) -> bool:
+    """Whether it gets its own samples. Its functions may have the names of handlers even so."""
+    nodes = list(ast.walk(tree))
+    modules = {
+        alias.asname or alias.name
+        for node in nodes
+        if isinstance(node, ast.Import)
+        for alias in node.names
+        if alias.name == "perf"
+    }
+    return any(
+        (
+            isinstance(node, ast.Attribute)
+            and node.attr in SOURCES
+            and getattr(node.value, "id", None) in modules
+        )
+        or (
+            isinstance(node, ast.ImportFrom)
+            and node.module == "perf"
+            and any(alias.name in SOURCES for alias in node.names)
+        )
+        for node in nodes
+    )
+
+
+def run(path: str) -> None:
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        fail(f"cannot read the script {path}: {error.strerror}")
+    if source.startswith(b"PERFILE2"):
+        fail(f"{path} is a recording, not a script; give it with -i", 2)
+    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    if sets_database_mode(tree):
+        refuse_database_mode(path)
+
+    installed = filter(os.path.isdir, PERF_EXEC_PATHS)
+    os.environ.setdefault("PERF_EXEC_PATH", next(installed, HELPERS))
+    sys.path[:0] = [os.path.dirname(os.path.realpath(path)), HELPERS]
+    script = sys.modules["__main__"] = types.ModuleType("__main__")
+    script.__file__ = os.path.abspath(path)
+    names = vars(script)
+    exec(compile(tree, path, "exec", dont_inherit=True), names)
+
+    if names.get(DATABASE_MODE):
+        refuse_database_mode(path)
+    if not _made_a_session() and not is_standalone(tree) and _handlers.has_any(names):
+        try:
+            _handlers.run(names)
+        except _handlers.Refused as refused:
+            fail(refused, refused.status)
+
+
+def main() -> None:
+    del sys.argv[0]
+    try:
+        run(sys.argv[0])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        # The frames that lead to the script are of no use to its author.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)
