@@ -159,19 +159,7 @@ impl Answers {
     }
 
     pub(super) fn code(&mut self, item: &Item<'_>, address: u64, out: &mut [u8]) -> Option<usize> {
-        let mode = any_mode(&item.record.sample()?);
-        let mut filled = 0;
-        while let Some(bytes) =
-            self.symbolizer.instruction(scope(item), mode, address + filled as u64)
-        {
-            let count = bytes.len().min(out.len() - filled);
-            out[filled..filled + count].copy_from_slice(&bytes[..count]);
-            filled += count;
-            if count == 0 {
-                break;
-            }
-        }
-        (filled > 0).then_some(filled)
+        self.symbolizer.code(scope(item), any_mode(&item.record.sample()?), address, out)
     }
 }
 

@@ -34,8 +34,8 @@ pub fn event_rules(selection: &Selection, events: &[Arc<Event>]) -> Result<Vec<E
 impl EventRule {
     /// One rule for each event. Fails if a pattern matches no event, or a filter fits none.
     ///
-    /// A span stands in for its halves. If they are among the events too, they are kept whole or
-    /// not at all, as a filter can only be decided once they are joined.
+    /// A span goes by the names of its halves too. With `--spans`, halves that are among the events
+    /// are kept whole or not at all, as a filter can only be decided once they are joined.
     pub fn for_each(selection: &Selection, header: &Header) -> Result<Vec<Self>> {
         rules(selection, &header.events, header.host.arch.as_deref().and_then(Arch::named))
     }
@@ -69,7 +69,7 @@ fn rules(
     events: &[Arc<Event>],
     arch: Option<Arch>,
 ) -> Result<Vec<EventRule>> {
-    let (candidates, halves) = candidates(events);
+    let (candidates, halves) = candidates(events, selection.spans);
     let everything = [EventChoice { patterns: vec!["*".into()], filter: None }];
     let is_narrowed = !selection.events.is_empty();
     // What each `-e` that names an event asks of it.
@@ -104,8 +104,8 @@ fn rules(
 }
 
 /// The events that can have samples, and the places of each half and of its span.
-fn candidates(events: &[Arc<Event>]) -> (Vec<Candidate<'_>>, Vec<(usize, usize)>) {
-    let spans = events.iter().enumerate().filter(|(_, event)| spans::is_span(event));
+fn candidates(events: &[Arc<Event>], joined: bool) -> (Vec<Candidate<'_>>, Vec<(usize, usize)>) {
+    let spans = events.iter().enumerate().filter(|(_, event)| joined && spans::is_span(event));
     let spans: FxHashMap<&str, usize> =
         spans.map(|(place, event)| (bare(&event.name), place)).collect();
     let (mut candidates, mut halves) = (Vec::new(), Vec::new());

@@ -38,15 +38,15 @@ pub fn join(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
     if source.header().live && pairs.routes.iter().all(|route| route.half.is_none()) {
         return Ok(source);
     }
-    Ok(Box::new(Joined {
-        source_header: Arc::clone(source.header()),
-        source,
-        state: Ok(Flow::More),
-        held: VecDeque::new(),
-        held_bytes: 0,
-        spare: Batch::default(),
-        joiner: Joiner { pairs, gaps: Gaps::default(), open: Open::default(), raw: Vec::new() },
-    }))
+    Ok(Joined::boxed(source, pairs))
+}
+
+/// Like [`join`], but every half passes too, a span coming just before its exit. Halves that cannot
+/// be joined are no error.
+pub fn annotate(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
+    let mut pairs = Pairs { keeps_halves: true, ..Pairs::default() };
+    pairs.extend(source.header())?;
+    Ok(Joined::boxed(source, pairs))
 }
 
 struct Joined {
@@ -62,6 +62,18 @@ struct Joined {
 }
 
 impl Joined {
+    fn boxed(source: Box<dyn Source>, pairs: Pairs) -> Box<dyn Source> {
+        Box::new(Self {
+            source_header: Arc::clone(source.header()),
+            source,
+            state: Ok(Flow::More),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            spare: Batch::default(),
+            joiner: Joiner { pairs, gaps: Gaps::default(), open: Open::default(), raw: Vec::new() },
+        })
+    }
+
     fn read(&mut self) -> Result<Flow> {
         let mut batch = std::mem::take(&mut self.spare);
         batch.clear();
@@ -146,11 +158,11 @@ impl Joiner {
         let record = Record::new(bytes, &pairs.header.events[route.index], key.time);
         match (record.body(), &route.half) {
             (Body::Sample(sample), Some(half)) => {
-                let Some(identity) = identify(half, &sample) else { return };
+                let identity = identify(half, &sample);
                 let at = Moment { time: key.time, cpu: sample.cpu() };
-                if half.is_enter {
+                if let (Some(identity), true) = (identity, half.is_enter) {
                     open.enter(identity, at, key.checked, bytes);
-                } else if let Some(enter) = open.exit(identity, at) {
+                } else if let Some(enter) = identity.and_then(|identity| open.exit(identity, at)) {
                     let kind = half.rule.kind;
                     if enter.at.time <= at.time
                         && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
@@ -160,7 +172,9 @@ impl Joiner {
                     }
                     open.recycle(enter);
                 }
-                return;
+                if !pairs.keeps_halves {
+                    return;
+                }
             }
             (Body::Fork(task), _) if !record.is_snapshot() => open.forget_thread(task.tid),
             (Body::Exit(task), _) => open.forget_thread(task.tid),

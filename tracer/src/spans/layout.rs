@@ -75,8 +75,9 @@ impl Layout {
             _ => names.span.split([':', '/']).nth(1).unwrap_or_default().into(),
         };
         let id = enter.id | FORMAT_ID_BIT;
-        let format =
+        let mut format =
             Format::made_up(&enter.system, &short_name, id, &fields, &print_fmt, enter.target)?;
+        format.strings = Arc::clone(&enter.strings);
         fields.retain(|field| matches!(field.shape, Shape::Dynamic { .. }));
         Ok(Self {
             name: names.span,

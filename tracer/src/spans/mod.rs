@@ -10,7 +10,7 @@ mod names;
 mod open;
 mod pairs;
 
-pub use join::join;
+pub use join::{annotate, join};
 pub use layout::{DURATION, Layout, Move, duration_field, is_span};
 pub use names::{Names, partner};
 

@@ -34,6 +34,8 @@ pub(super) struct Pairs {
     pub header: Arc<Header>,
     /// One for each of the source's events.
     pub routes: Vec<Route>,
+    /// Whether halves are passed on besides their spans. If so, they need not be fit to be joined.
+    pub keeps_halves: bool,
 }
 
 impl Pairs {
@@ -57,8 +59,10 @@ impl Pairs {
         let names: Vec<_> = source.events.iter().map(|event| Names::of_half(&event.name)).collect();
         // Halves with the same modifiers belong together first.
         let outcome = [true, false].into_iter().try_for_each(|same_modifiers| {
-            (0..names.len())
-                .try_for_each(|enter| self.pair(source, &names, enter, same_modifiers, &mut events))
+            (0..names.len()).try_for_each(|enter| {
+                let paired = self.pair(source, &names, enter, same_modifiers, &mut events);
+                if self.keeps_halves { Ok(()) } else { paired }
+            })
         });
         self.header = Arc::new(Header { events, ..source.clone() });
         outcome

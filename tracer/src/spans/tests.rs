@@ -252,6 +252,19 @@ fn a_span_has_its_enters_strings_frames_and_stack_however_full_its_record() {
 }
 
 #[test]
+fn annotated_halves_pass_and_are_selected_like_any_event() {
+    let script = Script::new().exit(SYSCALL, 0, -1).enter(SYSCALL, 0, 1).exit(SYSCALL, 0, -2);
+    let script = script.enter(SYSCALL, 0, 1).exit(SYSCALL, 0, 3);
+    let source = annotate(Box::new(Replay::new(script.header, script.batch))).unwrap();
+    let selection = Selection { filter: Some("ret < 0".into()), ..Selection::default() };
+    let (mut stream, mut names) = (Stream::new(source, &selection).unwrap(), Vec::new());
+    while stream.advance().unwrap() == Step::Record {
+        names.push(stream.item().record.event().name.replace("raw_syscalls:", ""));
+    }
+    assert_eq!(names, ["sys_exit", "syscall", "sys_exit"]);
+}
+
+#[test]
 fn halves_that_are_alone_or_sampled_are_refused() {
     let refusal = |events| {
         let header = Arc::new(Header { events, ..Header::default() });

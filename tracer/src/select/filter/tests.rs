@@ -118,6 +118,18 @@ fn every_event_has_a_task_and_a_cpu() {
 }
 
 #[test]
+fn values_and_flags_go_by_their_decoded_names() {
+    assert_all(
+        true,
+        &["vec == NET_RX", "vec == 'NET_RX'", "vec ~ NET_*", "vec > TIMER", "flags & B"],
+    );
+    assert_all(true, &["flags & C|A", "flags == (A | B) && flags & A||vec == TIMER"]);
+    assert_all(false, &["vec == NET_TX", "vec ~ '!NET_?X'", "flags & C", "flags == A"]);
+    assert!(refusal("vec == net_rx").contains("TIMER, NET_TX, NET_RX); did you mean NET_RX"));
+    assert!(refusal("flags ~ A").contains("test them with &"));
+}
+
+#[test]
 fn syscalls_and_errors_go_by_name() {
     assert_all(true, &["id == close", "syscall == close", "syscall ~ 'clo*'", "syscall == openat"]);
     assert_all(true, &["ret == ENOENT", "ret == -ENOENT", "errno == ENOENT", "errno == 2"]);
