@@ -1,38 +1,14 @@
 //! What this machine has to offer, read when it is first needed.
 
-use std::env;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, bail};
 
 use super::{EventSpec, Tracefs, attr_name, resolve};
 use crate::error::usage;
-use crate::pmu::Pmus;
+use crate::pmu::{Pmus, Sources};
 use crate::record::Attr;
 use crate::record::attr::kind;
-
-/// Where the descriptions of PMUs come from.
-#[derive(Clone, Debug)]
-pub struct Sources {
-    pub sysfs: PathBuf,
-    /// A folder in perf's pmu-events format.
-    pub vendor_folder: Option<PathBuf>,
-    /// Chooses the vendor's model in place of this machine's CPU.
-    pub cpuid: Option<String>,
-}
-
-impl Sources {
-    /// `SYSFS_PATH` and `PERF_CPUID` mean what they do to perf.
-    pub fn from_environment() -> Self {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        Self {
-            sysfs: variable("SYSFS_PATH").unwrap_or_else(|| "/sys".into()).into(),
-            vendor_folder: variable("PTRACE_LIVE_PMU_EVENTS").map(PathBuf::from),
-            cpuid: variable("PERF_CPUID").map(|id| id.to_string_lossy().into_owned()),
-        }
-    }
-}
 
 /// The events of a machine. Making one reads nothing.
 pub struct Catalog {
@@ -60,12 +36,16 @@ impl Catalog {
         Self { sources, tracefs: OnceLock::new(), pmus: OnceLock::new() }
     }
 
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
     pub fn tracefs(&self) -> Result<&Tracefs> {
         cached(&self.tracefs, Tracefs::open)
     }
 
     pub fn pmus(&self) -> Result<&Pmus> {
-        cached(&self.pmus, || Pmus::read(&self.sources.sysfs))
+        cached(&self.pmus, || Pmus::read(&self.sources))
     }
 
     /// The events of an `-e` list, in its order. A glob gives each match, and an event that several

@@ -13,7 +13,7 @@ mod syntax;
 mod terms;
 mod tracefs;
 
-pub use catalog::{Catalog, Sources};
+pub use catalog::Catalog;
 pub use explain::{explain_open_error, is_unsupported};
 pub use generic::attr_name;
 pub use nearest::did_you_mean;

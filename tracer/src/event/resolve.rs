@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::syntax::{self, Item, Parts, with_modifiers};
 use super::{
@@ -185,7 +185,8 @@ impl Lookup<'_> {
                 [_] => self.text.into(),
                 _ => format!("{}/{spelled}/{}", pmu.name, self.parts.modifiers),
             };
-            let mut spec = EventSpec { name, ..EventSpec::default() };
+            let family = (pmus.len() > 1 && !pmu.is_core).then(|| self.text.into());
+            let mut spec = EventSpec { name, family, ..EventSpec::default() };
             match terms::apply_on_pmu(terms, pmu, hybrid, &mut spec) {
                 Ok(()) => specs.push(spec),
                 Err(error) => refusal = refusal.or(Some(error)),
@@ -197,16 +198,18 @@ impl Lookup<'_> {
     /// Tells a name that is wrong from one that another machine would have.
     fn missing(&self) -> Result<Vec<EventSpec>> {
         let (head, pmus) = (self.parts.head, self.catalog.pmus()?);
-        if self.parts.terms.is_none() {
-            bail!("there is no such event{}", self.hint());
-        }
-        let names = generic::all().into_iter().map(|event| event.name);
-        let near = did_you_mean(head, names.chain(pmus.iter().map(|pmu| pmu.name.clone())));
-        if !near.is_empty() {
-            bail!("there is no event or PMU '{head}'{near}");
-        }
         let reason =
-            format!("this machine has no PMU '{head}'; `ptrace-live list pmu` shows its PMUs");
+            if pmus.vendor.absent_events.iter().any(|it| it.name.eq_ignore_ascii_case(head)) {
+                "this machine does not show the PMU that counts it".into()
+            } else if self.parts.terms.is_some() {
+                let names = generic::all().into_iter().map(|event| event.name);
+                let near = did_you_mean(head, names.chain(pmus.iter().map(|pmu| pmu.name.clone())));
+                ensure!(near.is_empty(), "there is no event or PMU '{head}'{near}");
+                format!("this machine has no PMU '{head}'; `ptrace-live list pmu` shows its PMUs")
+            } else {
+                let note = pmus.vendor.note.as_ref().map(|note| format!(" ({note})"));
+                bail!("there is no such event{}{}", note.unwrap_or_default(), self.hint());
+            };
         Ok(vec![EventSpec { name: self.text.into(), unavailable: Some(reason), ..<_>::default() }])
     }
 

@@ -25,6 +25,8 @@ pub struct EventSpec {
     /// The name of its PMU in sysfs, where `attr.kind` is not one of the fixed ones or the machine
     /// has several kinds of core.
     pub pmu: Option<String>,
+    /// The name that it shares with its like on the other instances of an uncore PMU.
+    pub family: Option<String>,
     /// What one count is worth.
     pub measure: Measure,
     /// Set only by [`Catalog::parse_counters`](super::Catalog::parse_counters).
@@ -32,6 +34,21 @@ pub struct EventSpec {
     /// Why this machine has no such event. Set only by
     /// [`Catalog::parse_counters`](super::Catalog::parse_counters).
     pub unavailable: Option<String>,
+}
+
+impl EventSpec {
+    /// Cuts a list into its groups. An event that is in none is a group by itself.
+    pub fn groups(specs: &[Self]) -> impl Iterator<Item = &[Self]> {
+        specs.chunk_by(|_, next| next.group_position.is_some_and(|position| position > 0))
+    }
+
+    /// Whether both count the same thing, under whatever names.
+    pub fn counts_as(&self, other: &Self) -> bool {
+        let is_counter = |spec: &Self| spec.tool.is_none() && spec.unavailable.is_none();
+        is_counter(self)
+            && is_counter(other)
+            && (&self.attr, &self.cpus, &self.probe) == (&other.attr, &other.cpus, &other.probe)
+    }
 }
 
 /// A time in nanoseconds that is named like an event, but that no PMU counts.

@@ -32,7 +32,10 @@ const REFUSED: [&str; 13] = [
 fn apply_common(term: &Term<'_>, spec: &mut EventSpec) -> Result<bool> {
     let attr = &mut spec.attr;
     match term.name {
-        "name" => spec.name = term.text()?.into(),
+        "name" => {
+            spec.name = term.text()?.into();
+            spec.family = spec.family.take().map(|_| spec.name.clone());
+        }
         "period" | "freq" => {
             attr.sample_period = term.number()?;
             attr.set(flag::FREQ, term.name == "freq");

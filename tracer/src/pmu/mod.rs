@@ -1,15 +1,17 @@
 //! Performance monitoring units as sysfs describes them: their terms, events and CPUs.
 
 mod term;
+pub mod vendor;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
 pub use term::{Term, TermFormat, config_word, number};
+use vendor::{CpuId, Vendor};
 
 use crate::glob::Glob;
 use crate::record::Attr;
@@ -21,8 +23,6 @@ pub struct Measure {
     /// A count times this is in `unit`.
     pub scale: Option<f64>,
     pub unit: Option<String>,
-    /// Every CPU of a package reads the same counter.
-    pub per_package: bool,
     /// The value is a level, not a sum, so that differences mean nothing.
     pub snapshot: bool,
 }
@@ -34,6 +34,10 @@ pub struct Alias {
     /// As in `event=0x3c,umask=0x1`. A value of `?` is for the user to give.
     pub terms: String,
     pub measure: Measure,
+    pub description: Option<String>,
+    pub long_description: Option<String>,
+    pub topic: Option<String>,
+    pub deprecated: bool,
 }
 
 #[derive(Debug)]
@@ -45,12 +49,16 @@ pub struct Pmu {
     pub cpus: Option<Vec<u32>>,
     /// Whether it is in the CPU cores, and so counts the generic hardware events.
     pub is_core: bool,
+    /// The version of its hardware, by which a vendor's events are chosen.
+    identifier: Option<String>,
+    cpuid: Option<CpuId>,
     directory: PathBuf,
+    vendor_aliases: Vec<Arc<Alias>>,
     formats: OnceLock<BTreeMap<String, TermFormat>>,
-    aliases: OnceLock<Vec<Alias>>,
+    aliases: OnceLock<Vec<Arc<Alias>>>,
 }
 
-fn read_line(path: &Path) -> Option<String> {
+pub(crate) fn read_line(path: &Path) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
@@ -71,8 +79,11 @@ impl Pmu {
             kind: read_line(&directory.join("type"))?.parse().ok()?,
             is_core: own_cores.is_some() || name == "cpu",
             cpus: list("cpumask").or(own_cores),
+            identifier: read_line(&directory.join("identifier")),
+            cpuid: None,
             name,
             directory,
+            vendor_aliases: Vec::new(),
             formats: OnceLock::new(),
             aliases: OnceLock::new(),
         })
@@ -86,8 +97,25 @@ impl Pmu {
         })
     }
 
-    pub fn aliases(&self) -> &[Alias] {
-        self.aliases.get_or_init(|| self.sysfs_aliases())
+    /// Its events, by name. Where the kernel and the vendor both have one, the kernel says how it is
+    /// encoded and the vendor what it means.
+    pub fn aliases(&self) -> &[Arc<Alias>] {
+        self.aliases.get_or_init(|| {
+            let vendors = self.vendor_aliases.iter().map(|it| (it.name.clone(), it.clone()));
+            let mut all: BTreeMap<_, _> = vendors.collect();
+            for alias in self.sysfs_aliases() {
+                let key = alias.name.to_lowercase();
+                let described = all.remove(&key).map(Arc::unwrap_or_clone).unwrap_or_default();
+                let Alias { name, terms, measure, .. } = alias;
+                all.insert(key, Arc::new(Alias { name, terms, measure, ..described }));
+            }
+            all.into_values().collect()
+        })
+    }
+
+    /// A number from its `caps` folder.
+    pub fn capability(&self, name: &str) -> Option<u64> {
+        number(&read_line(&self.directory.join("caps").join(name))?)
     }
 
     fn sysfs_aliases(&self) -> Vec<Alias> {
@@ -100,17 +128,16 @@ impl Pmu {
             let measure = Measure {
                 scale: detail("scale").and_then(|scale| scale.parse().ok()),
                 unit: detail("unit").cloned(),
-                per_package: detail("per-pkg").is_some_and(|value| value != "0"),
                 snapshot: detail("snapshot").is_some_and(|value| value != "0"),
             };
-            Alias { name: name.clone(), terms: terms.clone(), measure }
+            Alias { name: name.clone(), terms: terms.clone(), measure, ..Alias::default() }
         };
         files.iter().filter(|(name, _)| !is_detail(name)).map(alias).collect()
     }
 
     /// Names are compared without regard to case.
     pub fn alias(&self, name: &str) -> Option<&Alias> {
-        self.aliases().iter().find(|alias| alias.name.eq_ignore_ascii_case(name))
+        self.aliases().iter().find(|alias| alias.name.eq_ignore_ascii_case(name)).map(Arc::as_ref)
     }
 
     /// Whether a user means this PMU by `pattern`: its name or a glob, in which the prefix
@@ -141,24 +168,62 @@ fn without_instance(name: &str) -> &str {
     name.rsplit_once('_').filter(|(_, end)| is_number(end)).map_or(name, |(stem, _)| stem)
 }
 
+/// Where the descriptions of PMUs come from.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub sysfs: PathBuf,
+    /// A folder in perf's pmu-events format.
+    pub vendor_folder: Option<PathBuf>,
+    /// Chooses the vendor's model in place of this machine's CPU.
+    pub cpuid: Option<String>,
+}
+
+impl Sources {
+    /// `SYSFS_PATH` and `PERF_CPUID` mean what they do to perf.
+    pub fn from_environment() -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        Self {
+            sysfs: variable("SYSFS_PATH").unwrap_or_else(|| "/sys".into()).into(),
+            vendor_folder: variable("PTRACE_LIVE_PMU_EVENTS").map(PathBuf::from),
+            cpuid: variable("PERF_CPUID").map(|id| id.to_string_lossy().into_owned()),
+        }
+    }
+}
+
 /// Every PMU of a machine: those of the cores first, then by name.
 #[derive(Debug)]
-pub struct Pmus(Vec<Pmu>);
+pub struct Pmus {
+    list: Vec<Pmu>,
+    /// The id of the first kind of core.
+    pub cpuid: Option<CpuId>,
+    pub vendor: Vendor,
+}
 
 impl Pmus {
-    pub fn read(sysfs: &Path) -> Result<Self> {
-        let path = sysfs.join("bus/event_source/devices");
+    pub fn read(sources: &Sources) -> Result<Self> {
+        let path = sources.sysfs.join("bus/event_source/devices");
         let entries = fs::read_dir(&path)
             .with_context(|| format!("cannot list the PMUs in {}", path.display()))?;
-        let mut pmus: Vec<_> = entries.flatten().filter_map(|it| Pmu::read(it.path())).collect();
-        pmus.sort_by_cached_key(|pmu| {
+        let mut list: Vec<_> = entries.flatten().filter_map(|it| Pmu::read(it.path())).collect();
+        list.sort_by_cached_key(|pmu| {
             (!pmu.is_core, without_instance(&pmu.name).to_owned(), pmu.name.len(), pmu.name.clone())
         });
-        Ok(Self(pmus))
+        let Some(folder) = &sources.vendor_folder else {
+            return Ok(Self { list, cpuid: None, vendor: Vendor::default() });
+        };
+        let id_of =
+            |cpu| sources.cpuid.clone().map(CpuId).or_else(|| CpuId::of_cpu(&sources.sysfs, cpu));
+        for pmu in list.iter_mut().filter(|pmu| pmu.is_core) {
+            pmu.cpuid = id_of(pmu.cpus.iter().flatten().next().copied().unwrap_or(0));
+        }
+        let cpuid = list.first().and_then(|pmu| pmu.cpuid.clone()).or_else(|| id_of(0));
+        let vendor = Vendor::load(folder, cpuid.as_ref(), &mut list)
+            .context("cannot load the vendor's events")?;
+        Ok(Self { list, cpuid, vendor })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pmu> {
-        self.0.iter()
+        self.list.iter()
     }
 
     pub fn get(&self, name: &str) -> Option<&Pmu> {
