@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use object::read::elf::{ElfFile, FileHeader, ProgramHeader, Sym};
+use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, ReadCache, elf};
 
 use super::{Probe, ProbeSite, did_you_mean};
@@ -21,9 +21,9 @@ struct Function {
     is_indirect: bool,
 }
 
-type Elf<'a, Header> = ElfFile<'a, Header, &'a ReadCache<File>>;
+type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
-fn functions<Header: FileHeader>(file: &Elf<'_, Header>) -> Result<Vec<Function>> {
+fn functions(file: &Elf<'_>) -> Result<Vec<Function>> {
     let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
     let dynamic = (file.elf_dynamic_symbol_table(), sections.versions(endian, data)?);
     let mut functions = Vec::new();
@@ -32,8 +32,7 @@ fn functions<Header: FileHeader>(file: &Elf<'_, Header>) -> Result<Vec<Function>
             continue;
         }
         // One read for all names: through the cache, each would be a read of its own.
-        let names = sections.section(table.string_section())?;
-        let names = object::read::elf::SectionHeader::data(names, endian, data)?;
+        let names = sections.section(table.string_section())?.data(endian, data)?;
         let names = object::StringTable::new(names, 0, names.len() as u64);
         for (index, symbol) in table.enumerate() {
             let is_indirect = symbol.st_type() == elf::STT_GNU_IFUNC;
@@ -50,7 +49,7 @@ fn functions<Header: FileHeader>(file: &Elf<'_, Header>) -> Result<Vec<Function>
             }
             let versioned = name.replace("@@", "@");
             name.truncate(name.find("@@").unwrap_or(name.len()));
-            let address = symbol.st_value(endian).into();
+            let address = symbol.st_value(endian);
             functions.push(Function { name, versioned, address, is_indirect });
         }
     }
@@ -87,8 +86,8 @@ fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
     }
 }
 
-fn offset_in<Header: FileHeader>(data: &ReadCache<File>, function: &str) -> Result<u64> {
-    let file = Elf::<Header>::parse(data)?;
+fn offset_in(data: &ReadCache<File>, function: &str) -> Result<u64> {
+    let file = Elf::parse(data)?;
     let address = match number(function) {
         Some(address) => address,
         None => address_of(function, &functions(&file)?)?,
@@ -98,7 +97,7 @@ fn offset_in<Header: FileHeader>(data: &ReadCache<File>, function: &str) -> Resu
         segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian) & elf::PF_X != 0
     });
     let mut offsets = code.filter_map(|segment| {
-        let within = address.checked_sub(segment.p_vaddr(endian).into())?;
+        let within = address.checked_sub(segment.p_vaddr(endian))?;
         let (start, size) = segment.file_range(endian);
         start.checked_add(within).filter(|_| within < size)
     });
@@ -110,8 +109,8 @@ fn file_offset(path: &Path, function: &str) -> Result<u64> {
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
     let data = ReadCache::new(File::open(path)?);
     match FileKind::parse(&data) {
-        Ok(FileKind::Elf64) => offset_in::<elf::FileHeader64<Endianness>>(&data, function),
-        Ok(FileKind::Elf32) => offset_in::<elf::FileHeader32<Endianness>>(&data, function),
+        Ok(FileKind::Elf64) => offset_in(&data, function),
+        Ok(FileKind::Elf32) => bail!("it is a 32-bit program, whose arguments cannot be read"),
         _ => bail!("it is not an ELF program or library"),
     }
 }

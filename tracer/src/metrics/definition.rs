@@ -45,6 +45,11 @@ impl Definition {
         }
     }
 
+    /// Its name and those of its groups.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        [&self.name].into_iter().chain(&self.groups)
+    }
+
     /// What the expression's value is multiplied by, and the unit of the product.
     pub fn scale_and_unit(&self) -> (f64, &str) {
         let text = self.scale_unit.as_deref().unwrap_or_default();
@@ -108,7 +113,6 @@ impl Metrics {
     /// The metrics that a list of names, groups and globs means, each once. Case does not matter,
     /// and `all` means every one. With `pmu`, those for other kinds of core are left out.
     pub fn select(&self, list: &str, pmu: Option<&str>) -> Result<Vec<&Definition>> {
-        let names = |metric: &'_ Definition| [&[metric.name.clone()], &metric.groups[..]].concat();
         let fits = |it: &&Definition| pmu.is_none() || it.pmu.is_none() || it.pmu.as_deref() == pmu;
         let mut chosen: Vec<&Definition> = Vec::new();
         for wanted in list.split(',').map(str::trim) {
@@ -118,12 +122,13 @@ impl Metrics {
             let pattern = if wanted == "all" { "*".into() } else { wanted.to_lowercase() };
             let glob = Glob::new(pattern.as_bytes());
             let is_meant = |metric: &&Definition| {
-                names(metric).iter().any(|name| glob.matches(name.to_lowercase().as_bytes()))
+                metric.names().any(|name| glob.matches(name.to_lowercase().as_bytes()))
             };
             let mut found: Vec<_> = self.iter().filter(fits).filter(is_meant).collect();
             if found.is_empty() {
                 let note = self.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
-                let mut hint = did_you_mean(wanted, self.iter().filter(fits).flat_map(names));
+                let mut hint =
+                    did_you_mean(wanted, self.iter().filter(fits).flat_map(Definition::names));
                 if hint.is_empty() {
                     hint = "; `ptrace-live list metric` shows the metrics".into();
                 }
