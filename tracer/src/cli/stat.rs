@@ -1,10 +1,174 @@
 //! `ptrace-live stat`.
 
-use anyhow::{Result, bail};
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::list::VendorArgs;
+use super::selection::TaskArgs;
+use crate::counters::report::{self, Report};
+use crate::counters::{Counters, Subject, Who};
+use crate::metrics::{self, Setting};
+use crate::output::Style;
+use crate::sys::child::{Child, HeldCommand};
+use crate::sys::signals::{Waiter, Woken};
+use crate::{note, units};
+
+/// What is counted when nothing is asked for.
+const DEFAULT_METRICS: &str = "Default,insn_per_cycle,branch_miss_rate";
+
+/// How often to look whether the selected tasks are still there.
+const LIVENESS_CHECK: Duration = Duration::from_millis(50);
+
+/// How long a command gets to end by the same Ctrl-C that stopped the counting.
+const COMMAND_GRACE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct StatArgs {}
+pub struct StatArgs {
+    /// Events, in perf's syntax: lists, globs, groups, modifiers, pmu/terms/
+    #[arg(short, long)]
+    event: Vec<String>,
+    /// Metrics, by name, group or glob
+    #[arg(short = 'M', long, value_name = "METRIC,...")]
+    metrics: Vec<String>,
+    /// Print what was counted in each such time, as in 1s; a bare number is milliseconds
+    #[arg(short = 'I', long, visible_alias = "interval-print", value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
+    /// Stop after this long, as in 2.5s
+    #[arg(short, long, value_name = "TIME", value_parser = units::duration)]
+    duration: Option<Duration>,
+    /// A line for each CPU
+    #[arg(short = 'A', long, visible_alias = "no-aggr")]
+    per_cpu: bool,
+    /// A line for each instance of an uncore PMU
+    #[arg(long)]
+    no_merge: bool,
+    /// Do not count the events that only the thresholds of metrics need
+    #[arg(long)]
+    metric_no_threshold: bool,
+    /// JSON lines, or a table
+    #[arg(long, value_enum, default_value_t)]
+    format: Style,
+    #[command(flatten)]
+    vendor: VendorArgs,
+    /// A command to count; with -a, --pid, --tid or --cgroup, count those while it runs
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    tasks: TaskArgs,
+}
 
-pub fn run(_: StatArgs) -> Result<u8> {
-    bail!("this command is not built yet")
+fn interval(text: &str) -> Result<Duration, String> {
+    let is_bare = text.ends_with(|letter: char| letter.is_ascii_digit());
+    let time = units::duration(&format!("{text}{}", if is_bare { "ms" } else { "" }))?;
+    if time < Duration::from_millis(1) { Err("the shortest is 1ms".into()) } else { Ok(time) }
+}
+
+fn plan(args: &StatArgs, subject: &Subject) -> Result<Report> {
+    let catalog = args.vendor.catalog();
+    let lists = args.event.iter().map(|list| catalog.parse_counters(list));
+    let mut specs = lists.collect::<Result<Vec<_>>>()?.concat();
+    let (asked, defaults) = (specs.len(), [DEFAULT_METRICS.into()]);
+    let lists = if asked == 0 && args.metrics.is_empty() { &defaults } else { &args.metrics[..] };
+    let setting = Setting {
+        whole_cpus: subject.is_whole_cpus(),
+        cpus: subject.cpus.clone(),
+        pmu: None,
+        thresholds: !args.metric_no_threshold,
+    };
+    let planned = metrics::plan(&catalog, lists, &setting, &mut specs)?;
+    Ok(Report::new(specs, asked, planned, !args.no_merge))
+}
+
+struct Run<'a> {
+    args: &'a StatArgs,
+    report: Report,
+    counters: Counters,
+    started: Instant,
+    has_printed: bool,
+}
+
+impl Run<'_> {
+    fn print(&mut self) -> Result<()> {
+        let now = Duration::try_from(clock_gettime(ClockId::Monotonic))?.as_nanos() as u64;
+        let elapsed = self.started.elapsed().as_secs_f64();
+        let interval = self.counters.read()?;
+        let lines = self.report.lines(&interval, now, self.args.per_cpu);
+        let mut text = Vec::new();
+        for line in &lines {
+            if self.args.format == Style::Json {
+                serde_json::to_writer(&mut text, line)?;
+            } else {
+                let time = self.args.interval.map(|_| format!("{elapsed:>10.3} "));
+                write!(text, "{}{}", time.unwrap_or_default(), line.to_text())?;
+            }
+            text.push(b'\n');
+        }
+        io::stdout().write_all(&text).context("cannot write the output")?;
+        if !std::mem::replace(&mut self.has_printed, true) && self.args.format == Style::Text {
+            report::reasons(&lines).iter().for_each(|reason| note!("ptrace-live: {reason}"));
+        }
+        Ok(())
+    }
+
+    /// Prints the intervals until it is time to stop.
+    fn wait(&mut self, waiter: &mut Waiter, child: Option<&Child>) -> Result<Woken> {
+        let end = self.args.duration.map(|duration| self.started + duration);
+        let mut next = self.args.interval.map(|interval| self.started + interval);
+        loop {
+            let has_tasks = matches!(self.counters.subject.who, Who::Tasks(_));
+            let check = has_tasks.then(|| Instant::now() + LIVENESS_CHECK);
+            let wake = [end, next, check].into_iter().flatten().min();
+            let timeout =
+                wake.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+            let woken = waiter.wait(timeout, child.map(AsFd::as_fd))?;
+            let now = Instant::now();
+            let is_over = end.is_some_and(|end| end <= now) || self.counters.subject.is_gone();
+            if woken != Woken::Timeout || is_over {
+                return Ok(woken);
+            }
+            if let Some(interval) = self.args.interval.filter(|_| next <= Some(now)) {
+                self.print()?;
+                // After a stall, one long interval stands for all that were missed.
+                let done = self.started.elapsed().div_duration_f64(interval).floor();
+                next = Some(self.started + interval.mul_f64(done + 1.0));
+            }
+        }
+    }
+}
+
+pub fn run(args: StatArgs) -> Result<u8> {
+    let mut subject = Subject::of(&args.tasks.selection(), args.per_cpu)?;
+    let held = (!args.command.is_empty())
+        .then(|| HeldCommand::fork(&args.command, args.format == Style::Json))
+        .transpose()?;
+    if let Some(held) = held.as_ref().filter(|_| args.tasks.selects_command()) {
+        subject.who = Who::Command { pid: held.pid() };
+        subject.follow = args.tasks.follows_command();
+    }
+    let report = plan(&args, &subject)?;
+    let mut counters = Counters::open(&report.specs, subject)?;
+    if counters.may_miss_threads {
+        note!(
+            "ptrace-live: the target kept starting threads during the attach, and those may not be \
+             counted; --cgroup misses none"
+        );
+    }
+    let mut waiter = Waiter::new().context("cannot watch for signals")?;
+    counters.start()?;
+    let (open, all) = (counters.open_events(), report.specs.iter().filter(|it| it.tool.is_none()));
+    note!("tracing: counting {open} of {} events", all.count());
+    let mut run =
+        Run { args: &args, report, counters, started: Instant::now(), has_printed: false };
+    let mut child = held.map(HeldCommand::release).transpose()?;
+    let woken = run.wait(&mut waiter, child.as_ref())?;
+    run.counters.stop()?;
+    let grace = if woken == Woken::Signal { COMMAND_GRACE } else { Duration::ZERO };
+    let status = child.as_mut().and_then(|child| child.wait(grace));
+    run.print()?;
+    Ok(status.unwrap_or(0))
 }

@@ -91,7 +91,12 @@ fn unsupported(spec: &EventSpec, errno: i32) -> String {
 /// One line that names the event, the cause and the remedy. `spec.attr` should be the attr that
 /// was refused.
 pub fn explain_open_error(spec: &EventSpec, error: &io::Error) -> String {
-    let cause = match error.raw_os_error().unwrap_or(0) {
+    format!("cannot open {}: {}", spec.name, refusal_cause(spec, error))
+}
+
+/// As [`explain_open_error`], without the event's name.
+pub fn refusal_cause(spec: &EventSpec, error: &io::Error) -> String {
+    match error.raw_os_error().unwrap_or(0) {
         libc::EACCES | libc::EPERM => not_permitted(spec),
         errno if is_unsupported(error) => unsupported(spec, errno),
         libc::EMFILE => {
@@ -115,6 +120,5 @@ pub fn explain_open_error(spec: &EventSpec, error: &io::Error) -> String {
                          or a sandbox hides the call"
             .into(),
         _ => format!("perf_event_open: {error}"),
-    };
-    format!("cannot open {}: {cause}", spec.name)
+    }
 }

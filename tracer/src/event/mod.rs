@@ -3,7 +3,8 @@
 mod breakpoint;
 mod catalog;
 mod explain;
-pub mod generic;
+mod generic;
+pub mod listing;
 mod modifiers;
 mod nearest;
 mod probe;
@@ -14,7 +15,7 @@ mod terms;
 mod tracefs;
 
 pub use catalog::Catalog;
-pub use explain::{explain_open_error, is_unsupported};
+pub use explain::{explain_open_error, is_unsupported, refusal_cause};
 pub use generic::attr_name;
 pub use nearest::did_you_mean;
 pub use spec::{EventSpec, Probe, ProbeSite, Tool};

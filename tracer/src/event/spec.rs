@@ -42,11 +42,15 @@ impl EventSpec {
         specs.chunk_by(|_, next| next.group_position.is_some_and(|position| position > 0))
     }
 
+    /// Whether it is something that the kernel can be asked to open.
+    pub fn is_counter(&self) -> bool {
+        self.tool.is_none() && self.unavailable.is_none()
+    }
+
     /// Whether both count the same thing, under whatever names.
     pub fn counts_as(&self, other: &Self) -> bool {
-        let is_counter = |spec: &Self| spec.tool.is_none() && spec.unavailable.is_none();
-        is_counter(self)
-            && is_counter(other)
+        self.is_counter()
+            && other.is_counter()
             && (&self.attr, &self.cpus, &self.probe) == (&other.attr, &other.cpus, &other.probe)
     }
 }

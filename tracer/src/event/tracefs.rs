@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 use crate::glob::Glob;
-use crate::tracepoint::{Format, Target};
+use crate::tracepoint::{Format, RunningKernel, Target};
 
 const USUAL_PLACE: &str = "/sys/kernel/tracing";
 
@@ -20,6 +20,7 @@ const USUAL_PLACE: &str = "/sys/kernel/tracing";
 pub struct Tracefs {
     root: OwnedFd,
     mount_point: Option<PathBuf>,
+    kernel: RunningKernel,
 }
 
 fn open_directory(parent: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
@@ -48,7 +49,7 @@ impl Tracefs {
             let root = open_directory(fs::CWD, &place)
                 .and_then(|root| open_directory(&root, "events".as_ref()).map(|_| root));
             match root {
-                Ok(root) => return Ok(Self { root, mount_point: Some(place) }),
+                Ok(root) => return Ok(Self::at(root, Some(place))),
                 Err(Errno::ACCESS | Errno::PERM) => closed = Some(place),
                 Err(_) => {}
             }
@@ -67,7 +68,11 @@ impl Tracefs {
                  root, or have root run: mount -t tracefs tracefs {USUAL_PLACE}"
             ),
         })?;
-        Ok(Self { root, mount_point: None })
+        Ok(Self::at(root, None))
+    }
+
+    fn at(root: OwnedFd, mount_point: Option<PathBuf>) -> Self {
+        Self { root, mount_point, kernel: RunningKernel::default() }
     }
 
     /// `None` if it is mounted privately.
@@ -127,7 +132,8 @@ impl Tracefs {
     pub fn format(&self, system: &str, name: &str) -> Result<Format> {
         let text = self.read(&format!("events/{system}/{name}/format"));
         let text = text.with_context(|| format!("cannot read the format of {system}:{name}"))?;
-        Format::parse(system, &String::from_utf8_lossy(&text), Target::HOST)
-            .with_context(|| format!("cannot parse the format of {system}:{name}"))
+        let format = Format::parse(system, &String::from_utf8_lossy(&text), Target::HOST)
+            .with_context(|| format!("cannot parse the format of {system}:{name}"))?;
+        Ok(self.kernel.complete(format, || self.read("printk_formats").unwrap_or_default()))
     }
 }

@@ -112,7 +112,7 @@ impl Metrics {
 
     /// The metrics that a list of names, groups and globs means, each once. Case does not matter,
     /// and `all` means every one. With `pmu`, those for other kinds of core are left out.
-    pub fn select(&self, list: &str, pmu: Option<&str>) -> Result<Vec<&Definition>> {
+    pub(super) fn select(&self, list: &str, pmu: Option<&str>) -> Result<Vec<&Definition>> {
         let fits = |it: &&Definition| pmu.is_none() || it.pmu.is_none() || it.pmu.as_deref() == pmu;
         let mut chosen: Vec<&Definition> = Vec::new();
         for wanted in list.split(',').map(str::trim) {

@@ -9,4 +9,4 @@ mod plan;
 pub use definition::{Definition, Metrics};
 pub use formula::{Formula, Input};
 pub use literals::Setting;
-pub use plan::{Metric, Planner};
+pub use plan::{Metric, plan};

@@ -19,10 +19,27 @@ pub struct Metric {
     pub threshold: Option<Formula>,
 }
 
-pub struct Planner<'a> {
-    pub catalog: &'a Catalog,
-    pub metrics: &'a Metrics,
-    pub setting: &'a Setting,
+/// Plans the metrics that the lists name, and appends to `events` what they need and do not find
+/// there. A metric that this machine cannot compute is no error.
+pub fn plan(
+    catalog: &Catalog,
+    lists: &[String],
+    setting: &Setting,
+    events: &mut Vec<EventSpec>,
+) -> Result<Vec<Metric>> {
+    if lists.is_empty() {
+        return Ok(Vec::new());
+    }
+    let metrics = Metrics::of(catalog)?;
+    let planner = Planner { catalog, metrics: &metrics, setting };
+    let chosen = metrics.select(&lists.join(","), setting.pmu.as_deref())?;
+    chosen.into_iter().map(|definition| planner.plan(definition, events)).collect()
+}
+
+struct Planner<'a> {
+    catalog: &'a Catalog,
+    metrics: &'a Metrics,
+    setting: &'a Setting,
 }
 
 /// Intel's top-down events are shares of its `slots` event, and open only in a group that it leads.
@@ -33,9 +50,7 @@ fn is_share_of_slots(spec: &EventSpec) -> bool {
 }
 
 impl Planner<'_> {
-    /// Plans a metric, and appends to `events` what it needs and does not find there. Fails only
-    /// for a mistake in its own syntax.
-    pub fn plan(&self, definition: &Definition, events: &mut Vec<EventSpec>) -> Result<Metric> {
+    fn plan(&self, definition: &Definition, events: &mut Vec<EventSpec>) -> Result<Metric> {
         definition.check_syntax()?;
         let pmu = definition.pmu.clone().or(self.setting.pmu.clone());
         let setting = Setting { pmu, ..self.setting.clone() };

@@ -140,6 +140,11 @@ impl Pmu {
         self.aliases().iter().find(|alias| alias.name.eq_ignore_ascii_case(name)).map(Arc::as_ref)
     }
 
+    /// Its name without the number of its instance.
+    pub fn family(&self) -> &str {
+        without_instance(&self.name)
+    }
+
     /// Whether a user means this PMU by `pattern`: its name or a glob, in which the prefix
     /// `uncore_` and the number of an instance may be left out.
     pub fn answers_to(&self, pattern: &str) -> bool {
@@ -206,7 +211,7 @@ impl Pmus {
             .with_context(|| format!("cannot list the PMUs in {}", path.display()))?;
         let mut list: Vec<_> = entries.flatten().filter_map(|it| Pmu::read(it.path())).collect();
         list.sort_by_cached_key(|pmu| {
-            (!pmu.is_core, without_instance(&pmu.name).to_owned(), pmu.name.len(), pmu.name.clone())
+            (!pmu.is_core, pmu.family().to_owned(), pmu.name.len(), pmu.name.clone())
         });
         let Some(folder) = &sources.vendor_folder else {
             return Ok(Self { list, cpuid: None, vendor: Vendor::default() });
