@@ -1,1 +1,20 @@
-//! Samples made from instruction traces.
+//! Instruction traces: Intel PT data, decoded into samples and paired into calls.
+//!
+//! `pieces` cuts a buffer's data into what `libipt` takes, `flow` turns that into branches, and
+//! `source` merges those of all buffers with the recording's other records.
+
+mod calls;
+mod code;
+mod flow;
+mod libipt;
+mod options;
+mod pieces;
+mod records;
+mod resume;
+mod setup;
+mod source;
+mod synthesis;
+
+pub use options::Options;
+pub use records::{CallReturn, Synthesized, TraceError, call_flag, flag};
+pub use source::wrap;

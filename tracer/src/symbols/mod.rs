@@ -119,6 +119,8 @@ pub struct Frame<'a> {
     pub dso: Option<&'a [u8]>,
     pub map: Option<&'a Mapping>,
     pub build_id: Option<&'a [u8]>,
+    /// The class of its binary, where that was found.
+    pub is_64_bit: Option<bool>,
 }
 
 pub struct Symbolizer {
@@ -241,6 +243,7 @@ impl Symbolizer {
                 let Binary { found, table, unnamed, .. } = binary;
                 if let (Some(Ok(layout)), Some(table)) = (&*found, &*table) {
                     frame.build_id = layout.build_id.as_deref();
+                    frame.is_64_bit = Some(layout.is_64);
                     frame.symbol = layout.address(map, inside).and_then(|address| {
                         Some(table.find(address)?.moved(inside.wrapping_sub(address)))
                     });

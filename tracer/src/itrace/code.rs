@@ -1,0 +1,96 @@
+//! The traced tasks and their code, as of the record that the decoder has reached.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::machine::Machine;
+use crate::record::{Body, Cursor, Header, Record, UNKNOWN, kind};
+use crate::stream::Item;
+use crate::symbols::{Scope, Symbolizer};
+
+const CACHED_INSTRUCTIONS: usize = 1 << 16;
+
+#[derive(Clone, Copy, Default)]
+struct Cached {
+    /// The address, the pid and the epoch.
+    key: (u64, u32, u32),
+    len: u8,
+    bytes: [u8; 15],
+}
+
+pub(super) struct Code {
+    pub machine: Machine,
+    pub symbolizer: Symbolizer,
+    /// The thread on each CPU.
+    running: FxHashMap<u32, u32>,
+    cache: Vec<Cached>,
+    /// Moves on whenever maps change.
+    epoch: u32,
+}
+
+impl Code {
+    pub fn new(symbolizer: Symbolizer) -> Self {
+        let cache = vec![Cached::default(); CACHED_INSTRUCTIONS];
+        Self {
+            machine: Machine::default(),
+            symbolizer,
+            running: FxHashMap::default(),
+            cache,
+            epoch: 1,
+        }
+    }
+
+    pub fn apply(&mut self, record: &Record<'_>, header: &Arc<Header>) {
+        if let Some((cpu, tid)) = record.sample_id().cpu.zip(switches_to(record)) {
+            self.running.insert(cpu, tid);
+        }
+        if record.sample().is_none() {
+            self.machine.apply(record);
+            self.symbolizer.observe(&Item {
+                record: *record,
+                selected: true,
+                machine: &self.machine,
+                header,
+            });
+            if let Body::Mmap(_) | Body::Comm(_) | Body::Fork(_) | Body::Lost(_) = record.body() {
+                self.epoch = self.epoch.wrapping_add(1);
+            }
+        }
+    }
+
+    /// The pid and tid whose trace a buffer has now; each may be [`UNKNOWN`].
+    #[inline]
+    pub fn task(&self, cpu: Option<u32>, tid: Option<u32>) -> (u32, u32) {
+        let tid = cpu.and_then(|cpu| self.running.get(&cpu).copied()).or(tid).unwrap_or(UNKNOWN);
+        (self.machine.tasks.thread(tid).map_or(UNKNOWN, |thread| thread.pid), tid)
+    }
+
+    #[inline]
+    pub fn read(&mut self, pid: u32, ip: u64, out: &mut [u8]) -> Option<usize> {
+        let cached = &mut self.cache[(ip ^ ip >> 16) as usize % CACHED_INSTRUCTIONS];
+        if cached.key != (ip, pid, self.epoch) {
+            let scope = Scope::of(&self.machine, Some(pid));
+            let len = self.symbolizer.code(scope, 0, ip, &mut cached.bytes);
+            (cached.key, cached.len) = ((ip, pid, self.epoch), len.unwrap_or(0) as u8);
+        }
+        let len = out.len().min(cached.len.into());
+        out[..len].copy_from_slice(&cached.bytes[..len]);
+        (len > 0).then_some(len)
+    }
+}
+
+/// The thread that a record says is now on its CPU.
+fn switches_to(record: &Record<'_>) -> Option<u32> {
+    match record.body() {
+        Body::Switch(switch) if switch.out => switch.other.map(|(_, tid)| tid),
+        Body::Switch(_) => record.sample_id().tid,
+        Body::Other if record.kind() == kind::ITRACE_START => Cursor::at(record.payload(), 4).u32(),
+        // Before Linux 4.3 there were no switch records.
+        Body::Sample(sample) if sample.event().name == "sched:sched_switch" => {
+            let format = sample.event().format.as_deref()?;
+            Some(format.field("next_pid")?.unsigned(sample.raw()?, format.target)? as u32)
+        }
+        _ => None,
+    }
+}
