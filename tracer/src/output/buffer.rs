@@ -4,7 +4,7 @@
 use std::fmt;
 
 /// How far past its end a write may store.
-const SLACK: usize = 32;
+const SLACK: usize = 64;
 /// The longest text of any number that a [`Pen`] writes.
 pub const NUMBER: usize = 20;
 const ZEROS: u64 = 0x3030_3030_3030_3030;
@@ -18,8 +18,9 @@ pub struct Buffer {
 
 /// Appends to a [`Buffer`], within the room that was asked for.
 pub struct Pen<'a> {
-    bytes: &'a mut [u8],
-    at: usize,
+    rest: &'a mut [u8],
+    /// Where `rest` ends in the buffer.
+    end: usize,
     len: &'a mut usize,
 }
 
@@ -52,7 +53,7 @@ impl Buffer {
         if self.bytes.len() < self.len + room + SLACK {
             self.grow(room);
         }
-        Pen { bytes: &mut self.bytes, at: self.len, len: &mut self.len }
+        Pen { end: self.bytes.len(), rest: &mut self.bytes[self.len..], len: &mut self.len }
     }
 
     #[cold]
@@ -86,8 +87,9 @@ impl fmt::Write for Buffer {
 impl Pen<'_> {
     #[inline(always)]
     fn store(&mut self, bytes: &[u8], counted: usize) {
-        self.bytes[self.at..self.at + bytes.len()].copy_from_slice(bytes);
-        self.at += counted;
+        let rest = std::mem::take(&mut self.rest);
+        rest[..bytes.len()].copy_from_slice(bytes);
+        self.rest = &mut rest[counted.min(bytes.len())..];
     }
 
     #[inline(always)]
@@ -98,21 +100,18 @@ impl Pen<'_> {
     /// Text that was rendered earlier.
     #[inline(always)]
     pub fn append(&mut self, piece: &Buffer) {
-        let end = self.at + piece.len;
-        for chunk in piece.bytes.as_chunks::<SLACK>().0 {
-            self.push(chunk);
-            if self.at >= end {
-                break;
-            }
+        match piece.bytes.first_chunk::<SLACK>() {
+            Some(chunk) if piece.len <= SLACK / 2 => self.store(&chunk[..SLACK / 2], piece.len),
+            Some(chunk) if piece.len <= SLACK => self.store(chunk, piece.len),
+            _ => self.push(piece.bytes()),
         }
-        self.at = end;
     }
 
-    /// Eight digits in the bytes of a word, the first in the lowest, less their leading zeros.
+    /// Eight digits, less their leading zeros.
     #[inline(always)]
-    fn leading(&mut self, digits: u64, text: u64) {
-        let zeros = (digits | 1 << 56).trailing_zeros() & !7;
-        self.store(&(text >> zeros).to_le_bytes(), 8 - zeros as usize / 8);
+    fn leading(&mut self, digits: u64) {
+        let zeros = ((digits ^ ZEROS) | 1 << 56).trailing_zeros() & 56;
+        self.store(&(digits >> zeros).to_le_bytes(), 8 - zeros as usize / 8);
     }
 
     #[inline(always)]
@@ -121,20 +120,17 @@ impl Pen<'_> {
         if number < 10 {
             return self.push(&[b'0' + number as u8]);
         }
+        if number < E8 {
+            return self.leading(decimal_digits(number));
+        }
         let high = number / E8;
-        let low = decimal_digits(number % E8);
-        if high == 0 {
-            return self.leading(low, low | ZEROS);
-        }
         if high < E8 {
-            let high = decimal_digits(high);
-            self.leading(high, high | ZEROS);
+            self.leading(decimal_digits(high));
         } else {
-            let top = decimal_digits(high / E8);
-            self.leading(top, top | ZEROS);
-            self.push(&(decimal_digits(high % E8) | ZEROS).to_le_bytes());
+            self.leading(decimal_digits(high / E8));
+            self.push(&decimal_digits(high % E8).to_le_bytes());
         }
-        self.push(&(low | ZEROS).to_le_bytes());
+        self.push(&decimal_digits(number % E8).to_le_bytes());
     }
 
     #[inline(always)]
@@ -147,12 +143,12 @@ impl Pen<'_> {
     #[inline(always)]
     pub fn address(&mut self, number: u64) {
         self.push(b"\"0x");
-        let (high, low) = (hex_digits((number >> 32) as u32), hex_digits(number as u32));
+        let (high, low) = ((number >> 32) as u32, hex_digits(number as u32));
         if high == 0 {
-            self.leading(low, hex_text(low));
+            self.leading(low);
         } else {
-            self.leading(high, hex_text(high));
-            self.push(&hex_text(low).to_le_bytes());
+            self.leading(hex_digits(high));
+            self.push(&low.to_le_bytes());
         }
         self.push(b"\"");
     }
@@ -161,32 +157,40 @@ impl Pen<'_> {
 impl Drop for Pen<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        *self.len = self.at;
+        *self.len = self.end - self.rest.len();
     }
 }
 
-/// Splits a number under 10^8 into two lanes of four digits, four of two, then eight of one. Each
-/// multiplication and shift divides every lane at once.
+/// The text of each number under 10,000, with leading zeros.
+static FOUR_DIGITS: [u32; 10_000] = {
+    let (mut table, mut number) = ([0; 10_000], 0);
+    while number < 10_000 {
+        let digits = [
+            (number / 1000) as u8,
+            (number / 100 % 10) as u8,
+            (number / 10 % 10) as u8,
+            (number % 10) as u8,
+        ];
+        table[number] = u32::from_le_bytes(digits) | ZEROS as u32;
+        number += 1;
+    }
+    table
+};
+
+/// The text of a number under 10^8 in the bytes of a word, the first digit in the lowest.
 #[inline(always)]
 fn decimal_digits(number: u64) -> u64 {
-    let high = u64::from(number as u32 / 10_000);
-    let fours = high | (number - high * 10_000) << 32;
-    let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
-    let twos = high | (fours - high * 100) << 16;
-    let high = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
-    high | (twos - high * 10) << 8
+    let four = |number: u32| u64::from(FOUR_DIGITS[number as usize]);
+    four(number as u32 / 10_000) | four(number as u32 % 10_000) << 32
 }
 
+/// The same in hexadecimal. It spreads the nibbles over the bytes, and lifts those above 9 to `a`.
 #[inline(always)]
 fn hex_digits(number: u32) -> u64 {
     let number = u64::from(number);
     let halves = (number | number << 16) & 0x0000_ffff_0000_ffff;
     let bytes = (halves | halves << 8) & 0x00ff_00ff_00ff_00ff;
-    ((bytes | bytes << 4) & 0x0f0f_0f0f_0f0f_0f0f).swap_bytes()
-}
-
-#[inline(always)]
-fn hex_text(digits: u64) -> u64 {
+    let digits = ((bytes | bytes << 4) & 0x0f0f_0f0f_0f0f_0f0f).swap_bytes();
     let letters = ((digits + 0x0606_0606_0606_0606) >> 4) & 0x0101_0101_0101_0101;
     digits + ZEROS + letters * u64::from(b'a' - b'0' - 10)
 }

@@ -7,9 +7,10 @@ mod escape;
 mod json;
 mod line;
 mod memo;
+mod stdout;
 mod text;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -18,6 +19,7 @@ use decode::Resolver;
 pub use decode::syscall_arch;
 use json::Json;
 use line::Line;
+pub use stdout::Stdout;
 use text::Text;
 
 use crate::record::{Body, Header};
@@ -94,9 +96,9 @@ pub struct Printer<W> {
     latest: u64,
 }
 
-impl Printer<io::Stdout> {
+impl Printer<Stdout> {
     pub fn stdout(options: &Options, header: &Arc<Header>) -> Result<Self> {
-        Self::new(options, header, io::stdout())
+        Self::new(options, header, Stdout::new(header.live))
     }
 }
 
