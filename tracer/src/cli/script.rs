@@ -36,7 +36,7 @@ pub fn run(mut args: ScriptArgs) -> Result<u8> {
 }
 
 /// Says what the output lacks, for a user who does not look for `lost` lines.
-fn warn(totals: &Totals) {
+pub fn warn(totals: &Totals) {
     let counts = [
         (totals.lost(), "samples lost"),
         (totals.lost_to(LossReason::SideBand), "task and map records lost"),

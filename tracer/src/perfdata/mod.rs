@@ -12,6 +12,7 @@ mod endian;
 mod features;
 mod frame;
 mod head;
+mod inflate;
 mod input;
 pub mod layout;
 mod merge;

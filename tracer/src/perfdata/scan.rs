@@ -1,14 +1,13 @@
 //! Goes through a recording once, in file order, and cuts it into runs of records.
 
-use anyhow::{Context, Error, Result};
-use zstd::stream::raw::{self, Operation};
+use anyhow::{Error, Result};
 
 use super::decode::{Carrier, Decoder};
 use super::frame::{CHUNK, Frame, Window};
 use super::head::{Head, Part};
+use super::inflate::Inflater;
 use super::layout::tool;
 use super::{AuxChunk, Fault, Recording};
-use crate::record::HEADER_SIZE;
 use crate::record::attr::sample;
 use crate::stream::Batch;
 
@@ -29,18 +28,6 @@ pub(super) enum Scanned {
     /// A pipe has nothing more for now.
     Idle,
     End,
-}
-
-/// The records inside compressed ones. They form one zstd stream, cut without regard to records.
-struct Inflater {
-    zstd: raw::Decoder<'static>,
-    input: Vec<u8>,
-    used: usize,
-    /// Whether zstd may have more to give without more input.
-    pending: bool,
-    /// Where the compressed record is in the file.
-    offset: u64,
-    window: Window,
 }
 
 pub(super) struct Scanner {
@@ -144,7 +131,7 @@ impl Scanner {
 
     /// Does one piece of work on the current part. An error or [`Scanned::End`] ends that part.
     fn step(&mut self, run: &mut Batch, patience: u16) -> Result<Scanned> {
-        if self.inflater.as_ref().is_some_and(|inflater| inflater.pending) {
+        if self.inflater.as_ref().is_some_and(Inflater::is_pending) {
             return self.inflate(run).map(|()| Scanned::More);
         }
         let before = self.offset;
@@ -184,15 +171,11 @@ impl Scanner {
             bytes = &bytes[frame.bytes.len()..];
             self.offset += frame.bytes.len() as u64;
             if let tool::COMPRESSED | tool::COMPRESSED2 = frame.kind {
-                let mut fields = endian.at(frame.bytes, HEADER_SIZE);
-                let sized = frame.kind == tool::COMPRESSED2;
-                let input = if sized { fields.sized64() } else { Some(fields.rest()) };
-                let input = input.context("a compressed record is too short");
-                Inflater::feed(
-                    &mut self.inflater,
-                    input.map_err(|why| invalid(offset, why))?,
-                    offset,
-                )?;
+                let inflater = match &mut self.inflater {
+                    Some(inflater) => inflater,
+                    none => none.insert(Inflater::new()?),
+                };
+                inflater.feed(frame, endian, offset).map_err(|why| invalid(offset, why))?;
                 break;
             }
             if let (tool::AUXTRACE, Some(chunks)) = (frame.kind, &mut self.aux_chunks) {
@@ -214,12 +197,7 @@ impl Scanner {
         let invalid = |why: Error| {
             Error::from(recording.damage(offset, Fault::invalid(why.context("in compressed data"))))
         };
-        let input = &inflater.input[inflater.used..];
-        let status = inflater.zstd.run_on_buffers(input, inflater.window.space());
-        let status = status.map_err(|error| invalid(error.into()))?;
-        inflater.used += status.bytes_read;
-        inflater.pending = inflater.used < inflater.input.len() || status.bytes_written == CHUNK;
-        inflater.window.extend(status.bytes_written);
+        inflater.inflate().map_err(invalid)?;
         let endian = self.decoder.catalog.endian;
         while let Some(frame) = Frame::first(inflater.window.bytes(), endian).map_err(invalid)? {
             if let Err(why) = self.decoder.decode(frame, run) {
@@ -228,24 +206,25 @@ impl Scanner {
             }
             inflater.window.consume(frame.bytes.len());
         }
-        // Nothing longer is ever compressed, and a few bytes can unpack to any size.
-        if inflater.window.bytes().len() > MAX_COMPRESSED_RECORD {
-            return Err(invalid(Error::msg("a record is too long")));
-        }
         Ok(())
     }
 
     /// Fails unless the part ends at `end` as it should.
     fn check_end(&self, end: u64) -> Result<()> {
         let Part { recording, range } = &self.parts[self.part];
-        let inflated = self.inflater.as_ref().map_or(&[][..], |inflater| inflater.window.bytes());
-        let partial = !self.window.bytes().is_empty() || !inflated.is_empty();
+        let partial = !self.window.bytes().is_empty();
         let damage = if self.decoder.catalog.features.unfinished {
             recording.damage(end, Fault::Unfinished)
         } else if partial && end == range.end {
             recording.damage(self.offset, Fault::invalid("a record runs past the end of the data"))
         } else if partial || (end < range.end && range.end != u64::MAX) {
             recording.damage(end, Fault::CutOff)
+        } else if let Some(inflater) =
+            self.inflater.as_ref().filter(|inflater| !inflater.is_whole())
+        {
+            let why = "its compressed data stops short, so the last records are missing; some \
+                       versions of `perf record -z` leave a file so after a large last batch";
+            recording.damage(inflater.offset, Fault::invalid(why))
         } else {
             return Ok(());
         };
@@ -268,20 +247,6 @@ impl Scanner {
             let fault = Fault::invalid("it changed while it was read");
             return Err(recording.damage(extent.offset, fault).into());
         }
-        Ok(())
-    }
-}
-
-/// The most that a record inside compressed data may take.
-const MAX_COMPRESSED_RECORD: usize = 64 << 20;
-
-impl Inflater {
-    fn feed(slot: &mut Option<Self>, input: &[u8], offset: u64) -> Result<()> {
-        let (zstd, window) = match slot.take() {
-            Some(Self { zstd, window, .. }) => (zstd, window),
-            None => (raw::Decoder::new()?, Window::default()),
-        };
-        *slot = Some(Self { zstd, input: input.to_vec(), used: 0, pending: true, offset, window });
         Ok(())
     }
 }

@@ -101,6 +101,13 @@ fn compressed_data_that_is_not_zstd_is_an_error() {
 }
 
 #[test]
+fn compressed_data_that_stops_inside_a_block_is_reported() {
+    let data = Made { compression: Some(tool::COMPRESSED), ..small() }.data();
+    let shortened = record(tool::COMPRESSED, &[Bytes(data[8..data.len() - 5].into())]);
+    assert!(Outcome::of_file(&Made::of(vec![shortened]).file()).message().contains("stops short"));
+}
+
+#[test]
 fn other_files_are_named_for_what_they_are() {
     for (bytes, what) in [
         (&b""[..], "it is empty"),
