@@ -8,16 +8,18 @@ def test_calls_are_traced(workload, trace, engine):
 """
 
 from .build import build
-from .environment import BINARY, IN_GUEST, ROOT, TIMEOUT, kernel_at_least, scaled
+from .environment import BINARY, CPUS, IN_GUEST, ROOT, TIMEOUT, kernel_at_least, scaled
 from .perf import PerfRecord, PerfStat, perf
 from .process import Process, run, wait_until
 from .tracer import Line, Tracer, json_lines, lost, of_type, ptrace_live, samples
-from .workload import LSEEK, Workload, numbers, word
+from .workload import LSEEK, RENAME, Workload, numbers, word
 
 __all__ = [
     "BINARY",
+    "CPUS",
     "IN_GUEST",
     "LSEEK",
+    "RENAME",
     "ROOT",
     "TIMEOUT",
     "Line",

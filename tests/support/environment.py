@@ -9,6 +9,8 @@ BINARY = Path(os.environ.get("PTRACE_LIVE") or ROOT / "target/debug/ptrace-live"
 
 IN_GUEST = "PTRACE_LIVE_GUEST" in os.environ
 
+CPUS = sorted(os.sched_getaffinity(0))
+
 TIMEOUT = 180 if IN_GUEST else 90
 """Seconds after which any one wait counts as a hang, however loaded the machine is."""
 

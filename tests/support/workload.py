@@ -13,6 +13,8 @@ from .process import Process
 from .tracer import Line, samples
 
 LSEEK = "syscalls:sys_enter_lseek"
+RENAME = "task:task_rename"
+"""A plain tracepoint that `name` hits once: the bpf engine takes syscalls another way."""
 
 
 def word(text: str | bytes | Path) -> str:
@@ -52,6 +54,10 @@ class Workload(Process):
     def do(self, steps: str) -> list[int]:
         self.start(steps)
         return self.result()
+
+    def settle(self) -> None:
+        """Waits until the main thread sleeps, so that it causes no more events."""
+        self.expect(lambda: "\nState:\tS" in Path(f"/proc/{self.pid}/status").read_text(), "sleep")
 
     def finish(self) -> None:
         """Lets the process exit."""

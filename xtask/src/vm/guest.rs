@@ -90,7 +90,7 @@ impl Guest {
     fn qemu(&self, kvm: bool) -> Command {
         let (accelerator, cpu) =
             if kvm { ("kvm", "host") } else { ("tcg,thread=multi", MACHINE.emulated_cpu) };
-        let options = "quiet panic=-1 oops=panic mitigations=off cryptomgr.notests init_on_alloc=0";
+        let options = "quiet panic=-1 oops=panic cpu0_hotplug mitigations=off cryptomgr.notests init_on_alloc=0";
         let mut qemu = command(MACHINE.qemu);
         qemu.args(["-machine", MACHINE.board, "-accel", accelerator, "-cpu", cpu])
             .args("-smp 4 -m 3G -nodefaults -nic none -display none -no-reboot".split(' '))

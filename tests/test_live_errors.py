@@ -1,0 +1,172 @@
+"""Each failure to trace names its cause and its remedy; what can still work does."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support import LSEEK, numbers, ptrace_live, run
+from support.mounts import TRACEFS
+
+NO_SUCH_PID = 2**22 + 1
+
+
+def only(*capabilities):
+    """A prefix that keeps the user, and so access to files, but no other capability."""
+    kept = "".join(f",+{name}" for name in capabilities)
+    return ["setpriv", "--inh-caps=-all", f"--bounding-set=-all{kept}"]
+
+
+def refusal(*arguments, status=1, **options):
+    done = ptrace_live(*arguments, status=status, **options)
+    assert done.stdout == ""
+    assert not re.search(r"(?m)^tracing", done.stderr)
+    return done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--pid", "--tid"])
+def test_no_such_task(engine, flag):
+    message = refusal("--engine", engine, flag, NO_SUCH_PID, "-e", LSEEK)
+    assert re.search(f"no (such )?(process|thread).*{NO_SUCH_PID}", message)
+
+
+def test_a_thread_given_as_a_process(workload):
+    target = workload()
+    (thread,) = target.do("park 1")
+    message = refusal("--pid", thread, "-e", LSEEK)
+    assert "--tid" in message
+    assert str(target.pid) in message
+
+
+def test_no_such_cpu(workload):
+    assert re.search("CPU 4000", refusal("--pid", workload().pid, "-C", 4000, "-e", LSEEK))
+
+
+def test_no_such_command(engine):
+    assert "/no/such/program" in refusal("--engine", engine, "-e", LSEEK, "--", "/no/such/program")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("irq:softirq_entyr", "irq:softirq_entry"),
+        ("softirq_entry", "irq:softirq_entry"),
+        ("page-fault", "page-faults"),
+    ],
+)
+def test_a_misspelt_event_gets_the_nearest_names(typed, meant):
+    done = ptrace_live("-e", typed, "--", "echo", "it ran", status=None)
+    assert done.returncode in (1, 2)
+    assert meant in done.stderr
+    assert "it ran" not in done.stderr
+
+
+def test_no_event_shows_three_examples():
+    assert len(re.findall(r"(?m)^ +ptrace-live .*-e ", refusal(status=2))) == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--engine", "dtrace"],
+        ["--pid", "abc"],
+        ["--pid", "-1"],
+        ["-C", "3-1"],
+        ["-d", "soon"],
+        ["-m", "0"],
+        ["-m", "12Q"],
+        ["-F", "0"],
+        ["-F", "99", "-c", "5"],
+        ["--max-events", "many"],
+        ["--time", "1,2"],
+        ["--format", "xml"],
+    ],
+    ids=" ".join,
+)
+def test_bad_usage(arguments):
+    assert arguments[0] in refusal("-e", LSEEK, *arguments, "--", "true", status=2).replace(
+        "--cpu", "-C"
+    ).replace("--freq", "-F")
+
+
+@pytest.mark.guest
+def test_no_pmu():
+    message = refusal("-e", "cycles", "--", "true")
+    assert "PMU" in message
+    assert "cpu-clock" in message
+
+
+@pytest.mark.guest
+def test_not_permitted(workload):
+    """Debian's kernels allow nothing to a user without capabilities."""
+    message = refusal("--pid", workload().pid, "-e", LSEEK, prefix=only())
+    assert "CAP_PERFMON" in message
+    assert "perf_event_paranoid" in message
+
+
+def test_without_ebpf_auto_falls_back_and_a_forced_engine_fails(workload, trace):
+    target = workload()
+    arguments, prefix = ["--pid", target.pid, "-e", LSEEK], only("perfmon", "ipc_lock")
+    assert "CAP_BPF" in refusal("--engine", "bpf", *arguments, prefix=prefix)
+
+    tracer = trace(*arguments, prefix=prefix)
+    assert re.search("perf.*CAP_BPF|CAP_BPF.*perf", tracer.banner)
+    target.do("seek 1000 3")
+    assert numbers(tracer.stop(), 1000) == [0, 1, 2]
+
+
+def test_without_btf_auto_falls_back(workload, trace):
+    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf; exec "$@"', "-"]
+    target = workload()
+    tracer = trace("--pid", target.pid, "-e", LSEEK, prefix=hide)
+    assert "BTF" in tracer.banner
+    target.do("seek 1000 3")
+    assert numbers(tracer.stop(), 1000) == [0, 1, 2]
+
+
+@pytest.mark.guest
+def test_little_lockable_memory(workload, trace, cleanup, engine):
+    # Above 2, Debian's kernels want CAP_SYS_ADMIN.
+    paranoid = Path("/proc/sys/kernel/perf_event_paranoid")
+    cleanup.callback(paranoid.write_text, paranoid.read_text())
+    paranoid.write_text("2")
+    target = workload()
+    arguments = ["--engine", engine, "--pid", target.pid, "-e", LSEEK]
+    prefix = ["prlimit", "--memlock=65536", *only("perfmon", "bpf")]
+    limit = "ulimit -l|perf_event_mlock_kb"
+    assert re.search(limit, refusal(*arguments, "-m", "64M", prefix=prefix))
+
+    tracer = trace(*arguments, prefix=prefix)
+    target.do("seek 1000 3")
+    assert numbers(tracer.stop(), 1000) == [0, 1, 2]
+    assert re.search(limit, tracer.stderr)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["not mounted", "mounted elsewhere"])
+def test_tracefs_is_found_or_mounted_privately(workload, trace, tmp_path, elsewhere):
+    target = workload(prefix=["unshare", "--mount"])
+    inside = ["nsenter", "--mount", "--target", target.pid]
+    run(*inside, "umount", "--all", "--lazy", "--types", "tracefs,debugfs")
+    assert not Path(f"/proc/{target.pid}/root{TRACEFS}/events").exists()
+    if elsewhere:
+        (tmp_path / "trace fs").mkdir()
+        run(*inside, "mount", "-t", "tracefs", "none", tmp_path / "trace fs")
+    mounts = Path(f"/proc/{target.pid}/mountinfo")
+    before = mounts.read_text()
+
+    tracer = trace("--pid", target.pid, "-e", LSEEK, prefix=inside)
+    target.do("seek 1000 3")
+    assert mounts.read_text() == before
+    assert numbers(tracer.stop(), 1000) == [0, 1, 2]
+
+
+@pytest.mark.live
+def test_doctor_finds_that_root_can_trace():
+    report = ptrace_live("doctor").stdout
+    for subject in "tracefs", "BTF", "bpf", "perf", "PMU":
+        assert subject in report
+
+
+def test_doctor_names_what_is_missing():
+    assert "CAP_BPF" in ptrace_live("doctor", prefix=only("perfmon"), status=None).stdout
