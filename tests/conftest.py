@@ -12,7 +12,12 @@ pytest.register_assert_rewrite("support")
 from support import IN_GUEST, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
 from support.mounts import mount_tracefs_privately  # noqa: E402
 
-FOLDERS = {"corpus": "PTRACE_LIVE_CORPUS", "reference": "PTRACE_LIVE_REFERENCE"}
+# The fixtures that are paths outside the checkout, and the variables that name them.
+OUTSIDE = {
+    "corpus": "PTRACE_LIVE_CORPUS",
+    "reference": "PTRACE_LIVE_REFERENCE",
+    "newer_perf": "PTRACE_LIVE_NEWER_PERF",
+}
 LEFT_OUT = pytest.StashKey()
 
 
@@ -40,9 +45,9 @@ def reason_to_leave_out(item):
         return "they need a guest: run `cargo xtask vm`"
     if in_guest and not only_guest and not item.get_closest_marker("live"):
         return "they do not depend on the kernel, and run on the host"
-    for fixture, variable in FOLDERS.items():
+    for fixture, variable in OUTSIDE.items():
         if fixture in item.fixturenames and not os.environ.get(variable):
-            return f"they need the {fixture} folder: set {variable}"
+            return f"they need `{fixture}`: set {variable}"
     return None
 
 
@@ -81,13 +86,19 @@ def _time_limit():
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of perf.data files from other projects."""
-    return Path(os.environ[FOLDERS["corpus"]]).resolve(strict=True)
+    return Path(os.environ[OUTSIDE["corpus"]]).resolve(strict=True)
 
 
 @pytest.fixture(scope="session")
 def reference():
     """The folder of perf's own Python scripts and manual."""
-    return Path(os.environ[FOLDERS["reference"]]).resolve(strict=True)
+    return Path(os.environ[OUTSIDE["reference"]]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def newer_perf():
+    """A perf of 6.3 or later, for files whose attr is too large for Debian 12's."""
+    return Path(os.environ[OUTSIDE["newer_perf"]]).resolve(strict=True)
 
 
 @pytest.fixture(params=["bpf", "perf"])

@@ -139,26 +139,18 @@ fn llvm() -> PathBuf {
 }
 
 fn library(sysroot: &Path) -> Result<PathBuf> {
-    let cached = cache()?.join(format!("rust-src-{RUST}"));
-    let find = || {
-        let places = [sysroot, &cached].map(|place| place.join("lib/rustlib/src/rust/library"));
-        places.into_iter().find(|library| library.join("core/src/lib.rs").exists())
-    };
-    if find().is_none() {
-        if command("micromamba").arg("--version").read().is_ok() {
-            say("installing rust-src from conda-forge");
-            command("micromamba")
-                .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge"])
-                .arg("--prefix")
-                .arg(&cached)
-                .arg(format!("rust-src={RUST}"))
-                .run()?;
+    const PLACE: &str = "lib/rustlib/src/rust/library";
+    let mut library = sysroot.join(PLACE);
+    if !library.exists() {
+        let package = [&format!("rust-src={RUST}"), "--no-deps"];
+        if let Some(folder) = install::from_conda_forge(&format!("rust-src-{RUST}"), &package)? {
+            library = folder.join(PLACE);
         } else {
             say("installing rust-src with rustup");
             command("rustup").args(["component", "add", "rust-src"]).run()?;
         }
     }
-    Ok(find().context("rust-src has no source of `core`")?.canonicalize()?)
+    library.canonicalize().context("cannot find the source of `core`")
 }
 
 fn linker() -> Result<PathBuf> {

@@ -1,4 +1,4 @@
-//! Debian's packages.
+//! Packages from Debian and from conda-forge.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -67,6 +67,30 @@ pub fn unpacked(
     fs::rename(kept, &folder)?;
     fs::remove_dir_all(work)?;
     Ok(folder)
+}
+
+/// The folder `name` of the cache, with conda-forge's `package` in it. `None` if it is not there
+/// yet and this machine has no micromamba.
+pub fn from_conda_forge(name: &str, package: &[&str]) -> Result<Option<PathBuf>> {
+    let folder = cache()?.join(name);
+    let _lock = lock(name)?;
+    let finished = folder.join("finished");
+    if !finished.exists() {
+        if command("micromamba").arg("--version").read().is_err() {
+            return Ok(None);
+        }
+        say(format_args!("installing {} from conda-forge in {}", package[0], folder.display()));
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        command("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
+            .arg(&folder)
+            .args(package)
+            .run()?;
+        fs::write(finished, "")?;
+    }
+    Ok(Some(folder))
 }
 
 fn refresh_lists() {

@@ -1,5 +1,6 @@
 //! Builds, tests and benchmarks ptrace-live. Each task installs what it lacks, and says so.
 
+mod bench;
 mod demo;
 mod ebpf;
 mod install;
@@ -28,6 +29,10 @@ enum Task {
     },
     /// Run the live tests in QEMU guests on Debian's kernels
     Vm(vm::Options),
+    /// Measure ptrace-live beside perf and bpftrace, and print a Markdown table
+    Bench(bench::Options),
+    /// Trace churn, CPU hotplug and a stalling reader in a guest, and check the counts
+    Soak(vm::SoakOptions),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +41,8 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Ebpf { check } => ebpf::build(check),
         Task::Vm(options) => vm::run(&options),
+        Task::Bench(options) => bench::run(&options),
+        Task::Soak(options) => vm::soak(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -42,14 +42,19 @@ impl Venv {
     }
 
     /// Builds the wheel and installs it, so that tests see what a user would get.
-    pub fn install_module(&self) -> Result<()> {
+    pub fn install_module(&self, release: bool) -> Result<()> {
         if !self.ours {
             return Ok(());
         }
         let wheels = target().join("test-wheels");
         fresh_folder(&wheels)?;
         self.tool("maturin")
-            .args(["build", "--locked", "--profile=dev", "--out"])
+            .args([
+                "build",
+                "--locked",
+                if release { "--release" } else { "--profile=dev" },
+                "--out",
+            ])
             .arg(&wheels)
             .run()?;
         self.tool("pip")
@@ -63,6 +68,14 @@ impl Venv {
         let mut tool = command(bin.join(name));
         tool.env("PATH", format!("{}:{}", bin.display(), path())).env("VIRTUAL_ENV", &self.folder);
         tool
+    }
+
+    /// One of the programs in xtask/python, which share the helpers of the tests.
+    pub fn program(&self, name: &str, binary: &Path) -> Command {
+        let mut python = self.tool("python");
+        python.arg(format!("xtask/python/{name}.py"));
+        python.env("PYTHONPATH", root().join("tests")).env("PTRACE_LIVE", binary);
+        python
     }
 
     pub fn pytest(&self, binary: &Path) -> Command {

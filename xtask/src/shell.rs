@@ -78,7 +78,11 @@ pub fn cargo(arguments: &str) -> Command {
 /// Builds ptrace-live, and gives the path of the binary.
 pub fn build_tracer(release: bool) -> Result<PathBuf> {
     cargo("build --locked").args(release.then_some("--release")).run()?;
-    Ok(target().join(if release { "release" } else { "debug" }).join("ptrace-live"))
+    Ok(profile_folder(release).join("ptrace-live"))
+}
+
+pub fn profile_folder(release: bool) -> PathBuf {
+    target().join(if release { "release" } else { "debug" })
 }
 
 pub trait Run {

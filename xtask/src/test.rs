@@ -1,5 +1,6 @@
 //! Every check and every test, in stages.
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -24,7 +25,7 @@ pub const PACKAGES: &[&str] = &[
 ];
 
 /// Python source that is not a test. Each folder is checked by itself, as names may repeat.
-const TYPED: &[&str] = &["tests/support", "scripts", "tracer-py/python", "xtask"];
+const TYPED: &[&str] = &["tests/support", "scripts", "tracer-py/python/perf", "xtask/python"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -108,9 +109,10 @@ impl Stage {
                 install::packages(PACKAGES)?;
                 let binary = build_tracer(false)?;
                 let venv = Venv::open()?;
-                venv.install_module()?;
+                venv.install_module(false)?;
                 venv.pytest(&binary)
                     .env("PTRACE_LIVE_PMU_EVENTS_SOURCE", pmu_events()?)
+                    .envs(newer_perf()?.map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)))
                     .arg("--durations=10")
                     .args(pytest)
                     .privileged()
@@ -139,4 +141,13 @@ fn pmu_events() -> Result<PathBuf> {
                 .run()
         },
     )
+}
+
+/// The second opinion on those files of the corpus that Debian's perf cannot read.
+fn newer_perf() -> Result<Option<PathBuf>> {
+    if env::var_os("PTRACE_LIVE_CORPUS").is_none() {
+        return Ok(None);
+    }
+    let folder = install::from_conda_forge("newer-perf", &["linux-perf>=6.3"])?;
+    Ok(folder.map(|folder| folder.join("bin/perf")))
 }

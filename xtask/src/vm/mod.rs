@@ -32,6 +32,24 @@ pub struct Options {
     pytest: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub struct SoakOptions {
+    #[arg(long, default_value_t = 10.0)]
+    minutes: f32,
+    #[arg(long, default_value = "6.12")]
+    kernel: Series,
+    /// Use the debug build
+    #[arg(long)]
+    debug: bool,
+}
+
+pub fn soak(options: &SoakOptions) -> Result<()> {
+    let length = Duration::try_from_secs_f32(options.minutes * 60.0)?;
+    let mut soak = Venv::open()?.program("soak", &build_tracer(!options.debug)?);
+    soak.arg(length.as_secs().to_string());
+    Guest::prepare(options.kernel)?.run(&soak, length + TIME_LIMIT)
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let Some(line) = &options.run else { return test(&options.kernel, &options.pytest) };
     let mut shell = crate::shell::command("sh");
@@ -44,7 +62,7 @@ pub fn test(kernels: &[Series], arguments: &[String]) -> Result<()> {
     install::packages(test::PACKAGES)?;
     let binary = build_tracer(false)?;
     let venv = Venv::open()?;
-    venv.install_module()?;
+    venv.install_module(false)?;
     // Emulation is slow, so Python's bytecode and the workloads are made here.
     let mut prepare = venv.pytest(&binary);
     prepare

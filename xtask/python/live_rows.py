@@ -1,0 +1,201 @@
+"""Benchmarks of live tracing."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from measure import Bench, Row, figure, seconds
+from support import BINARY, CPUS, LSEEK, PerfRecord, Process, Tracer, Workload, build
+
+LOSS = 3
+"""The status of --fail-on-loss."""
+
+# Where the cost to the workload is measured, it has a CPU to itself and tracers have the others.
+ALONE = f"pin {CPUS[-1]}"
+ASIDE: dict[str, Any] = {"preexec_fn": lambda: os.sched_setaffinity(0, CPUS[:-1] or CPUS)}
+
+Start = Callable[..., Process]
+
+
+def ours(target: Workload, **options: Any) -> Process:
+    options.setdefault("stdout", subprocess.DEVNULL)
+    return Tracer("--fail-on-loss", "--pid", target.pid, "-e", LSEEK, **options)
+
+
+def perf_record(target: Workload, **options: Any) -> Process:
+    return PerfRecord(Path("/dev/null"), "-m", "16M", "-p", target.pid, "-e", LSEEK, **options)
+
+
+def bpftrace(target: Workload, **options: Any) -> Process:
+    program = f"""tracepoint:{LSEEK} /pid == {target.pid}/ {{
+        printf("%lu %d %d %d %s %d %ld %d\\n",
+               nsecs, cpu, pid, tid, comm, args->fd, args->offset, args->whence);
+    }}"""
+    options.setdefault("stdout", subprocess.DEVNULL)
+    tool = Process("bpftrace", "-f", "json", "-p", target.pid, "-e", program, **options)
+
+    def is_polling() -> bool:
+        return "poll" in Path(f"/proc/{tool.pid}/wchan").read_text()
+
+    tool.expect(is_polling, "its main loop")
+    return tool
+
+
+def stop(tool: Process) -> int:
+    tool.signal(signal.SIGINT)
+    return tool.wait(status=None)
+
+
+def added_cost(
+    bench: Bench, target: Workload, caller: Workload, *tools: Start
+) -> tuple[list[float], str]:
+    """The nanoseconds that each tool, on `target`, adds to a call of `caller`; and our loss."""
+    calls = bench.size(100_000)
+    caller.do(ALONE)
+    statuses = []
+
+    def cost() -> float:
+        bursts = []
+        for _ in range(5):
+            caller.do("sleep 50")
+            caller.do(f"seek 1000 {calls}")
+            bursts.append(caller.nanoseconds / calls)
+        return statistics.median(bursts)
+
+    def added(start: Start) -> float:
+        untraced = cost()
+        with start(target, **ASIDE) as tool:
+            traced = cost()
+            statuses.append(stop(tool))
+        return traced - untraced
+
+    costs = bench.medians(5, *(functools.partial(added, tool) for tool in tools))
+    return costs, "samples were lost" * (LOSS in statuses)
+
+
+def traced(bench: Bench) -> Iterator[Row]:
+    with Workload() as target:
+        (our, their), fault = added_cost(bench, target, target, ours, perf_record)
+    peer = ("`perf record -p`", their)
+    yield Row("Added to each traced syscall", "ns", our, peer, at_most=0.6, fault=fault)
+
+
+def bystander(bench: Bench) -> Iterator[Row]:
+    with Workload() as target, Workload() as other:
+        (our, predicate, per_task), _ = added_cost(
+            bench, target, other, ours, bpftrace, perf_record
+        )
+    title = "Added to another process's syscall"
+    yield Row(title, "ns", our, ("bpftrace, pid predicate", predicate), at_most=0.9)
+    yield Row(title, "ns", our, ("`perf record -p`", per_task))
+
+
+def flat_out(bench: Bench) -> Iterator[Row]:
+    calls = bench.size(5_000_000)
+    delivered: dict[object, list[float]] = {}
+
+    def perf_pipeline(target: Workload, stdout: Any) -> Process:
+        script = Process("perf", "script", "-i", "-", stdout=stdout)
+        record = PerfRecord(Path("-"), "-p", target.pid, "-e", LSEEK, stdout=script.popen.stdin)
+        script.close_stdin()
+        return record
+
+    def rate(start: Start, calls: int) -> float:
+        with Workload() as target, Process(build("count_lines")) as reader:
+            with start(target, stdout=reader.popen.stdin) as tool:
+                reader.close_stdin()
+                begin = time.monotonic_ns()
+                target.do(f"seek 1000 {calls}")
+                target.finish()
+                status = tool.wait(status=None)
+            reader.wait()
+        lines, end = map(int, reader.stdout.split())
+        share = min(lines, calls - (status == LOSS)) / calls
+        delivered.setdefault(start, []).append(share)
+        return 1000 * lines / (end - begin)
+
+    # bpftrace slows the workload so much that a tenth of the calls shows its rate.
+    our, piped, scripted = bench.medians(
+        3,
+        lambda: rate(ours, calls),
+        lambda: rate(perf_pipeline, calls),
+        lambda: rate(bpftrace, calls // 10),
+    )
+    worst = min(delivered[ours])
+    fault = f"lost {figure(100 * (1 - worst))}%" if worst < 1 else ""
+    for name, start, theirs in [
+        ("`perf record -o - | perf script`", perf_pipeline, piped),
+        ("`bpftrace -f json`", bpftrace, scripted),
+    ]:
+        peer = (f"{name}, losing {1 - statistics.median(delivered[start]):.0%}", theirs)
+        title = f"Live JSON, {calls:,} events, none lost"
+        yield Row(title, "M/s", our, peer, at_least=3, fault=fault)
+
+
+def start_and_stop(bench: Bench) -> Iterator[Row]:
+    record = ["perf", "record", "--no-buildid-cache", "-o", bench.scratch / "empty.data"]
+    for title, event, threads in [
+        ("one event", LSEEK, 0),
+        ("`syscalls:*`", "syscalls:*", 0),
+        ("2,000 threads", LSEEK, 2000),
+    ]:
+        with Workload() as target:
+            target.do(f"park {threads}")
+            arguments = ["-p", target.pid, "-e", event, "--", "true"]
+            our, their = bench.medians(
+                3,
+                functools.partial(seconds, BINARY, *arguments),
+                functools.partial(seconds, *record, *arguments),
+            )
+        peer = ("`perf record`", 1000 * their)
+        yield Row(f"Start and stop, {title}", "ms", 1000 * our, peer, at_most=0.2)
+
+
+def latency(bench: Bench) -> Iterator[Row]:
+    reader, writer = os.pipe()
+    with Workload() as target, ours(target, stdout=writer), open(reader, "rb") as pipe:
+        os.close(writer)
+        # Gaps of several lengths, so that events fall at every phase of the tracer's timers.
+        steps = "sleep 3 stamp 1000 sleep 7 stamp 1000 sleep 31 stamp 1000"
+        target.start(f"repeat {bench.size(200)} {steps}")
+        target.close_stdin()
+        delays = [
+            (time.monotonic_ns() - json.loads(line)["fields"]["offset"]) / 1e6 for line in pipe
+        ]
+    slowest = statistics.quantiles(delays, n=100, method="inclusive")[98]
+    yield Row("Event to pipe, 99th percentile", "ms", slowest, under=20)
+
+
+def idle(bench: Bench) -> Iterator[Row]:
+    def busy(tool: Process) -> int:
+        threads = Path(f"/proc/{tool.pid}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
+
+    length = bench.size(5000) / 1000
+    with Workload() as target, ours(target) as tool:
+        time.sleep(1)
+        before = busy(tool)
+        time.sleep(length)
+        share = (busy(tool) - before) / 1e9 / length
+    yield Row("Idle, attached", "% of a CPU", 100 * share, under=0.5)
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    for calls in bench.size(1_000_000), bench.size(10_000_000):
+        with Workload() as target, ours(target, stdout=subprocess.PIPE, stalled=True) as tool:
+            target.do(f"seek 1000 {calls} sleep 300")
+            mappings = Path(f"/proc/{tool.pid}/smaps").read_text()
+            rings = re.findall(r"(?s)\[perf_event\].*?\nRss: +(\d+)", mappings)
+            resident = tool.memory("VmHWM") - 1024 * sum(map(int, rings))
+        title = f"Resident memory, rings aside, reader stalled for {calls:,} events"
+        yield Row(title, "MB", resident / 1e6, under=64)
