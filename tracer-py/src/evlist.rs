@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ptrace_live::event::EventSpec;
+use ptrace_live::metrics::Formula;
 use ptrace_live::record::attr::{flag, read, sample};
-use ptrace_live::sys::perf_event::PerfEvent;
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyIterator, PyTuple};
 
 use crate::convert::{failed, raise};
+use crate::counting;
 use crate::evsel::Evsel;
 use crate::opened::{EventState, Shared};
 use crate::records::{self, Held, Plan};
@@ -25,6 +26,8 @@ use crate::sequence::{ANY, CpuMap, ThreadMap, place};
 #[pyclass(name = "evlist", module = "perf", sequence)]
 pub struct Evlist {
     pub events: Vec<Shared>,
+    /// The metrics, by name. They refer to `events` by their places.
+    pub formulas: Vec<(String, Formula)>,
     cpus: Vec<i32>,
     threads: Vec<i32>,
     rings: Rings,
@@ -41,6 +44,7 @@ impl Evlist {
     ) -> PyResult<Self> {
         let mut list = Self {
             events: Vec::new(),
+            formulas: Vec::new(),
             cpus: cpus.map_or_else(CpuMap::online, |cpus| Ok(cpus.0.clone()))?,
             threads: threads.map_or(vec![ANY], |threads| threads.0.clone()),
             rings: Rings::default(),
@@ -63,11 +67,14 @@ impl Evlist {
         self.events.push(event);
     }
 
-    fn control(&self, what: &str, control: fn(&PerfEvent) -> io::Result<()>) -> PyResult<()> {
-        let all = |event: &Shared| {
-            event.lock().descriptors.iter().try_for_each(|open| control(&open.event))
-        };
-        self.events.iter().try_for_each(all).map_err(failed(what))
+    fn switch(&self, on: bool) -> io::Result<()> {
+        for event in &self.events {
+            for open in &mut event.lock().descriptors {
+                if on { open.event.enable() } else { open.event.disable() }?;
+                open.baseline.set_enabled(on);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -136,6 +143,23 @@ impl Evlist {
         Py::new(py, CpuMap::of(py, cpus.into_iter().collect())?)
     }
 
+    /// The names of the metrics that parse_metrics made it for.
+    fn metrics(&self) -> Vec<&str> {
+        let mut seen = BTreeSet::new();
+        self.formulas
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .filter(|name| seen.insert(*name))
+            .collect()
+    }
+
+    /// A metric's value on one CPU and thread, from what was counted since each event's last read().
+    ///
+    /// The metric's ScaleUnit is not applied. It is 0.0 if it cannot be computed.
+    fn compute_metric(&self, metric: &str, cpu: i32, thread: i32) -> PyResult<f64> {
+        counting::compute(self, metric, cpu, thread)
+    }
+
     /// Sets the events up for sampling, disabled: with times, at 4000 Hz (a tracepoint: every
     /// event), with a wake-up for each sample, and without inheritance.
     fn config(&self) {
@@ -165,12 +189,12 @@ impl Evlist {
 
     /// Starts the events.
     fn enable(&self) -> PyResult<()> {
-        self.control("cannot enable the events", PerfEvent::enable)
+        self.switch(true).map_err(failed("cannot enable the events"))
     }
 
     /// Stops the events. What is in the rings can still be read.
     fn disable(&self) -> PyResult<()> {
-        self.control("cannot disable the events", PerfEvent::disable)
+        self.switch(false).map_err(failed("cannot disable the events"))
     }
 
     /// Maps a ring of `pages` pages, a power of two, for each CPU. `overwrite` is not used.

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::convert::raise;
+use crate::counting::{self, CountsValues};
 use crate::opened::{EventState, Shared};
 use crate::sequence::{ANY, CpuMap, ThreadMap};
 
@@ -197,6 +198,11 @@ impl Evsel {
     #[getter]
     fn name(&self) -> PyResult<String> {
         Ok(self.state()?.lock().spec.name.clone())
+    }
+
+    /// What it has counted on one CPU for one thread since the last read of that pair, unscaled.
+    fn read(&self, cpu: i32, thread: i32) -> PyResult<CountsValues> {
+        counting::read(&mut self.state()?.lock(), cpu, thread)
     }
 
     /// The ids by which its records name it.

@@ -1,6 +1,7 @@
 //! The native part of the `perf` Python module: bindings to the library, and little else.
 
 mod convert;
+mod counting;
 mod evlist;
 mod evsel;
 mod feed;
@@ -33,6 +34,7 @@ fn _perf(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<sequence::ThreadMap>()?;
     module.add_class::<evsel::Evsel>()?;
     module.add_class::<evlist::Evlist>()?;
+    counting::register(module)?;
     records::register(module)?;
     session::register(module)?;
     functions::register(module)

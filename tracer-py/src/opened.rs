@@ -10,6 +10,7 @@ use ptrace_live::record::attr::{flag, kind, read, sample, software};
 use ptrace_live::sys::limits::reserve_descriptors;
 use ptrace_live::sys::perf_event::{PerfEvent, Scope};
 
+use crate::counting::Baseline;
 use crate::sequence::ANY;
 
 /// How often `evlist.config` samples an event that is not a tracepoint, in hertz.
@@ -37,6 +38,9 @@ pub struct Descriptor {
     pub cpu: i32,
     pub tid: i32,
     pub event: Arc<PerfEvent>,
+    /// As it was opened; a script may change the attr afterwards.
+    pub read_format: u64,
+    pub baseline: Baseline,
 }
 
 #[derive(Default)]
@@ -127,6 +131,9 @@ impl EventState {
         if opened.as_ref().is_err_and(|error| self.remedy(error)) {
             opened = self.open_everywhere(leader);
         }
+        if opened.is_err() && leader.is_some() && self.spec.weak_group {
+            opened = self.open_everywhere(None);
+        }
         let descriptors = opened.map_err(|error| {
             let explanation = explain_open_error(&self.spec, &error);
             anyhow::Error::new(error).context(explanation)
@@ -141,7 +148,9 @@ impl EventState {
             let scope = if tid == ANY { Scope::All } else { Scope::Thread(tid.cast_unsigned()) };
             let leader = leader.and_then(|leader| leader.descriptor(cpu, tid));
             let event = PerfEvent::open(&self.spec.attr, scope, cpu.try_into().ok(), leader)?;
-            Ok(Descriptor { cpu, tid, event: Arc::new(event) })
+            let (read_format, baseline) =
+                (self.spec.attr.read_format, Baseline::new(!self.spec.attr.has(flag::DISABLED)));
+            Ok(Descriptor { cpu, tid, event: Arc::new(event), read_format, baseline })
         };
         self.cpus
             .iter()

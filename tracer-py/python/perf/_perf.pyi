@@ -19,15 +19,20 @@ __all__ = [
     "callchain_node",
     "comm_event",
     "context_switch_event",
+    "counts_values",
     "cpu_map",
     "data",
     "event",
     "evlist",
     "evsel",
     "lost_event",
+    "metrics",
     "mmap2_event",
     "mmap_event",
     "parse_events",
+    "parse_metrics",
+    "pmu",
+    "pmus",
     "read_event",
     "sample_event",
     "session",
@@ -129,6 +134,7 @@ class evsel:
     ) -> None: ...
     def cpus(self) -> cpu_map: ...
     def threads(self) -> thread_map: ...
+    def read(self, cpu: int, thread: int) -> counts_values: ...
 
 @final
 class evlist:
@@ -138,6 +144,8 @@ class evlist:
     def __iter__(self) -> Iterator[evsel]: ...
     def add(self, evsel: evsel) -> int: ...
     def all_cpus(self) -> cpu_map: ...
+    def metrics(self) -> list[str]: ...
+    def compute_metric(self, metric: str, cpu: int, thread: int) -> float: ...
     def config(self) -> None: ...
     def open(self) -> None: ...
     def close(self) -> None: ...
@@ -148,6 +156,26 @@ class evlist:
     def get_pollfd(self) -> list[FileIO]: ...
     # The result is an instance of a subclass of `event`, which its `type` tells.
     def read_on_cpu(self, cpu: int, sample_id_all: bool = True) -> Any | None: ...
+
+@final
+class counts_values:
+    val: int
+    ena: int
+    run: int
+    id: int
+    lost: int
+    values: list[int]
+
+@final
+class pmu:
+    def name(self) -> str: ...
+    def events(self) -> list[dict[str, str]]: ...
+
+def pmus() -> Iterator[pmu]: ...
+def metrics() -> list[dict[str, Any]]: ...
+def parse_metrics(
+    s: str, pmu: str | None = None, cpus: cpu_map | None = None, threads: thread_map | None = None
+) -> evlist: ...
 
 @final
 class data:

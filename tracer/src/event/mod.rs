@@ -3,7 +3,7 @@
 mod breakpoint;
 mod catalog;
 mod explain;
-mod generic;
+pub mod generic;
 pub mod listing;
 mod modifiers;
 mod nearest;
