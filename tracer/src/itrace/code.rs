@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::machine::Machine;
 use crate::record::{Body, Cursor, Header, Record, UNKNOWN, kind};
@@ -22,28 +22,38 @@ struct Cached {
 pub(super) struct Code {
     pub machine: Machine,
     pub symbolizer: Symbolizer,
-    /// The thread on each CPU.
-    running: FxHashMap<u32, u32>,
+    /// The pid and tid on each CPU.
+    running: FxHashMap<u32, (u32, u32)>,
+    /// The threads that have been traced, unless whole CPUs are.
+    traced: Option<FxHashSet<u32>>,
     cache: Vec<Cached>,
     /// Moves on whenever maps change.
     epoch: u32,
 }
 
 impl Code {
-    pub fn new(symbolizer: Symbolizer) -> Self {
+    pub fn new(symbolizer: Symbolizer, whole_cpus: bool) -> Self {
         let cache = vec![Cached::default(); CACHED_INSTRUCTIONS];
         Self {
             machine: Machine::default(),
             symbolizer,
             running: FxHashMap::default(),
+            traced: (!whole_cpus).then(FxHashSet::default),
             cache,
             epoch: 1,
         }
     }
 
     pub fn apply(&mut self, record: &Record<'_>, header: &Arc<Header>) {
-        if let Some((cpu, tid)) = record.sample_id().cpu.zip(switches_to(record)) {
-            self.running.insert(cpu, tid);
+        if let Some((cpu, task)) = record.sample_id().cpu.zip(switches_to(record)) {
+            // A thread's trace goes on for a moment after the switch to one that is not traced.
+            let traced = self.traced.as_mut().is_none_or(|traced| {
+                traced.extend((record.kind() == kind::ITRACE_START).then_some(task.1));
+                traced.is_empty() || traced.contains(&task.1) || record.kind() == kind::SWITCH
+            });
+            if traced {
+                self.running.insert(cpu, task);
+            }
         }
         if record.sample().is_none() {
             self.machine.apply(record);
@@ -62,8 +72,13 @@ impl Code {
     /// The pid and tid whose trace a buffer has now; each may be [`UNKNOWN`].
     #[inline]
     pub fn task(&self, cpu: Option<u32>, tid: Option<u32>) -> (u32, u32) {
-        let tid = cpu.and_then(|cpu| self.running.get(&cpu).copied()).or(tid).unwrap_or(UNKNOWN);
-        (self.machine.tasks.thread(tid).map_or(UNKNOWN, |thread| thread.pid), tid)
+        let running = cpu.and_then(|cpu| self.running.get(&cpu).copied());
+        match running.unwrap_or((UNKNOWN, tid.unwrap_or(UNKNOWN))) {
+            (UNKNOWN, tid) => {
+                (self.machine.tasks.thread(tid).map_or(UNKNOWN, |thread| thread.pid), tid)
+            }
+            task => task,
+        }
     }
 
     #[inline]
@@ -80,16 +95,22 @@ impl Code {
     }
 }
 
-/// The thread that a record says is now on its CPU.
-fn switches_to(record: &Record<'_>) -> Option<u32> {
+/// The pid and tid that a record says are now on its CPU.
+fn switches_to(record: &Record<'_>) -> Option<(u32, u32)> {
     match record.body() {
-        Body::Switch(switch) if switch.out => switch.other.map(|(_, tid)| tid),
-        Body::Switch(_) => record.sample_id().tid,
-        Body::Other if record.kind() == kind::ITRACE_START => Cursor::at(record.payload(), 4).u32(),
+        Body::Switch(switch) if switch.out => switch.other,
+        Body::Switch(_) => record.sample_id().pid.zip(record.sample_id().tid),
+        Body::Other if record.kind() == kind::ITRACE_START => {
+            let mut ids = Cursor::new(record.payload());
+            ids.u32().zip(ids.u32())
+        }
         // Before Linux 4.3 there were no switch records.
         Body::Sample(sample) if sample.event().name == "sched:sched_switch" => {
             let format = sample.event().format.as_deref()?;
-            Some(format.field("next_pid")?.unsigned(sample.raw()?, format.target)? as u32)
+            Some((
+                UNKNOWN,
+                format.field("next_pid")?.unsigned(sample.raw()?, format.target)? as u32,
+            ))
         }
         _ => None,
     }

@@ -311,7 +311,9 @@ impl Flow {
                 self.tracing = false;
             }
             event::ASYNC_DISABLED | event::ASYNC_BRANCH => {
-                self.arrive(first);
+                if self.tracing {
+                    self.arrive(first);
+                }
                 self.tracing = event.kind == event::ASYNC_BRANCH;
                 let flags = match (std::mem::take(&mut self.aborted), self.tracing) {
                     (_, false) => flag::ASYNC | flag::TRACE_END,

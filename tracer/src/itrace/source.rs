@@ -75,7 +75,8 @@ pub fn wrap(
     let event =
         |(at, branches)| records::event(first + at, branches, timed, options.frames.is_some());
     let events: Vec<Event> = kinds.map(event).collect();
-    let code = Code::new(Symbolizer::new(symbols, inner.header())?);
+    let whole_cpus = buffers.iter().any(|buffer| buffer.tid.is_none());
+    let code = Code::new(Symbolizer::new(symbols, inner.header())?, whole_cpus);
     let start = if timed { 0 } else { u64::MAX };
     Ok(Box::new(Decoded {
         header: with_events(inner.header(), &events),
