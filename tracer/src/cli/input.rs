@@ -15,7 +15,7 @@ use crate::perfdata::{self, Input, Options};
 use crate::select::Selection;
 use crate::select::time::TimeSpec;
 use crate::stream::Stream;
-use crate::{dlfilter, symbols};
+use crate::{dlfilter, itrace, symbols};
 
 static DEFAULT_PATHS: LazyLock<[PathBuf; 1]> = LazyLock::new(|| ["perf.data".into()]);
 
@@ -38,6 +38,9 @@ pub struct InputArgs {
     /// Where a `--dlfilter` finds symbols. A command that has such flags copies them here.
     #[arg(skip)]
     pub symbols: symbols::Options,
+    /// Set by a command that decodes instruction traces.
+    #[arg(skip)]
+    pub itrace: Option<itrace::Options>,
 }
 
 impl InputArgs {
@@ -72,6 +75,7 @@ impl InputArgs {
         let options = Options {
             time: self.time.clone(),
             dlfilter: self.dlfilter.clone(),
+            itrace: self.itrace.clone(),
             symbols: self.symbols.clone(),
             progress,
         };

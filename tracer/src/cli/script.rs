@@ -16,6 +16,11 @@ pub struct ScriptArgs {
     /// A Python script to run over the recording, and its arguments
     #[arg(value_name = "SCRIPT.py [ARG]", trailing_var_arg = true)]
     pub(super) script: Vec<OsString>,
+    /// Decode Intel PT: b branches (the default), c calls, r returns, iPERIOD instructions, g call
+    /// chains
+    #[arg(long, value_name = "OPTIONS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "b")]
+    pub(super) itrace: Option<String>,
     #[command(flatten)]
     pub(super) input: InputArgs,
     #[command(flatten)]
@@ -28,7 +33,12 @@ pub fn run(mut args: ScriptArgs) -> Result<u8> {
     }
     let options = args.show.options();
     args.input.symbols = options.symbol.clone();
+    args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
     let mut stream = args.input.open_to_print()?;
+    let events = &stream.header().events;
+    if args.itrace.is_none() && events.iter().any(|event| event.name.starts_with("intel_pt/")) {
+        note!("ptrace-live: this recording has an instruction trace; --itrace decodes it");
+    }
     let mut printer = Printer::stdout(&options, stream.header())?;
     let outcome = stream.run(&mut printer);
     warn(&stream.totals());

@@ -3,21 +3,23 @@
 use anyhow::{Result, bail};
 
 use super::scan::{Scanned, Scanner};
-use super::{Input, Reader, Recording};
+use super::{AuxTrace, Input, Reader, Recording};
 use crate::event::split_list;
 use crate::record::attr::sample;
 use crate::record::{Cursor, Header, kind};
 use crate::select::Selection;
 use crate::select::time::TimeSpec;
 use crate::stream::{Batch, Source, Stream};
-use crate::{dlfilter, spans, symbols};
+use crate::{dlfilter, itrace, spans, symbols};
 
 /// What applies to files only.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub time: Option<TimeSpec>,
     pub dlfilter: dlfilter::Options,
-    /// Where a dlfilter finds symbols.
+    /// What to decode an instruction trace into.
+    pub itrace: Option<itrace::Options>,
+    /// Where a dlfilter and an instruction trace find binaries.
     pub symbols: symbols::Options,
     /// Say how far a long file has been read, if stderr is a terminal.
     pub progress: bool,
@@ -32,7 +34,7 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     }
     let relative = options.time.as_ref().is_some_and(TimeSpec::is_relative);
     let mut recording = Recording::open(input)?;
-    if relative {
+    if relative || options.itrace.is_some() {
         recording = recording.stored()?;
     }
     let mut reader = Reader::new(recording.clone())?;
@@ -42,11 +44,14 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     if let Some(time) = &options.time {
         selection.times = time.ranges(reader.header().time_range.unwrap_or_default());
     }
-    check_sampled(&selection, reader.header(), &recording.name)?;
     if options.progress {
         reader.show_progress();
     }
     let mut source: Box<dyn Source> = Box::new(reader);
+    if let Some(itrace) = &options.itrace {
+        source = itrace::wrap(source, AuxTrace::read(&recording)?, itrace, &options.symbols)?;
+    }
+    check_sampled(&selection, source.header(), &recording.name)?;
     if selection.spans {
         source = spans::join(source)?;
     }
