@@ -190,3 +190,6 @@ impl<W: Write> Sink for Printer<W> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

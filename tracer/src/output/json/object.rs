@@ -53,7 +53,7 @@ impl Buffer {
 pub struct Originals(Buffer);
 
 impl Originals {
-    /// Writes a string to `out`, and keeps its original under `name` if that differs.
+    /// Writes a string to `out`, and keeps its original if that differs. `name` needs no escaping.
     #[inline]
     pub fn string(&mut self, name: impl Display, text: &[u8], out: &mut Buffer) {
         if !escape::json(text, out) {
@@ -63,9 +63,7 @@ impl Originals {
 
     #[cold]
     fn keep(&mut self, name: &dyn Display, text: &[u8]) {
-        self.0.push(b",");
-        escape::json(name.to_string().as_bytes(), &mut self.0);
-        self.0.push(b":\"");
+        write!(self.0, ",\"{name}\":\"");
         text.iter().for_each(|byte| write!(self.0, "{byte:02x}"));
         self.0.push(b"\"");
     }
@@ -108,7 +106,7 @@ impl Members {
 pub struct Key {
     /// `,"name":`
     pub text: Buffer,
-    /// Its name in `bytes`.
+    /// Its name in `bytes`, escaped.
     original: String,
 }
 
@@ -118,8 +116,9 @@ impl Key {
         text.push(b",");
         escape::json(name.as_bytes(), &mut text);
         text.push(b":");
+        let escaped = String::from_utf8_lossy(&text.bytes()[2..text.len() - 2]).into_owned();
         let taken = matches!(name, "comm" | "dso");
-        Self { text, original: if taken { format!("{object}.{name}") } else { name.into() } }
+        Self { text, original: if taken { format!("{object}.{escaped}") } else { escaped } }
     }
 
     #[inline]
