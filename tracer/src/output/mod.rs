@@ -4,6 +4,7 @@
 mod buffer;
 mod decode;
 mod escape;
+mod itrace;
 mod json;
 mod line;
 mod memo;
@@ -22,6 +23,7 @@ use line::Line;
 pub use stdout::Stdout;
 use text::Text;
 
+use crate::itrace::TraceError;
 use crate::record::{Body, Header};
 use crate::stream::{Item, Sink, Totals};
 use crate::{note, symbols};
@@ -73,7 +75,8 @@ impl Options {
                 Body::Fork(_) | Body::Exit(_) | Body::Comm(_) => {
                     self.task_events && !item.record.is_snapshot()
                 }
-                Body::Mmap(_) | Body::Other => false,
+                Body::Other => TraceError::of(&item.record).is_some(),
+                Body::Mmap(_) => false,
             }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::buffer::Buffer;
 use super::decode::Resolver;
 use super::line::{Line, sampled};
-use super::{MAX_BUFFERED, escape};
+use super::{MAX_BUFFERED, escape, itrace};
 use crate::record::{Body, Sample};
 use crate::stream::Item;
 use crate::symbols::{Frame, Scope};
@@ -47,6 +47,9 @@ impl Text {
             let arch =
                 if by_task { resolver.task_arch(sample, item.machine) } else { resolver.arch };
             self.trace(format, raw, &mut resolver.context(arch), out);
+        }
+        if itrace::text_branch(sample, item, resolver, out) {
+            return;
         }
         if let Some(addr) = sample.addr() {
             write!(out, " {addr:16x}");
@@ -114,7 +117,8 @@ pub fn side_band(item: &Item<'_>, out: &mut Buffer) {
             write!(out, "{kind}: pid={pid} tid={tid} ppid={ppid} ptid={ptid}");
         }
         Body::Comm(comm) => out.push(if comm.exec { b"comm: exec" } else { b"comm: rename" }),
-        Body::Sample(_) | Body::Mmap(_) | Body::Other => {}
+        Body::Other => itrace::text_error(&item.record, out),
+        Body::Sample(_) | Body::Mmap(_) => {}
     }
     out.push(b"\n");
 }
@@ -185,7 +189,7 @@ fn write_value(value: Value<'_>, out: &mut Buffer) {
     }
 }
 
-fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {
+pub fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {
     write!(out, "{:16x} ", frame.ip);
     match &frame.symbol {
         Some(symbol) => {

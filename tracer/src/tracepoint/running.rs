@@ -7,10 +7,13 @@ use rustc_hash::FxHashMap;
 use super::btf::Btf;
 use super::{Format, KernelStrings};
 
+/// `None` for a name to which two source files give different values.
+type Enumerators = FxHashMap<Box<[u8]>, Option<i64>>;
+
 /// It reads nothing until a format needs it.
 #[derive(Default)]
 pub struct RunningKernel {
-    btf: OnceLock<Option<Btf>>,
+    btf: OnceLock<Option<(Enumerators, Btf)>>,
     strings: OnceLock<Arc<KernelStrings>>,
 }
 
@@ -28,23 +31,24 @@ impl RunningKernel {
     }
 
     fn with_enumerators(&self, format: &Format) -> Option<Format> {
-        let names = Some(format.unknown_constants()).filter(|names| !names.is_empty())?;
-        let kernel = self.btf.get_or_init(|| Btf::read("vmlinux").ok()).as_ref()?;
+        format.unknown_constants().first()?;
+        let read_kernel = || Btf::read("vmlinux").ok().map(|btf| (enumerators(&btf, None), btf));
+        let (in_kernel, kernel) = self.btf.get_or_init(read_kernel).as_ref()?;
         // A module's tracepoints are mostly in a system of its name.
-        let module = Btf::read(&format.system).ok();
-        let in_module = module.iter().flat_map(|module| module.enumerators(Some(kernel)));
-        let mut values: FxHashMap<&[u8], Vec<i64>> =
-            names.iter().map(|name| (name.as_bytes(), Vec::new())).collect();
-        for (name, value) in kernel.enumerators(None).chain(in_module) {
-            values.get_mut(name).into_iter().for_each(|values| values.push(value));
-        }
-        // Two source files may give one name different values, and then it is not known.
-        let value = |name: &str| {
-            let (first, others) = values.get(name.as_bytes())?.split_first()?;
-            others.iter().all(|other| other == first).then_some(*first)
-        };
+        let module = Btf::read(&format.system).map(|module| enumerators(&module, Some(kernel)));
+        let in_module = module.unwrap_or_default();
+        let value =
+            |name: &str| *in_module.get(name.as_bytes()).or(in_kernel.get(name.as_bytes()))?;
         format.with_constants(value).ok()
     }
+}
+
+fn enumerators(btf: &Btf, base: Option<&Btf>) -> Enumerators {
+    let mut values = Enumerators::default();
+    for (name, value) in btf.enumerators(base) {
+        values.entry(name.into()).or_insert(Some(value)).take_if(|known| *known != value);
+    }
+    values
 }
 
 impl std::fmt::Debug for RunningKernel {

@@ -1,5 +1,6 @@
 //! The parts of a sample that few events have.
 
+use crate::itrace::Synthesized;
 use crate::output::buffer::{Buffer, NUMBER};
 use crate::output::escape;
 use crate::record::attr::sample::*;
@@ -13,7 +14,9 @@ pub fn shown(event: &Event) -> u64 {
     let for_our_use = event.attr.samples(STACK_USER)
         || event.format.as_ref().is_some_and(|format| format.system == "raw_syscalls");
     let registers = if for_our_use { REGS_INTR } else { REGS_INTR | REGS_USER };
-    event.attr.sample_type & (memory | registers | READ | BRANCH_STACK | TRANSACTION | CGROUP)
+    let decoded = if Synthesized::is_event(event) { RAW } else { 0 };
+    event.attr.sample_type
+        & (memory | registers | decoded | READ | BRANCH_STACK | TRANSACTION | CGROUP)
 }
 
 pub fn write(shown: u64, sample: &Sample<'_>, header: &Header, out: &mut Buffer) {

@@ -3,6 +3,7 @@
 mod decoded;
 mod extras;
 mod fields;
+mod itrace;
 mod object;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use super::decode::Resolver;
 use super::escape;
 use super::line::Line;
 use super::memo::Memo;
+use crate::itrace::TraceError;
 use crate::machine::Comm;
 use crate::record::{Body, Event, Sample, UNKNOWN};
 use crate::spans;
@@ -126,6 +128,7 @@ impl Json {
         }
         if plan.extras != 0 {
             extras::write(plan.extras, sample, item.header, out);
+            itrace::sample(sample, item, resolver, out);
         }
         if resolver.symbolizes {
             write_symbols(sample, item, resolver, out, &mut self.originals);
@@ -170,7 +173,13 @@ impl Json {
                 write_task(item, pid, tid, out, &mut self.originals);
                 out.flag("exec", comm.exec);
             }
-            Body::Sample(_) | Body::Mmap(_) | Body::Other => return,
+            Body::Other => {
+                let Some(error) = TraceError::of(record) else { return };
+                begin("itrace_error", 0, out);
+                write_task(item, pid, tid, out, &mut self.originals);
+                itrace::error(&error, out);
+            }
+            Body::Sample(_) | Body::Mmap(_) => return,
         }
         self.originals.end_line(out);
     }

@@ -12,8 +12,6 @@ pub enum Token<'a> {
     Mark(&'a str),
 }
 
-const PAIRS: [&str; 9] = ["->", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||"];
-
 pub fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, Problem> {
     let mut tokens = Vec::new();
     loop {
@@ -36,7 +34,10 @@ pub fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, Problem> {
             '0'..='9' => (Token::Number(word()), word().len()),
             'a'..='z' | 'A'..='Z' | '_' => (Token::Name(word()), word().len()),
             _ => {
-                let len = if PAIRS.iter().any(|pair| text.starts_with(pair)) {
+                let len = if matches!(
+                    text.get(..2),
+                    Some("->" | "<<" | ">>" | "<=" | ">=" | "==" | "!=" | "&&" | "||")
+                ) {
                     2
                 } else {
                     first.len_utf8()
