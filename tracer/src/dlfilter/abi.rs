@@ -4,7 +4,6 @@ use std::ffi::{c_char, c_int, c_void};
 
 /// `struct perf_dlfilter_sample`.
 #[repr(C)]
-#[derive(Default)]
 pub(super) struct Sample {
     pub size: u32,
     pub instruction_latency: u16,

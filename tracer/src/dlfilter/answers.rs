@@ -8,6 +8,7 @@ use std::ptr;
 use rustc_hash::FxHashMap;
 
 use super::abi::{self, Location};
+use crate::itrace::Synthesized;
 use crate::record::attr::{self, flag, sample};
 use crate::record::{Attr, Sample, UNKNOWN, misc};
 use crate::stream::Item;
@@ -50,7 +51,11 @@ impl Answers {
 
     /// What the event does not sample has the value that perf gives it.
     pub(super) fn sample(&mut self, item: &Item<'_>, sample: &Sample<'_>) -> abi::Sample {
-        let (event, id, rest) = (sample.event(), sample.sample_id(), sample.rest());
+        let (event, id, mut rest) = (sample.event(), sample.sample_id(), sample.rest());
+        let decoded = Synthesized::of(sample);
+        rest.raw.take_if(|_| decoded.is_some());
+        let guest = id.id.and_then(|id| item.header.guests.get(&id));
+        let (machine_pid, vcpu) = guest.copied().unwrap_or((0, UNKNOWN));
         self.callchain.clear();
         self.callchain.extend(rest.callchain.iter().flat_map(|chain| chain.iter()));
         self.branches.clear();
@@ -90,8 +95,11 @@ impl Answers {
             callchain_length: self.callchain.len() as u64,
             callchain: rest.callchain.map_or(ptr::null(), |_| self.callchain.as_ptr()),
             event: self.names.get(event.name.as_bytes()),
-            vcpu: -1,
-            ..Default::default()
+            flags: decoded.map_or(0, |decoded| decoded.flags),
+            instructions: decoded.map_or(0, |decoded| decoded.insn_count),
+            cycles: 0,
+            machine_pid: machine_pid as i32,
+            vcpu: vcpu as i32,
         }
     }
 
@@ -104,7 +112,7 @@ impl Answers {
             size: size_of::<Location>() as u32,
             address: address.wrapping_add(shift),
             dso: frame.dso.map_or(ptr::null(), |dso| self.names.get(dso)),
-            is_64_bit: frame.map.is_some_and(|map| map.end >> 32 != 0).into(),
+            is_64_bit: frame.is_64_bit.unwrap_or(address >> 32 != 0).into(),
             in_kernel: in_kernel.into(),
             build_id_size: frame.build_id.map_or(0, |id| id.len() as u32),
             build_id: frame.build_id.map_or(ptr::null(), |id| self.names.get(id).cast()),
@@ -140,7 +148,11 @@ impl Answers {
 
     pub(super) fn instruction(&mut self, item: &Item<'_>) -> Option<&[u8]> {
         let sample = item.record.sample()?;
-        self.instruction = self.symbolizer.instruction(scope(item), sample.mode(), sample.ip()?)?;
+        self.instruction = match Synthesized::of(&sample).filter(|decoded| !decoded.insn.is_empty())
+        {
+            Some(decoded) => decoded.insn.into(),
+            None => self.symbolizer.instruction(scope(item), sample.mode(), sample.ip()?)?,
+        };
         Some(&self.instruction)
     }
 

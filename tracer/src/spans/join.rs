@@ -12,6 +12,7 @@ use super::is_span;
 use super::names::Kind;
 use super::open::{Enter, Identity, Moment, Open};
 use super::pairs::{Half, Pairs};
+use crate::note;
 use crate::record::{
     Body, Cursor, Header, Origin, Record, RecordWriter, Sample, SampleParts, UNKNOWN,
 };
@@ -35,10 +36,25 @@ pub fn join(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
              and no such pair is among the events"
         );
     }
-    if source.header().live && pairs.routes.iter().all(|route| route.half.is_none()) {
+    let has_halves = pairs.routes.iter().any(|route| route.half.is_some());
+    if source.header().live && !has_halves {
         return Ok(source);
     }
+    if let Some(flag) = thinning_flag(source.header()).filter(|_| has_halves) {
+        note!(
+            "warning: the command that made this recording has {flag}; if that left halves out, \
+             an enter may be joined with a later call's exit"
+        );
+    }
     Ok(Joined::boxed(source, pairs))
+}
+
+/// A flag that makes a recorder leave some of a thread's samples out, with no sign of the gaps.
+fn thinning_flag(header: &Header) -> Option<&'static str> {
+    let words = header.host.command_line.iter().take_while(|word| *word != "--");
+    words.filter(|_| !header.live).find_map(|word| {
+        ["-C", "--cpu", "--filter", "--where"].into_iter().find(|flag| word.starts_with(flag))
+    })
 }
 
 /// Like [`join`], but every half passes too, a span coming just before its exit. Halves that cannot
