@@ -41,6 +41,9 @@ pub struct InputArgs {
     /// Set by a command that decodes instruction traces.
     #[arg(skip)]
     pub itrace: Option<itrace::Options>,
+    /// See [`Options::annotate_spans`].
+    #[arg(skip)]
+    pub annotate_spans: bool,
 }
 
 impl InputArgs {
@@ -77,6 +80,7 @@ impl InputArgs {
             dlfilter: self.dlfilter.clone(),
             itrace: self.itrace.clone(),
             symbols: self.symbols.clone(),
+            annotate_spans: self.annotate_spans,
             progress,
         };
         perfdata::open(input, &self.selection(), &options)

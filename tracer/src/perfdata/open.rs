@@ -21,6 +21,8 @@ pub struct Options {
     pub itrace: Option<itrace::Options>,
     /// Where a dlfilter and an instruction trace find binaries.
     pub symbols: symbols::Options,
+    /// Without `--spans`, add spans to the stream and keep the samples that they are made of.
+    pub annotate_spans: bool,
     /// Say how far a long file has been read, if stderr is a terminal.
     pub progress: bool,
 }
@@ -54,6 +56,8 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     check_sampled(&selection, source.header(), &recording.name)?;
     if selection.spans {
         source = spans::join(source)?;
+    } else if options.annotate_spans {
+        source = spans::annotate(source)?;
     }
     let mut stream = Stream::new(source, &selection)?;
     options.dlfilter.apply(&mut stream, &options.symbols)?;
