@@ -1,10 +1,48 @@
 //! `ptrace-live filter`.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::input::InputArgs;
+use crate::note;
+use crate::perfdata::Damage;
+use crate::perfdata::write::{Output, Writer};
 
 #[derive(clap::Args)]
-pub struct FilterArgs {}
+pub struct FilterArgs {
+    /// The file to write; with -, a stream on stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    compression: Compression,
+    #[command(flatten)]
+    input: InputArgs,
+}
 
-pub fn run(_: FilterArgs) -> Result<u8> {
-    bail!("this command is not built yet")
+#[derive(clap::Args)]
+pub struct Compression {
+    /// Compress with zstd, at a level from 1 (the default) to 22
+    #[arg(
+        short = 'z',
+        long = "compression-level",
+        value_name = "LEVEL",
+        num_args = 0..=1,
+        default_missing_value = "1",
+        value_parser = clap::value_parser!(i32).range(1..=22)
+    )]
+    pub level: Option<i32>,
+}
+
+pub fn run(args: FilterArgs) -> Result<u8> {
+    let output = Output::binary(&args.output)?;
+    output.spare(args.input.paths())?;
+    let mut stream = args.input.open()?;
+    let mut writer = Writer::new(output.clone(), args.compression.level, &args.input.selection());
+    let outcome = stream.run(&mut writer);
+    // What could be read of a damaged recording makes a whole file.
+    if outcome.as_ref().err().is_none_or(anyhow::Error::is::<Damage>) {
+        note!("wrote {} samples to {output}", stream.totals().samples());
+    }
+    outcome.map(|()| 0)
 }
