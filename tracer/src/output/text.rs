@@ -78,23 +78,44 @@ impl Text {
             escape::text(self.scratch.trim_ascii_end(), out);
         } else {
             for field in format.visible_fields().filter(|field| !field.common) {
-                if let Some(value) =
-                    field.value(raw, format.target).filter(|_| out.len() < MAX_BUFFERED)
+                let decoded = format.decoded().iter().find(|decoded| decoded.name == field.name);
+                if !decoded.is_some_and(|decoded| self.decoded(format, decoded, raw, context, out))
+                    && let Some(value) = field.value(raw, format.target)
+                    && out.len() < MAX_BUFFERED
                 {
                     label(&field.name, out);
                     write_value(value, out);
                 }
             }
         }
-        for decoded in
-            format.decoded().iter().filter(|decoded| !(printed && decoded.is_printed(format)))
-        {
-            self.scratch.clear();
-            if out.len() < MAX_BUFFERED && format.decode(decoded, raw, context, &mut self.scratch) {
-                label(&decoded.name, out);
-                escape::text(&self.scratch, out);
+        for decoded in format.decoded() {
+            let shown = if printed {
+                decoded.is_printed(format)
+            } else {
+                format.field(&decoded.name).is_some()
+            };
+            if !shown {
+                self.decoded(format, decoded, raw, context, out);
             }
         }
+    }
+
+    fn decoded(
+        &mut self,
+        format: &Format,
+        decoded: &Decoded,
+        raw: &[u8],
+        context: &mut Context<'_>,
+        out: &mut Buffer,
+    ) -> bool {
+        self.scratch.clear();
+        let known =
+            out.len() < MAX_BUFFERED && format.decode(decoded, raw, context, &mut self.scratch);
+        if known {
+            label(&decoded.name, out);
+            escape::text(&self.scratch, out);
+        }
+        known
     }
 }
 

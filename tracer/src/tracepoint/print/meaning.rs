@@ -3,7 +3,7 @@
 
 use super::conversion::{Conversion, Style};
 use super::eval::Evaluator;
-use super::expr::{Entries, Expr, Node, Operator, Type, Uses};
+use super::expr::{Entries, Expr, Node, Operator, Uses};
 use super::pointer::Pointer;
 use super::{Piece, Print};
 use crate::tracepoint::{Context, Format, Kind, Table};
@@ -74,7 +74,8 @@ impl Print {
         for (at, window) in self.pieces.windows(3).enumerate() {
             if let [Piece::Conversion(high), Piece::Literal(mark), Piece::Conversion(low)] = window
                 && let [mark @ (b',' | b':')] = mark[..]
-                && let Some(field) = high.part_of().filter(|&field| low.part_of() == Some(field))
+                && let Some(field) = high.part_of(Operator::ShiftRight)
+                && low.part_of(Operator::And) == Some(field)
                 && namings.iter().all(|naming| naming.field != field)
             {
                 let mut naming = new(field);
@@ -174,20 +175,15 @@ impl Conversion {
         }
     }
 
-    /// The field of which it shows some bits as a number.
-    fn part_of(&self) -> Option<usize> {
-        match (self.style, &*self.value.uncast().node, self.value.uses) {
-            (Style::Integer(..), Node::Binary(..), Uses::Only(field)) => {
-                Some(field).filter(|_| self.value.reads_no_array())
+    /// The field that it shows as a number, after one operation with a constant.
+    fn part_of(&self, operator: Operator) -> Option<usize> {
+        match (self.style, &*self.value.uncast().node) {
+            (Style::Integer(..), Node::Binary(used, _, left, right)) if *used == operator => {
+                let Node::Field(field) = *left.uncast().node else { return None };
+                right.constant().map(|_| field)
             }
             _ => None,
         }
-    }
-}
-
-impl Expr {
-    fn reads_no_array(&self) -> bool {
-        !matches!(self.ty, Type::Array(_)) && self.node.operands().all(Self::reads_no_array)
     }
 }
 
