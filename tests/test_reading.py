@@ -8,6 +8,7 @@ import signal
 from itertools import accumulate
 
 import pytest
+
 from support import (
     BINARY,
     LSEEK,

@@ -87,23 +87,22 @@ def test_a_big_endian_file_reads_as_in_perf_and_as_its_twin(tmp_path):
 
 
 CPUS = 64
-PADDING = 60_000
 
 
-def one_huge_round(cleanup, size):
+def one_huge_round(cleanup, size, padding=60_000):
     """An open file with each CPU's samples in turn and no FINISHED_ROUND, and their number.
 
     It is in memory, where the samples' padding takes no room.
     """
     made = Made("<")
-    length = len(made.sample(0, 0, 0, PADDING))
+    length = len(made.sample(0, 0, 0, padding))
     count = size // length
     file = cleanup.enter_context(os.fdopen(os.memfd_create("recording"), "r+b", 0))
     file.write(made.head(count * length))
     for cpu in range(CPUS):
         for number in range(cpu, count, CPUS):
-            file.write(made.sample(1 + number, cpu, number, PADDING)[:-PADDING])
-            file.seek(PADDING, os.SEEK_CUR)
+            file.write(made.sample(1 + number, cpu, number, padding)[: length - padding])
+            file.seek(padding, os.SEEK_CUR)
     file.write(made.tail(count * length))
     file.seek(0)
     return file, count
@@ -137,7 +136,7 @@ def test_a_terminal_sees_progress_and_a_pipe_does_not(cleanup, spawn):
     """The readers are held up by their output for longer than progress takes to start."""
     terminal, line = (cleanup.enter_context(os.fdopen(end, "rb", 0)) for end in pty.openpty())
     os.set_blocking(terminal.fileno(), False)
-    file, _ = one_huge_round(cleanup, 400 << 20)
+    file, _ = one_huge_round(cleanup, 4_000_000, padding=0)
     readers = [
         spawn(BINARY, "script", "-i", "-", stdin=file, stalled=True, **options)
         for options in [{"stderr": line}, {}]
@@ -149,5 +148,5 @@ def test_a_terminal_sees_progress_and_a_pipe_does_not(cleanup, spawn):
         reader.wait()
     shown, erased = bytearray(), b"\r\x1b[K\r"
     wait_until(lambda: shown.extend(terminal.read(4096) or b"") or shown.endswith(erased), "a line")
-    assert re.fullmatch(rb"(reading: \d+% of 419 MB\x1b\[K\r)+\x1b\[K\r", shown), shown
+    assert re.fullmatch(rb"(reading: \d+% of 4 MB\x1b\[K\r)+\x1b\[K\r", shown), shown
     assert readers[1].stderr == ""
