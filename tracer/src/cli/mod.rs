@@ -22,6 +22,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::error::Usage;
 use crate::note;
 
+static ARGUMENTS: std::sync::OnceLock<Vec<OsString>> = std::sync::OnceLock::new();
+
 /// Traces Linux live, filtered in the kernel, and prints one JSON object for each event
 #[derive(Parser)]
 #[command(
@@ -38,6 +40,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
     /// Trace into a perf.data file
     Record(record::RecordArgs),
@@ -52,7 +55,7 @@ enum Command {
     /// List events with their fields, PMUs and metrics
     List(list::ListArgs),
     /// Say what works on this machine, and how to mend the rest
-    Doctor,
+    Doctor(doctor::DoctorArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -61,14 +64,16 @@ enum Command {
 
 /// Runs `ptrace-live` with these arguments, the first being the program's name, and returns its
 /// exit status.
-pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let cli = match Cli::try_parse_from(arguments) {
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { 2 } else { 0 };
         }
     };
+    let _ = ARGUMENTS.set(arguments);
     match dispatch(cli) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => 0,
@@ -77,6 +82,12 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
             if error.is::<Usage>() { 2 } else { 1 }
         }
     }
+}
+
+/// The whole command line, which under a Python entry point is not that of the process.
+#[allow(dead_code)]
+fn arguments() -> &'static [OsString] {
+    ARGUMENTS.get().map_or(&[], Vec::as_slice)
 }
 
 fn dispatch(cli: Cli) -> Result<u8> {
@@ -94,7 +105,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Export(args)) => export::run(args),
         Some(Command::Stat(args)) => stat::run(args),
         Some(Command::List(args)) => list::run(args),
-        Some(Command::Doctor) => doctor::run(),
+        Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Completions { shell }) => print(&|text| {
             clap_complete::generate(shell, &mut Cli::command(), "ptrace-live", text);
             Ok(())

@@ -1,5 +1,4 @@
 //! The selection's flags, which every command shares.
-#![allow(dead_code)]
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

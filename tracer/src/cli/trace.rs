@@ -1,10 +1,217 @@
-//! `ptrace-live trace`.
+//! `ptrace-live` with no subcommand, and the tracing that `record` shares with it.
 
-use anyhow::{Result, bail};
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+
+use super::selection::SelectionArgs;
+use super::show::ShowArgs;
+use crate::error::usage;
+use crate::live::{Command, Request, Sampling, Session};
+use crate::output::{Options, Printer};
+use crate::record::{Engine, LossReason};
+use crate::select::EventChoice;
+use crate::stream::{Sink, Totals};
+use crate::{note, units};
+
+const EXAMPLES: &str = "\
+say what to trace with -e, for example:
+
+  ptrace-live --pid 1234 -e irq:softirq_entry             one process's softirqs
+  ptrace-live -e 'syscalls:*' --spans -- ls               a command's system calls
+  ptrace-live --pid 1234 -e cpu-clock -F 99 -g -d 10s     a profile, with call chains
+
+`ptrace-live list` shows the events, and `ptrace-live --help` the options.";
+
+/// The exit status after a loss, under `--fail-on-loss`.
+const LOSS: u8 = 3;
 
 #[derive(clap::Args)]
-pub struct TraceArgs {}
+pub struct TraceArgs {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    capture: CaptureArgs,
+    #[command(flatten)]
+    show: ShowArgs,
+    /// A command to trace from its exec; with -p, -t, -a or --cgroup, to trace for as long as it runs
+    #[arg(last = true, value_name = "COMMAND", help_heading = None)]
+    command: Vec<OsString>,
+    #[arg(skip)]
+    more_events: Vec<EventChoice>,
+}
 
-pub fn run(_: TraceArgs) -> Result<u8> {
-    bail!("this command is not built yet")
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tracing")]
+struct CaptureArgs {
+    /// Who filters: eBPF, the kernel's own per-task events, or whichever suits each event
+    #[arg(long, default_value = "auto", value_parser = engine())]
+    engine: EngineChoice,
+    /// Samples a second, for events that are not tracepoints (4000 unless given)
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    freq: Option<u64>,
+    /// One sample for every N events
+    #[arg(short, long, value_name = "N", conflicts_with = "freq", value_parser = value_parser!(u64).range(1..=i64::MAX as u64))]
+    count: Option<u64>,
+    /// Stop after this long, as in 2.5s
+    #[arg(short, long, value_name = "TIME", value_parser = units::duration)]
+    duration: Option<Duration>,
+    /// Stop after this many samples
+    #[arg(long, value_name = "N")]
+    max_events: Option<u64>,
+    /// The size of each CPU's ring, in pages or as in 64M; rounded up to a power of two
+    #[arg(short, long, value_name = "SIZE", value_parser = ring_size)]
+    mmap_pages: Option<u64>,
+    /// Exit with 3 if anything was lost
+    #[arg(long)]
+    fail_on_loss: bool,
+    /// Show what the eBPF programs and the kernel's verifier log
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+#[derive(Clone, Copy)]
+struct EngineChoice(Option<Engine>);
+
+fn engine() -> impl TypedValueParser<Value = EngineChoice> {
+    let named = |name: String| {
+        EngineChoice([Engine::Bpf, Engine::Perf].into_iter().find(|engine| engine.name() == name))
+    };
+    PossibleValuesParser::new(["auto", "bpf", "perf"]).map(named)
+}
+
+fn ring_size(text: &str) -> Result<u64, String> {
+    const MAX: u64 = 1 << 30;
+    let size = units::size(text, rustix::param::page_size() as u64)?;
+    if size > MAX { Err(format!("a ring is at most {}", units::show_size(MAX))) } else { Ok(size) }
+}
+
+/// Where a recording goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum Destination {
+    Stdout,
+    File,
+}
+
+pub fn run(args: TraceArgs) -> Result<u8> {
+    let mut session = Session::open(Request { to_stdout: true, ..args.own_request()? })?;
+    let mut printer = Printer::stdout(&args.options(), session.stream.header())?;
+    args.drive(&mut session, &mut printer)
+}
+
+#[allow(dead_code)]
+impl TraceArgs {
+    pub fn options(&self) -> Options {
+        self.show.options()
+    }
+
+    pub fn max_events(&self) -> Option<u64> {
+        self.capture.max_events
+    }
+
+    /// Traces these events too, unless an `-e` already does.
+    pub fn add_event(&mut self, pattern: &str) {
+        self.more_events.push(EventChoice { patterns: vec![pattern.into()], filter: None });
+    }
+
+    /// What to trace, for a caller that has its own signals and stdout.
+    pub fn request(&self) -> Result<Request> {
+        let (options, capture, tasks) = (self.options(), &self.capture, &self.selection.tasks);
+        let mut selection = self.selection.selection();
+        if selection.events.is_empty()
+            && self.more_events.is_empty()
+            && !options.task_events
+            && !options.switch_events
+        {
+            return Err(usage(EXAMPLES));
+        }
+        let is_target = tasks.selects_command();
+        let command =
+            (!self.command.is_empty()).then(|| Command { words: self.command.clone(), is_target });
+        selection.follow |= command.is_some() && is_target && tasks.follows_command();
+        Ok(Request {
+            selection,
+            more_events: self.more_events.clone(),
+            engine: capture.engine.0,
+            sampling: capture.freq.map(Sampling::Frequency).or(capture.count.map(Sampling::Period)),
+            ring_size: capture.mmap_pages,
+            call_graph: options.call_graph,
+            maps: options.symbolizes(),
+            switch_events: options.switch_events,
+            buffers: options.buffers,
+            duration: capture.duration,
+            command,
+            to_stdout: false,
+            signals: false,
+            verbose: capture.verbose,
+        })
+    }
+
+    fn own_request(&self) -> Result<Request> {
+        Ok(Request { signals: true, ..self.request()? })
+    }
+
+    /// Traces into a sink that keeps all that is needed for symbols, and gives the exit status.
+    pub fn run_into(self, destination: Destination, sink: &mut dyn Sink) -> Result<u8> {
+        let to_stdout = destination == Destination::Stdout;
+        self.drive(
+            &mut Session::open(Request { to_stdout, maps: true, ..self.own_request()? })?,
+            sink,
+        )
+    }
+
+    fn drive<S: Sink + ?Sized>(&self, session: &mut Session, sink: &mut S) -> Result<u8> {
+        session.stream.limit(self.max_events().unwrap_or(u64::MAX));
+        sink.begin(session.stream.header())?;
+        session.enable()?;
+        note!("{}", session.banner);
+        session.run_command()?;
+        let outcome = session.stream.feed(sink);
+        session.stopper().stop();
+        let totals = session.stream.totals();
+        match outcome {
+            Err(error) if !super::is_closed_pipe(&error) => return Err(error),
+            _ => note!("{}", closing_line(&totals, session.ring_size)),
+        }
+        let failed = self.capture.fail_on_loss && totals.lost_anything();
+        Ok(if failed { LOSS } else { session.command_status().unwrap_or(0) })
+    }
+}
+
+fn closing_line(totals: &Totals, ring_size: u64) -> String {
+    let mut line = format!("{} samples, {} lost", totals.samples(), totals.lost());
+    if totals.late > 0 {
+        line += &format!(", {} written out of order", totals.late);
+    }
+    for reason in LossReason::ALL {
+        let count = totals.lost_to(reason);
+        let advice = match reason {
+            _ if count == 0 => continue,
+            LossReason::RingFull => format!(
+                "found a ring full: try -m {}, a faster reader, or a narrower selection",
+                units::show_size(4 * ring_size)
+            ),
+            LossReason::CpuOffline => "came from a CPU that had just come online".into(),
+            LossReason::Recursion => {
+                "at most came while an eBPF program ran on their CPU: --engine perf avoids that"
+                    .into()
+            }
+            LossReason::SideBand => {
+                "task, map or switch records were lost too, so some names are missing".into()
+            }
+            LossReason::Dropped => "were dropped before they reached a ring".into(),
+        };
+        line += &format!("; {count} {advice}");
+    }
+    if totals.uncounted_gaps > 0 {
+        line += &format!(
+            "; CPU hotplug left {} gaps that the kernel did not count",
+            totals.uncounted_gaps
+        );
+    }
+    line
 }

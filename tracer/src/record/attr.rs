@@ -16,6 +16,8 @@ pub mod kind {
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
+    /// All, minor and major.
+    pub const PAGE_FAULTS: [u64; 3] = [2, 5, 6];
     pub const DUMMY: u64 = 9;
     pub const BPF_OUTPUT: u64 = 10;
 }

@@ -4,9 +4,9 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::owner::{OwnerProbe, Owners};
-use super::{EventRule, Selection, event_rules, involving};
+use super::{EventRule, Selection, involving};
 use crate::machine::{Comm, Machine};
-use crate::record::{Body, Header, LossReason, Record, Sample, TaskChange};
+use crate::record::{Body, Header, LossReason, Record, Sample, TaskChange, kind};
 use crate::stream::{Key, checked};
 
 pub struct Selector {
@@ -38,7 +38,7 @@ impl Selector {
         excluded: Vec<u32>,
     ) -> Result<Self> {
         Ok(Self {
-            rules: event_rules(selection, &header.events)?,
+            rules: EventRule::for_each(selection, header)?,
             pids: selection.pids.iter().copied().collect(),
             tids: selection.tids.iter().copied().collect(),
             followed: FxHashSet::default(),
@@ -55,7 +55,7 @@ impl Selector {
 
     /// Takes in the events that a source added to its header.
     pub fn extend(&mut self, header: &Header) -> Result<()> {
-        self.rules = event_rules(&self.selection, &header.events)?;
+        self.rules = EventRule::for_each(&self.selection, header)?;
         Ok(())
     }
 
@@ -101,6 +101,7 @@ impl Selector {
                 self.task(Some(task.ppid), Some(task.ptid), machine)
                     || self.task(Some(task.pid), Some(task.tid), machine)
             }
+            _ if record.kind() == kind::KSYMBOL => return true,
             _ => match record.task() {
                 (None, None) => return true,
                 (pid, tid) => self.task(pid, tid, machine),

@@ -41,7 +41,7 @@ pub(super) struct Entry {
 }
 
 /// A list of records of under 4 GB. Clearing it keeps its memory.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub(super) bytes: Vec<u8>,
     pub(super) entries: Vec<Entry>,

@@ -63,7 +63,7 @@ pub trait Sink {
     fn finish(&mut self, header: &Arc<Header>, totals: &Totals) -> Result<()>;
 }
 
-/// A last say on each selected sample, for a test that is the user's own code.
+/// The user's own code. It is shown every record, and has the last say on each selected sample.
 pub type Veto = Box<dyn FnMut(&Item<'_>) -> Result<bool> + Send>;
 
 /// What [`Stream::advance`] came to.
@@ -182,24 +182,26 @@ impl Stream {
     #[inline]
     fn admit(&mut self) -> Result<bool> {
         let record = self.batch.record(self.taken - 1, &self.header);
-        let Some(sample) = record.sample() else {
-            self.machine.apply(&record);
-            self.selected = self.selector.side_band(&record, &self.machine);
+        let key = self.batch.get(self.taken - 1).0;
+        let sample = record.sample();
+        self.selected = match &sample {
+            Some(sample) => self.selector.sample(sample, key, &self.machine),
+            None => {
+                self.machine.apply(&record);
+                self.selector.side_band(&record, &self.machine)
+            }
+        };
+        let item =
+            Item { record, selected: self.selected, machine: &self.machine, header: &self.header };
+        let vetoed = self.veto.as_mut().map(|keep| keep(&item)).transpose()? == Some(false);
+        if sample.is_none() {
             if let (Body::Lost(loss), true) = (record.body(), self.selected) {
                 self.totals.count_loss(loss);
             }
             return Ok(true);
-        };
-        let key = self.batch.get(self.taken - 1).0;
-        if !self.selector.sample(&sample, key, &self.machine) {
-            return Ok(false);
         }
-        self.selected = true;
-        if let Some(keep) = &mut self.veto {
-            let (machine, header) = (&self.machine, &self.header);
-            if !keep(&Item { record, selected: true, machine, header })? {
-                return Ok(false);
-            }
+        if vetoed || !self.selected {
+            return Ok(false);
         }
         self.totals.samples_by_event[usize::from(key.event)] += 1;
         self.remaining -= 1;
@@ -233,6 +235,11 @@ impl Stream {
     /// Sends everything to `sink`. If the source fails, the sink is finished first.
     pub fn run<S: Sink + ?Sized>(&mut self, sink: &mut S) -> Result<()> {
         sink.begin(&self.header)?;
+        self.feed(sink)
+    }
+
+    /// The same, for a sink that has begun.
+    pub fn feed<S: Sink + ?Sized>(&mut self, sink: &mut S) -> Result<()> {
         let outcome = loop {
             match self.advance() {
                 Ok(Step::Record) => sink.record(&self.item())?,

@@ -73,7 +73,7 @@ impl Order {
         let Some(first) = batch.entries.first() else { return self.recycle(batch) };
         // A small run may wait long among many others, and must not pin a large buffer meanwhile.
         if batch.bytes.capacity() / 8 > batch.size() {
-            let small = Batch { bytes: batch.bytes.clone(), entries: batch.entries.clone() };
+            let small = batch.clone();
             self.recycle(batch);
             return self.add_at(small, place);
         }

@@ -82,6 +82,13 @@ impl HeldCommand {
     }
 }
 
+/// A pidfd, as for [`Child`].
+impl AsFd for HeldCommand {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.child.as_fd()
+    }
+}
+
 impl Child {
     /// How long a command gets to end after SIGTERM, before it is left running.
     const GRACE: Duration = Duration::from_secs(2);

@@ -1,7 +1,9 @@
 //! Thin, safe fronts over the kernel's interfaces. All `unsafe` of live capture is here.
 
+pub mod bpf;
 pub mod child;
 pub mod cpus;
+pub mod kernel;
 pub mod limits;
 pub mod perf_event;
 pub mod procs;

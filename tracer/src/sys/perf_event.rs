@@ -93,6 +93,12 @@ impl PerfEvent {
             .map(drop)
     }
 
+    /// Lets a `perf_event` program drop samples of this event.
+    pub fn set_program(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor, and both are open.
+        check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+    }
+
     /// Reads its counters, for [`ReadValues::parse`](crate::record::ReadValues::parse).
     pub fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let len = rustix::io::read(&self.0, &mut *buffer)?;

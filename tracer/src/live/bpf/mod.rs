@@ -1,0 +1,13 @@
+//! The bpf engine: its programs, the tables that steer them, and the records that they relay.
+
+pub mod abi;
+mod attach;
+mod counters;
+mod offsets;
+mod programs;
+mod relay;
+mod structs;
+mod tables;
+
+pub use programs::{Programs, check_kernel};
+pub use relay::Relay;

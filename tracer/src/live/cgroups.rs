@@ -1,0 +1,80 @@
+//! `--cgroup`: from what the user typed to directories of cgroup v2.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+/// How deep a bare name, such as a systemd unit's, is searched for.
+const MAX_DEPTH: usize = 8;
+
+#[derive(Clone)]
+pub struct Cgroups {
+    mount: PathBuf,
+    directories: Vec<PathBuf>,
+}
+
+impl Cgroups {
+    /// Each name is a directory, a path from the hierarchy's root, or the name of one cgroup in it.
+    pub fn find(names: &[PathBuf]) -> Result<Self> {
+        let mount = cgroup_mount()?;
+        let mut directories =
+            names.iter().map(|name| directory(&mount, name)).collect::<Result<Vec<_>>>()?;
+        directories.sort();
+        directories.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(Self { mount, directories })
+    }
+
+    pub fn directories(&self) -> &[PathBuf] {
+        &self.directories
+    }
+
+    /// Whether a thread is in one of them; `None` if it is gone.
+    pub fn hold(&self, tid: u32) -> Option<bool> {
+        let lines = fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?;
+        let own = self.mount.join(lines.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        Some(self.directories.iter().any(|directory| own.starts_with(directory)))
+    }
+}
+
+pub fn cgroup_mount() -> Result<PathBuf> {
+    let mounts = procfs::mounts().context("cannot read /proc/mounts")?;
+    let mount = mounts.into_iter().find(|mount| mount.fs_vfstype == "cgroup2").context(
+        "--cgroup needs cgroup v2, which is not mounted; try `mount -t cgroup2 none /sys/fs/cgroup`",
+    )?;
+    Ok(mount.fs_file.into())
+}
+
+fn directory(mount: &Path, name: &Path) -> Result<PathBuf> {
+    let relative = name.strip_prefix("/").unwrap_or(name);
+    let direct = [name.to_owned(), mount.join(relative)]
+        .into_iter()
+        .filter_map(|path| path.canonicalize().ok());
+    let mut found: Vec<PathBuf> =
+        direct.filter(|path| path.is_dir() && path.starts_with(mount)).take(1).collect();
+    if found.is_empty() && name.is_relative() {
+        search(mount, name, 0, &mut found);
+    }
+    match found.as_slice() {
+        [only] => Ok(only.clone()),
+        [] => bail!(
+            "no such cgroup: {name:?} is not under {}; a process's own is on the `0::` line of \
+             /proc/PID/cgroup",
+            mount.display()
+        ),
+        [first, second, ..] => bail!(
+            "{name:?} names several cgroups, such as {first:?} and {second:?}; give the whole path"
+        ),
+    }
+}
+
+fn search(directory: &Path, name: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    for child in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        if child.path().ends_with(name) {
+            found.push(child.path());
+        } else if depth < MAX_DEPTH {
+            search(&child.path(), name, depth + 1, found);
+        }
+    }
+}

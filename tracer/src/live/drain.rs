@@ -1,0 +1,287 @@
+//! Reads the rings into one time-ordered stream, with every loss in its place.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::bpf::Relay;
+use super::copy::{self, Copier};
+use super::lanes::LaneKind;
+use super::losses::Losses;
+use super::setup::Setup;
+use super::snapshot;
+use crate::record::{Cursor, Event, LossReason, kind};
+use crate::stream::{Batch, Order, Totals};
+use crate::sys::{kernel, procs};
+
+const MILLISECOND: u64 = 1_000_000;
+/// How long a record may take from its time stamp to its ring. A busy trace allows for more, as a
+/// virtual CPU can be paused in between, and a quiet one would rather be prompt.
+const QUIET_SLACK: u64 = 4 * MILLISECOND;
+const BUSY_SLACK: u64 = 40 * MILLISECOND;
+/// The records between two checks that make a trace busy.
+const BUSY_RECORDS: usize = 50;
+/// How far a ring's records can be out of order, when one interrupts the writing of another.
+const NESTING: u64 = MILLISECOND;
+/// With more than this waiting to be ordered, only the rings that hold the stream back are read.
+const MAX_WAITING: usize = 8 << 20;
+/// The least time between two readings of /proc, after task records were lost.
+const RESCAN_INTERVAL: u64 = 500 * MILLISECOND;
+
+pub struct Drain {
+    setup: Setup,
+    copier: Copier,
+    relay: Relay,
+    losses: Losses,
+    side_band: Arc<Event>,
+    order: Order,
+    /// Everything up to this time is in `order`, or has left it.
+    watermark: u64,
+    /// Records are left in a ring.
+    backlog: bool,
+    /// Records read since the last check, and before it.
+    recent: [usize; 2],
+    last_scan: u64,
+    stopped: bool,
+}
+
+impl Drain {
+    /// Enables the events.
+    pub fn start(mut setup: Setup) -> Result<Self> {
+        setup.natives.start(LaneKind::SideBand)?;
+        let mut drain = Self {
+            copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
+            relay: Relay::new(&setup.request, &setup.plan),
+            losses: Losses::new(&setup.plan),
+            side_band: Arc::clone(setup.plan.side_band()),
+            setup,
+            order: Order::default(),
+            watermark: 0,
+            backlog: false,
+            recent: [0; 2],
+            last_scan: 0,
+            stopped: false,
+        };
+        if !drain.setup.request.traces_command() || drain.setup.request.selection.involving {
+            drain.scan(false);
+        }
+        drain.setup.natives.start(LaneKind::Native)?;
+        drain.setup.programs.iter_mut().for_each(|programs| programs.start());
+        Ok(drain)
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// Describes the tasks that samples may name.
+    fn scan(&mut self, again: bool) {
+        let Setup { request, targets, .. } = &self.setup;
+        let selection = &request.selection;
+        self.last_scan = kernel::now();
+        let named = targets.processes();
+        let mut run = Batch::default();
+        snapshot::take(&named, request.maps, &self.side_band, self.last_scan, &mut run);
+        if !selection.has_ids() || selection.involving || again && selection.follow {
+            let others: Vec<u32> =
+                procs::all().into_iter().filter(|pid| !named.contains(pid)).collect();
+            snapshot::take(&others, request.maps, &self.side_band, self.last_scan, &mut run);
+        }
+        self.order.add(run);
+    }
+
+    /// The time up to which every record has been given out.
+    pub fn streamed(&self) -> u64 {
+        self.order
+            .oldest()
+            .map_or(self.watermark, |oldest| self.watermark.min(oldest.saturating_sub(1)))
+    }
+
+    /// Records are waiting for the watermark.
+    pub fn holds_records(&self) -> bool {
+        self.order.oldest().is_some()
+    }
+
+    /// Puts the next records in `out`. Returns true if more are ready at once.
+    pub fn fill(&mut self, out: &mut Batch) -> bool {
+        if self.order.release(self.watermark, out) {
+            self.read_rings();
+            return !self.order.release(self.watermark, out) || self.backlog;
+        }
+        true
+    }
+
+    fn read_rings(&mut self) {
+        let slack = if self.recent.iter().any(|&count| count > BUSY_RECORDS) {
+            BUSY_SLACK
+        } else {
+            QUIET_SLACK
+        };
+        let caught_up = if self.stopped { u64::MAX } else { kernel::now().saturating_sub(slack) };
+        let horizons = |setup: &Setup| {
+            setup.lanes.all.iter().map(|lane| lane.horizon).min().unwrap_or(caught_up)
+        };
+        let laggard = horizons(&self.setup);
+        self.backlog = false;
+        for index in 0..self.setup.lanes.all.len() {
+            if self.order.size() > MAX_WAITING && self.setup.lanes.all[index].horizon > laggard {
+                self.backlog = true;
+            } else {
+                self.read_lane(index, caught_up);
+            }
+        }
+        let mut run = Batch::default();
+        if let Some(programs) = &self.setup.programs {
+            self.losses.count_unsent(programs, self.watermark, &mut run);
+        }
+        self.watermark = self.watermark.max(self.relay.settle(horizons(&self.setup), &mut run));
+        self.order.add(run);
+    }
+
+    /// Reads at most one batch. `caught_up` is the horizon of a ring that is empty after that.
+    fn read_lane(&mut self, index: usize, caught_up: u64) {
+        let Setup { lanes, natives, programs, .. } = &mut self.setup;
+        let lane = &mut lanes.all[index];
+        let (kind, cpu, start) = (lane.kind, lane.cpu, lane.ring.tail());
+        let relay_lost = || {
+            programs
+                .as_ref()
+                .map_or(0, |programs| programs.counters.lost(cpu, LossReason::RingFull))
+        };
+        // A loss of samples stands at the end of its gap. One of task records stands at the start,
+        // as from there on no task's name can be trusted.
+        let gap_start = lane.last_time.max(self.order.newest_released());
+        let mut report = |total: u64, start: u64, end: u64, run: &mut Batch| {
+            let count = total.saturating_sub(lane.lost_reported);
+            lane.lost_reported += count;
+            self.losses.ring_full(
+                kind,
+                cpu,
+                count,
+                if kind == LaneKind::SideBand { start } else { end },
+                run,
+            );
+        };
+
+        if lane.ring.head() == start {
+            // The kernel reports a loss only with the next record, which may never come.
+            let counted = match (kind, lane.crowded_at.take()) {
+                (LaneKind::Relay, _) => relay_lost(),
+                (_, Some(_)) => natives.losses(kind, cpu).map(|(_, lost)| lost).sum(),
+                (_, None) => 0,
+            };
+            if counted > 0 {
+                let mut run = Batch::default();
+                report(counted, gap_start, kernel::now(), &mut run);
+                self.order.add(run);
+            }
+            lane.horizon = lane.horizon.max(caught_up);
+            return;
+        }
+
+        let mut run = self.order.new_run();
+        let (mut has_gap, mut is_cut_short) = (false, false);
+        lane.ring.read(|bytes| {
+            if Cursor::new(bytes).u32() == Some(kind::LOST) {
+                lane.lost_in_records += Cursor::at(bytes, 16).u64().unwrap_or(0);
+                has_gap = true;
+                return ControlFlow::Continue(());
+            }
+            let time = match kind {
+                LaneKind::Relay => self.relay.time(bytes),
+                _ => Some(copy::time(bytes)),
+            };
+            if let Some(time) = time {
+                if std::mem::take(&mut has_gap) {
+                    // A relay's ring also loses patches, which are no samples.
+                    let most = if kind == LaneKind::Relay { relay_lost() } else { u64::MAX };
+                    report(
+                        lane.lost_in_records.min(most),
+                        gap_start.max(lane.last_time),
+                        time,
+                        &mut run,
+                    );
+                }
+                lane.last_time = time;
+            }
+            match kind {
+                LaneKind::Relay => self.relay.take(bytes, cpu, &mut run),
+                _ => self.copier.copy(bytes, cpu, natives, &mut run),
+            };
+            is_cut_short = run.size() >= Batch::TARGET_SIZE;
+            if is_cut_short { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+
+        let head = lane.ring.head();
+        lane.crowded_at = lane.crowded_at.filter(|&at| at >= lane.ring.tail());
+        if head - start > lane.ring.size() as u64 / 2 || self.stopped {
+            lane.crowded_at = Some(head);
+        }
+        // Until its loss is counted, the stream must not pass the place of a gap.
+        let is_behind = is_cut_short || lane.crowded_at.is_some();
+        let reached = if is_behind {
+            caught_up.min(lane.last_time.saturating_sub(NESTING))
+        } else {
+            caught_up
+        };
+        lane.horizon = lane.horizon.max(reached);
+        self.backlog |= is_behind;
+        self.recent[0] += run.len();
+        self.order.add(run);
+    }
+
+    /// What is done some twenty times a second.
+    pub fn check(&mut self, now: u64) {
+        self.recent = [0, self.recent[0]];
+        let mut run = Batch::default();
+        for cpu in self.setup.hotplug.arrivals(now) {
+            match self.setup.add_cpu(cpu) {
+                Ok(()) => {
+                    self.losses.cpu_returned(&self.setup.groups, cpu, kernel::now(), &mut run)
+                }
+                Err(_) => self.setup.hotplug.retry(cpu),
+            }
+        }
+        if let Some(programs) = &mut self.setup.programs {
+            self.losses.count_misses(programs, now, &mut run);
+            programs.flush_log();
+        }
+        self.order.add(run);
+        if now - self.last_scan > RESCAN_INTERVAL && self.losses.take_stale_tasks() {
+            self.scan(true);
+        }
+    }
+
+    /// Disables the events. [`fill`](Self::fill) then gives all that is left.
+    pub fn stop(&mut self) {
+        self.setup.programs.iter().for_each(|programs| programs.stop());
+        self.setup.natives.stop();
+        let mut run = Batch::default();
+        if let Some(programs) = &mut self.setup.programs {
+            self.losses.count_misses(programs, kernel::now(), &mut run);
+            programs.flush_log();
+        }
+        self.order.add(run);
+        self.setup.lanes.all.iter_mut().for_each(|lane| lane.crowded_at = Some(u64::MAX));
+        self.stopped = true;
+    }
+
+    pub fn late(&self) -> u64 {
+        self.order.late()
+    }
+
+    /// The loss of each event, from the kernel's own counts.
+    pub fn report(&self, totals: &mut Totals) {
+        let Setup { plan, lanes, natives, programs, .. } = &self.setup;
+        let relayed =
+            |event| programs.as_ref().map_or(0, |programs| programs.counters.lost_of_event(event));
+        let mut lost: Vec<u64> = (0..plan.events.len()).map(relayed).chain([0]).collect();
+        for lane in
+            lanes.all.iter().filter(|lane| lane.kind == LaneKind::Native && lane.lost_reported > 0)
+        {
+            natives.losses(lane.kind, lane.cpu).for_each(|(event, count)| lost[event] += count);
+        }
+        totals.lost_by_event = Some(lost);
+    }
+}

@@ -1,0 +1,101 @@
+//! Which perf events a plan needs, and for whom.
+
+use super::events;
+use super::lanes::LaneKind;
+use super::native::{Group, Reach};
+use super::plan::Plan;
+use super::request::Request;
+use super::route::Route;
+use crate::event::EventSpec;
+use crate::record::Attr;
+use crate::record::attr::{flag, kind, sample, software};
+use crate::select::EventRule;
+use crate::sys::kernel;
+use crate::sys::perf_event::{PerfEvent, Scope};
+
+/// The event through which eBPF writes to a ring. The programs supply time and ids themselves,
+/// which is far cheaper than having the kernel add them.
+pub fn relay_attr(request: &Request) -> Attr {
+    let mut attr = Attr {
+        kind: kind::SOFTWARE,
+        config: software::BPF_OUTPUT,
+        sample_period: 1,
+        sample_type: sample::RAW,
+        flags: flag::DISABLED | flag::USE_CLOCKID,
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Attr::default()
+    };
+    events::add_call_graph(&mut attr, request.call_graph);
+    attr
+}
+
+/// `per_task_fits` says whether there are descriptors for one more event for each thread.
+pub fn of_plan(request: &Request, plan: &Plan, first_cpu: u32, per_task_fits: bool) -> Vec<Group> {
+    let selection = &request.selection;
+    let native_reach = match selection {
+        _ if selection.has_ids() => Reach::Threads,
+        _ if !selection.cgroups.is_empty() => Reach::Cgroups,
+        _ => Reach::Cpus,
+    };
+    let mut groups = Vec::new();
+    let is_member = |spec: &EventSpec| spec.group_position.is_some_and(|position| position > 0);
+    for members in plan.events.chunk_by(|_, next| is_member(&next.spec)) {
+        if members[0].route.is_relayed()
+            || members.iter().all(|member| member.rule == EventRule::Drop)
+        {
+            continue;
+        }
+        let any_cpu = members.iter().any(|member| member.is_half);
+        groups.push(Group {
+            members: members
+                .iter()
+                .map(|member| (member.event.index, member.spec.clone()))
+                .collect(),
+            reach: if members[0].route == Route::Gated { Reach::GatedCpus } else { native_reach },
+            lane: LaneKind::Native,
+            cpus: if any_cpu { Vec::new() } else { selection.cpus.clone() },
+        });
+    }
+
+    let side_band = plan.side_band();
+    let mut add = |name: &str, attr, reach, lane, cpus: &[u32]| {
+        let spec = EventSpec { name: name.into(), attr, ..EventSpec::default() };
+        groups.push(Group {
+            members: vec![(side_band.index, spec)],
+            reach,
+            lane,
+            cpus: cpus.to_vec(),
+        });
+    };
+    if plan.wanted().any(|planned| planned.route.is_relayed()) {
+        let any_cpu = plan.events.iter().any(|planned| planned.is_half);
+        let cpus = if any_cpu { &[] } else { selection.cpus.as_slice() };
+        add("eBPF's output", relay_attr(request), Reach::Cpus, LaneKind::Relay, cpus);
+    }
+
+    // One event for each CPU sees every rename and fork, with no race and few descriptors. A
+    // command needs no more than its own events, and a user without privilege can have no more.
+    let sees_cpus =
+        || PerfEvent::open(&kernel::dummy_event(), Scope::All, Some(first_cpu), None).is_ok();
+    let own_events =
+        request.traces_command() && !selection.involving || selection.has_ids() && !sees_cpus();
+    let mut tasks = side_band.attr.clone();
+    tasks.set(flag::CONTEXT_SWITCH, false);
+    add(
+        "task records",
+        tasks,
+        if own_events { Reach::Processes } else { Reach::Cpus },
+        LaneKind::SideBand,
+        &[],
+    );
+    if request.switch_events {
+        let mut switches = side_band.attr.clone();
+        switches.set(
+            flag::TASK | flag::COMM | flag::COMM_EXEC | flag::MMAP | flag::MMAP2 | flag::KSYMBOL,
+            false,
+        );
+        let reach = if selection.has_ids() && per_task_fits { Reach::Threads } else { Reach::Cpus };
+        add("switch records", switches, reach, LaneKind::SideBand, &selection.cpus);
+    }
+    groups
+}

@@ -1,0 +1,117 @@
+//! Writes a `LOST` record for each gap, once.
+
+use std::sync::Arc;
+
+use super::bpf::Programs;
+use super::lanes::LaneKind;
+use super::native::Group;
+use super::plan::Plan;
+use crate::record::{Event, Loss, LossReason, Origin, RecordWriter, UNKNOWN};
+use crate::stream::{Batch, Key};
+use crate::sys::kernel;
+
+pub struct Losses {
+    /// A ring's loss cannot be told apart by event, so it is written as that of its first.
+    native: Arc<Event>,
+    relayed: Arc<Event>,
+    side_band: Arc<Event>,
+    /// For each CPU, what was reported of each of [`UNSENT`].
+    unsent: Vec<[u64; 2]>,
+    misses: u64,
+    stale_tasks: bool,
+}
+
+/// Why a program may find no ring to write to, or nothing to write.
+const UNSENT: [LossReason; 2] = [LossReason::CpuOffline, LossReason::Dropped];
+
+fn write(
+    event: &Event,
+    cpu: u32,
+    time: u64,
+    count: Option<u64>,
+    reason: LossReason,
+    out: &mut Batch,
+) {
+    if count != Some(0) {
+        let origin = Origin { cpu, ..Origin::at(time) };
+        out.push_with(Key::new(time, event.index), |bytes| {
+            RecordWriter::new(bytes, event, origin).lost(Loss { count, reason })
+        });
+    }
+}
+
+impl Losses {
+    pub fn new(plan: &Plan) -> Self {
+        let first = |relayed| {
+            let planned = plan.wanted().find(|planned| planned.route.is_relayed() == relayed);
+            Arc::clone(planned.map_or(plan.side_band(), |planned| &planned.event))
+        };
+        let side_band = Arc::clone(plan.side_band());
+        Self {
+            native: first(false),
+            relayed: first(true),
+            side_band,
+            unsent: Vec::new(),
+            misses: 0,
+            stale_tasks: false,
+        }
+    }
+
+    pub fn ring_full(&mut self, lane: LaneKind, cpu: u32, count: u64, time: u64, out: &mut Batch) {
+        let (event, reason) = match lane {
+            LaneKind::Native => (&self.native, LossReason::RingFull),
+            LaneKind::Relay => (&self.relayed, LossReason::RingFull),
+            LaneKind::SideBand => (&self.side_band, LossReason::SideBand),
+        };
+        self.stale_tasks |= lane == LaneKind::SideBand && count > 0;
+        write(event, cpu, time, Some(count), reason, out);
+    }
+
+    /// The samples that the programs counted and had no ring for.
+    pub fn count_unsent(&mut self, programs: &Programs, watermark: u64, out: &mut Batch) {
+        self.unsent.resize(programs.counters.cpus() as usize, [0; 2]);
+        for (cpu, reported) in (0..).zip(&mut self.unsent) {
+            for (reason, reported) in UNSENT.into_iter().zip(reported) {
+                let total = programs.counters.lost(cpu, reason);
+                if total > *reported {
+                    write(
+                        &self.relayed,
+                        cpu,
+                        watermark.min(kernel::now()),
+                        Some(total - *reported),
+                        reason,
+                        out,
+                    );
+                    *reported = total;
+                }
+            }
+        }
+    }
+
+    pub fn count_misses(&mut self, programs: &Programs, time: u64, out: &mut Batch) {
+        let count = programs.misses().saturating_sub(self.misses);
+        self.misses += count;
+        write(&self.relayed, UNKNOWN, time, Some(count), LossReason::Recursion, out);
+    }
+
+    /// A CPU ran for a moment without its per-CPU events, and the kernel did not count for them.
+    pub fn cpu_returned(&mut self, groups: &[Group], cpu: u32, time: u64, out: &mut Batch) {
+        let had_gap = |lane| {
+            groups
+                .iter()
+                .any(|group| group.lane == lane && !group.reach.is_per_task() && group.runs_on(cpu))
+        };
+        if had_gap(LaneKind::Native) {
+            write(&self.native, cpu, time, None, LossReason::CpuOffline, out);
+        }
+        if had_gap(LaneKind::SideBand) {
+            write(&self.side_band, cpu, time, None, LossReason::SideBand, out);
+            self.stale_tasks = true;
+        }
+    }
+
+    /// Whether task records were lost since the last call.
+    pub fn take_stale_tasks(&mut self) -> bool {
+        std::mem::take(&mut self.stale_tasks)
+    }
+}

@@ -1,0 +1,178 @@
+//! Opens everything that a trace needs, falling back from eBPF where `auto` may.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::bpf::{self, Programs};
+use super::hotplug::Hotplug;
+use super::lanes::{LaneKind, Lanes};
+use super::native::{Group, Natives, Reach, Setting};
+use super::plan::Plan;
+use super::request::Request;
+use super::route::{self, Means, Route};
+use super::targets::Targets;
+use super::{events, groups};
+use crate::error::errno;
+use crate::event::EventSpec;
+use crate::output::CallGraph;
+use crate::record::Engine;
+use crate::record::attr::{flag, sample};
+use crate::sys::perf_event::{PerfEvent, Scope};
+use crate::sys::{cpus, limits};
+use crate::units::show_size;
+
+/// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
+const DESCRIPTORS_PER_CPU: u64 = 6;
+/// The most stack that leaves room in a 64 kB record for the largest that eBPF builds.
+const MAX_RELAYED_STACK: u32 = 44 << 10;
+
+/// The kernel objects of one trace, opened but not yet enabled.
+pub struct Setup {
+    pub request: Request,
+    pub targets: Targets,
+    pub plan: Plan,
+    pub groups: Vec<Group>,
+    pub natives: Natives,
+    pub programs: Option<Programs>,
+    pub lanes: Lanes,
+    pub hotplug: Hotplug,
+    /// Where the trace is not what was asked for, and why.
+    pub notes: Vec<String>,
+}
+
+impl Setup {
+    pub fn new(request: Request, mut specs: Vec<EventSpec>, targets: Targets) -> Result<Self> {
+        let mut notes = Vec::new();
+        let hotplug = Hotplug::new();
+        let (online, present) = (hotplug.online(), cpus::present()?);
+        let first_cpu = online.first().copied().unwrap_or(0);
+        let threads = targets.threads().len() as u64;
+        let cost = present.len() as u64 * threads.max(targets.cgroups.len() as u64).max(1);
+        let spare =
+            limits::spare_descriptors().saturating_sub(DESCRIPTORS_PER_CPU * online.len() as u64);
+        leave_out_kernel(&mut specs, &mut notes);
+
+        let try_with = |no_bpf| -> Result<_> {
+            let routes = route::choose(&request, &specs, &Means { no_bpf, cost, spare })?;
+            Plan::new(&request, &specs, &routes)
+        };
+        let deep_stack = matches!(request.call_graph, Some(CallGraph::Dwarf { stack }) if stack > MAX_RELAYED_STACK);
+        let too_deep =
+            format!("eBPF relays at most {} of stack", show_size(MAX_RELAYED_STACK.into()));
+        let mut plan = try_with(deep_stack.then_some(&too_deep))?;
+        let mut programs = None;
+        if plan.wanted().any(|planned| planned.route.engine() == Engine::Bpf) {
+            let links = plan
+                .wanted()
+                .filter(|planned| matches!(planned.route, Route::Tracepoint | Route::Probe));
+            limits::reserve_descriptors(2 * links.count() as u64)?;
+            match bpf::check_kernel()
+                .and_then(|()| Programs::load(&request, &plan, &targets, first_cpu))
+            {
+                Ok(loaded) => programs = Some(loaded),
+                Err(error)
+                    if request.engine.is_some()
+                        || specs.iter().any(|spec| spec.probe.is_some()) =>
+                {
+                    return Err(error);
+                }
+                Err(error) => {
+                    let reason = format!("{error:#}");
+                    plan = try_with(Some(&reason))?;
+                    notes.push(format!("fell back to the perf engine, as {reason}"));
+                }
+            }
+        }
+        if plan.wanted().any(|planned| planned.route == Route::Gated) {
+            notes.push(
+                "sampling events are filtered in eBPF, so all tasks on a CPU share one period, and \
+                 samples inside a tracepoint program are dropped uncounted".into(),
+            );
+        }
+
+        let natives = plan.wanted().filter(|planned| planned.route == Route::Native).count() as u64;
+        let groups = groups::of_plan(&request, &plan, first_cpu, (natives + 1) * cost <= spare);
+        let mut wanted: Vec<(LaneKind, u32)> = Vec::new();
+        let mut descriptors = 0;
+        for group in &groups {
+            let cpus = if group.reach.is_per_task() { &present } else { &online };
+            let copies = match group.reach {
+                Reach::Threads | Reach::Processes => threads,
+                Reach::Cgroups => targets.cgroups.len() as u64,
+                Reach::Cpus | Reach::GatedCpus => 1,
+            };
+            for &cpu in cpus.iter().filter(|&&cpu| group.runs_on(cpu)) {
+                descriptors += copies * group.members.len() as u64;
+                wanted.extend(Some((group.lane, cpu)).filter(|lane| !wanted.contains(lane)));
+            }
+        }
+        limits::reserve_descriptors(descriptors + wanted.len() as u64)?;
+        let lanes = Lanes::new(&wanted, &online, request.ring_size)?;
+        if lanes.shrunk {
+            notes.push(format!(
+                "rings are only {}, because of the locked-memory limit (`ulimit -l`, \
+                 kernel.perf_event_mlock_kb)",
+                show_size(lanes.size)
+            ));
+        }
+
+        let mut natives = Natives::default();
+        let setting = Setting { lanes: &lanes, targets: &targets, programs: programs.as_ref() };
+        online.iter().try_for_each(|&cpu| natives.open_for_cpu(&groups, cpu, setting))?;
+        natives.open_for_threads(
+            &groups,
+            &present,
+            setting,
+            request.selection.follow,
+            request.traces_command(),
+        )?;
+        if specs.iter().any(|spec| spec.attr.samples(sample::READ)) {
+            // Counter values name their events by the kernel's own ids.
+            for event in &mut plan.header.events {
+                let index = event.index;
+                Arc::make_mut(event).ids.extend(natives.ids(index));
+            }
+        }
+        Ok(Self { request, targets, plan, groups, natives, programs, lanes, hotplug, notes })
+    }
+
+    /// Gives a CPU that has come online its rings and events.
+    pub fn add_cpu(&mut self, cpu: u32) -> Result<()> {
+        for group in
+            self.groups.iter().filter(|group| !group.reach.is_per_task() && group.runs_on(cpu))
+        {
+            self.lanes.add(group.lane, cpu, true)?;
+        }
+        let setting = Setting {
+            lanes: &self.lanes,
+            targets: &self.targets,
+            programs: self.programs.as_ref(),
+        };
+        self.natives.open_for_cpu(&self.groups, cpu, setting)?;
+        [LaneKind::SideBand, LaneKind::Native]
+            .into_iter()
+            .try_for_each(|lane| self.natives.start(lane))
+    }
+}
+
+/// As perf does, samples only user space where the kernel's side is forbidden.
+fn leave_out_kernel(specs: &mut [EventSpec], notes: &mut Vec<String>) {
+    let mut unsaid = specs
+        .iter_mut()
+        .filter(|spec| {
+            !events::has_fields(spec) && !spec.attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER)
+        })
+        .peekable();
+    let mut attr = crate::sys::kernel::dummy_event();
+    attr.set(flag::EXCLUDE_KERNEL, false);
+    let refusal = || {
+        PerfEvent::open(&attr, Scope::Thread(0), None, None)
+            .err()
+            .and_then(|error| errno(&error.into()))
+    };
+    if unsaid.peek().is_some() && refusal() == Some(libc::EACCES) {
+        unsaid.for_each(|spec| spec.attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true));
+        notes.push("only user space is sampled, as kernel.perf_event_paranoid forbids more without CAP_PERFMON".into());
+    }
+}

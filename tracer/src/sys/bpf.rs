@@ -1,0 +1,91 @@
+//! The `bpf` calls that aya does not offer, made on its descriptors. Unsafe because the call takes
+//! raw pointers.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+const MAP_UPDATE_ELEM: libc::c_int = 2;
+const PROG_TEST_RUN: libc::c_int = 10;
+const OBJ_GET_INFO_BY_FD: libc::c_int = 15;
+const RAW_TRACEPOINT_OPEN: libc::c_int = 17;
+const LINK_CREATE: libc::c_int = 28;
+/// The attach type `BPF_PERF_EVENT`.
+const PERF_EVENT: u64 = 41;
+/// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
+const RECURSION_MISSES: usize = 26;
+
+/// A value whose bytes can be handed to the kernel.
+///
+/// # Safety
+///
+/// The type must have no padding.
+pub unsafe trait Plain: Copy {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: without padding, every byte of the value is initialised.
+        unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self).cast(), size_of::<Self>()) }
+    }
+}
+
+// SAFETY: an integer has no padding.
+unsafe impl Plain for i32 {}
+
+/// # Safety
+///
+/// Every address in `attr` must be valid for what `command` does with it.
+unsafe fn bpf<const N: usize>(
+    command: libc::c_int,
+    attr: &mut [u64; N],
+) -> io::Result<libc::c_int> {
+    // SAFETY: `attr` is writable for its stated size; the caller answers for the rest.
+    let status = unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_mut_ptr(), 8 * N) };
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status as libc::c_int) }
+}
+
+fn number(fd: BorrowedFd<'_>) -> u64 {
+    fd.as_raw_fd() as u64
+}
+
+/// Sets an element of an array, whose values have the type `T`.
+pub fn set_element<T: Plain>(map: BorrowedFd<'_>, index: u32, value: &T) -> io::Result<()> {
+    let mut attr = [number(map), &raw const index as u64, value.bytes().as_ptr() as u64, 0];
+    // SAFETY: the kernel only reads the key and the value, and checks those reads.
+    unsafe { bpf(MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+}
+
+/// Attaches a program to a perf event, which the returned link keeps open.
+pub fn attach_to_event(
+    program: BorrowedFd<'_>,
+    event: BorrowedFd<'_>,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut attr = [number(program) | number(event) << 32, PERF_EVENT, cookie];
+    // SAFETY: there is no address, and the call returns a new descriptor.
+    unsafe { bpf(LINK_CREATE, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// Attaches a program to a raw tracepoint, until the returned link is closed.
+pub fn attach_raw(program: BorrowedFd<'_>, tracepoint: &str) -> io::Result<OwnedFd> {
+    let name = std::ffi::CString::new(tracepoint)?;
+    let mut attr = [name.as_ptr() as u64, number(program)];
+    // SAFETY: the kernel only reads the name, and the call returns a new descriptor.
+    unsafe { bpf(RAW_TRACEPOINT_OPEN, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// Runs a raw tracepoint program once in the calling task, and gives its result.
+pub fn run_once(program: BorrowedFd<'_>) -> io::Result<u32> {
+    let mut attr = [0; 10];
+    attr[0] = number(program);
+    // SAFETY: there is no address.
+    unsafe { bpf(PROG_TEST_RUN, &mut attr) }?;
+    Ok((attr[0] >> 32) as u32)
+}
+
+/// How often the kernel skipped a program because another was running on the CPU.
+pub fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
+    let mut info = [0_u64; RECURSION_MISSES + 1];
+    let mut attr = [number(program) | (size_of_val(&info) as u64) << 32, info.as_mut_ptr() as u64];
+    // SAFETY: `info` is writable for its stated size, and being zeroed it holds no address.
+    unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attr) }?;
+    Ok(info[RECURSION_MISSES])
+}
