@@ -27,6 +27,9 @@ pub const PACKAGES: &[&str] = &[
 /// Python source that is not a test. Each folder is checked by itself, as names may repeat.
 const TYPED: &[&str] = &["tests/support", "scripts", "tracer-py/python/perf", "xtask/python"];
 
+/// Lets a build outside the workspace reuse the dependencies that were built inside it.
+const WORKSPACE_PROFILE: (&str, &str) = ("CARGO_PROFILE_DEV_DEBUG", "false");
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The stages to run [default: all]
@@ -91,6 +94,7 @@ impl Stage {
                 cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
                 cargo("clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings")
                     .env("CARGO_TARGET_DIR", target())
+                    .envs([WORKSPACE_PROFILE])
                     .run()?;
                 ebpf::clippy()
             }
@@ -120,6 +124,7 @@ impl Stage {
             }
             Self::Package => cargo("package --locked --allow-dirty --package ptrace-live")
                 .env_remove("RUSTC_BOOTSTRAP")
+                .envs([WORKSPACE_PROFILE])
                 .run(),
             Self::Vm => vm::test(&[], pytest),
         }
