@@ -3,6 +3,8 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use ptrace_live::itrace::TraceError;
+use ptrace_live::note;
 use ptrace_live::output::Options;
 use ptrace_live::record::{Body, Record, Sample, kind};
 use ptrace_live::stream::{Item, Step, Stream};
@@ -31,6 +33,8 @@ pub struct Feed {
     /// The last two samples. One is used again if the script has let go of it, which a loop's
     /// variable does only after the next has been made.
     spares: [Option<Py<SampleEvent>>; 2],
+    /// How many stretches of an instruction trace are missing, and why the first is.
+    trace_errors: Option<(u64, String)>,
 }
 
 impl Feed {
@@ -40,40 +44,56 @@ impl Feed {
         let resolver =
             Resolver { arch: header.arch(), header, symbolizer, buffers: options.buffers };
         let (plans, contexts, spares) = Default::default();
-        Ok(Self { resolver: Arc::new(resolver), plans, contexts, spares })
+        Ok(Self { resolver: Arc::new(resolver), plans, contexts, spares, trace_errors: None })
     }
 
-    /// Goes to the next selected record of the batch for which `wants` is true. Returns its kind
-    /// and its object, or `None` once the batch is used up.
+    /// Goes to the next selected record of the batch that `wants` has something for. Returns that
+    /// and the record's object, or `None` once the batch is used up.
     #[inline]
-    pub fn next<'py>(
+    pub fn next<'py, T>(
         &mut self,
         py: Python<'py>,
         stream: &mut Stream,
-        wants: impl Fn(&Record<'_>) -> bool,
-    ) -> PyResult<Option<(u32, Bound<'py, PyAny>)>> {
+        wants: impl Fn(&Record<'_>) -> Option<T>,
+    ) -> PyResult<Option<(T, Bound<'py, PyAny>)>> {
         while stream.advance_buffered().map_err(raise)? {
             let item = stream.item();
             let kind = item.record.kind();
             if kind != kind::SAMPLE {
                 self.observe(py, &item)?;
             }
-            if item.selected && wants(&item.record) {
+            if item.selected
+                && let Some(wanted) = wants(&item.record)
+            {
                 let object = if kind == kind::SAMPLE {
                     self.sample(py, &item)
                 } else {
                     self.other(py, &item)
                 };
                 if let Some(object) = object? {
-                    return Ok(Some((kind, object)));
+                    return Ok(Some((wanted, object)));
                 }
             }
         }
         Ok(None)
     }
 
+    /// Says on stderr what the script has not been given.
+    pub fn warn(&self, py: Python<'_>) -> PyResult<()> {
+        for warning in self.resolver.symbolizer.write(py)?.warnings() {
+            note!("ptrace-live: {warning}");
+        }
+        if let Some((count, first)) = &self.trace_errors {
+            note!("ptrace-live: gaps in the instruction trace: {count}; the first is {first:?}");
+        }
+        Ok(())
+    }
+
     fn observe(&mut self, py: Python<'_>, item: &Item<'_>) -> PyResult<()> {
         self.resolver.symbolizer.write(py)?.observe(item);
+        if let Some(error) = TraceError::of(&item.record).filter(|_| item.selected) {
+            self.trace_errors.get_or_insert_with(|| (0, error.message.into())).0 += 1;
+        }
         if !matches!(item.record.body(), Body::Switch(_) | Body::Other) {
             self.contexts.clear();
         }
@@ -161,20 +181,21 @@ impl Feed {
 }
 
 /// Fetches a stream's next batch without the interpreter's lock, then lets signal handlers and
-/// waiting threads at `cell`. Returns false at the stream's end.
+/// waiting threads at `cell`. The inner result is the stream's: false at its end.
 pub fn refill<T>(
     py: Python<'_>,
     cell: &GilCell<T>,
     stream: impl FnOnce(&mut T) -> Option<&mut Stream>,
-) -> PyResult<bool> {
+) -> PyResult<anyhow::Result<bool>> {
     let mut state = cell.wait(py)?;
-    let Some(stream) = stream(&mut state) else { return Ok(false) };
+    let Some(stream) = stream(&mut state) else { return Ok(Ok(false)) };
     let step = py.detach(|| stream.refill());
     drop(state);
     cell.give_way(py);
-    let step = step.map_err(raise)?;
-    py.check_signals()?;
-    Ok(step != Some(Step::End))
+    if step.is_ok() {
+        py.check_signals()?;
+    }
+    Ok(step.map(|step| step != Some(Step::End)))
 }
 
 /// Does work that may block for ever on another thread, so that Ctrl-C can abandon it.

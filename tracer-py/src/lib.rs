@@ -7,6 +7,7 @@ mod evsel;
 mod feed;
 mod functions;
 mod keywords;
+mod live;
 mod opened;
 mod raw;
 mod records;
@@ -35,6 +36,7 @@ fn _perf(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<evsel::Evsel>()?;
     module.add_class::<evlist::Evlist>()?;
     counting::register(module)?;
+    module.add_class::<live::Live>()?;
     records::register(module)?;
     session::register(module)?;
     functions::register(module)

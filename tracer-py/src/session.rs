@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
+use ptrace_live::itrace::CallReturn;
 use ptrace_live::perfdata::Input;
+use ptrace_live::python;
 use ptrace_live::record::{Cursor, Record, kind};
 use ptrace_live::stream::Stream;
 use ptrace_live::tracepoint::Arch;
-use ptrace_live::{note, python};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -94,7 +95,8 @@ thread_local! {
 /// Reads a recording in time order, and calls back for its records.
 ///
 /// `sample(sample_event)`, `context_switch(switch_event)`, `throttle(throttle_event)` and
-/// `stat(event, name)` are called for those records.
+/// `stat(event, name)` are called for those records. `itrace` says which samples to make of an Intel
+/// PT trace, as `--itrace` does, and `call_return(call_return)` is called for each call in it.
 ///
 /// `vmlinux`, `kallsyms` and `symfs` say where symbols are, and default to PERF_SYMBOL_VMLINUX and so on.
 ///
@@ -123,34 +125,40 @@ impl Session {
     }
 
     #[inline]
-    fn callback(&self, kind: u32) -> Option<&Py<PyAny>> {
-        match kind {
+    fn callback(&self, record: &Record<'_>) -> Option<&Py<PyAny>> {
+        match record.kind() {
             kind::SAMPLE => self.sample.as_ref(),
             kind::SWITCH | kind::SWITCH_CPU_WIDE => self.context_switch.as_ref(),
             kind::STAT | kind::STAT_ROUND => self.stat.as_ref(),
             kind::THROTTLE | kind::UNTHROTTLE => self.throttle.as_ref(),
-            _ => None,
+            _ => self.call_return.as_ref().filter(|_| CallReturn::of(record).is_some()),
         }
     }
 
     fn process(&self, py: Python<'_>) -> PyResult<()> {
-        let wants = |record: &Record<'_>| self.callback(record.kind()).is_some();
+        let wants = |record: &Record<'_>| Some((record.kind(), self.callback(record)?.bind(py)));
         loop {
             let next = match &mut *self.reading.wait(py)? {
                 Some(reading) => reading.feed.next(py, &mut reading.stream, wants)?,
                 None => return Ok(()),
             };
-            match next
-                .and_then(|(kind, record)| Some((kind, record, self.callback(kind)?.bind(py))))
-            {
-                Some((kind::STAT | kind::STAT_ROUND, record, callback)) => {
+            match next {
+                Some(((kind::STAT | kind::STAT_ROUND, callback), record)) => {
                     callback.call1((&record, counter_name(&record)?))?;
                 }
-                Some((_, record, callback)) => raw::call(callback, &record)?,
-                None if feed::refill(py, &self.reading, |open| {
-                    Some(&mut open.as_mut()?.stream)
-                })? => {}
-                None => return self.finish(py),
+                Some(((_, callback), record)) => raw::call(callback, &record)?,
+                None => {
+                    match feed::refill(py, &self.reading, |open| Some(&mut open.as_mut()?.stream))?
+                    {
+                        Ok(true) => {}
+                        outcome => {
+                            self.finish(py)?;
+                            return outcome
+                                .map(drop)
+                                .map_err(|error| raise(error.context("Process events failed")));
+                        }
+                    }
+                }
             }
         }
     }
@@ -158,9 +166,8 @@ impl Session {
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         if let Some(reading) = self.reading.wait(py)?.as_mut().filter(|reading| !reading.done) {
             reading.done = true;
-            for warning in reading.feed.resolver.symbolizer.write(py)?.warnings() {
-                note!("ptrace-live: {warning}");
-            }
+            python::warn(&reading.stream.totals());
+            reading.feed.warn(py)?;
         }
         Ok(())
     }
@@ -220,7 +227,8 @@ impl Session {
             None => Input::Path(data.whole_path.clone()),
         };
         USED.store(true, Ordering::Relaxed);
-        let opened = feed::interruptible(py, move || python::open(input, &keywords))?;
+        let calls = call_return.is_some();
+        let opened = feed::interruptible(py, move || python::open(input, &keywords, calls))?;
         let reading = opened.and_then(|(stream, options)| {
             Ok(Reading { feed: Feed::new(&stream, &options)?, stream, done: false })
         });

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 
 X86 = [
-    *"AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS".split(),
+    *("AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP", "FLAGS"),
+    *("CS", "SS", "DS", "ES", "FS", "GS"),
     *(f"R{n}" for n in range(8, 16)),
 ]
 ARM = [*(f"r{n}" for n in range(11)), "fp", "ip", "sp", "lr", "pc"]

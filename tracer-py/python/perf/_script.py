@@ -74,7 +74,7 @@ def run(path: str) -> None:
         fail(f"cannot read the script {path}: {error.strerror}")
     if source.startswith(b"PERFILE2"):
         fail(f"{path} is a recording, not a script; give it with -i", 2)
-    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree = ast.parse(source, path)
     if sets_database_mode(tree):
         refuse_database_mode(path)
 

@@ -120,7 +120,7 @@ fn _handler_dictionary<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<
         "ev_name": &event.name,
         "attr": PyBytes::new(py, &event.attr.to_bytes(size)[..size]),
         "sample": numbers,
-        "raw_buf": PyBytes::new(py, rest.raw.unwrap_or_default()),
+        "raw_buf": PyBytes::new(py, held.raw()),
         "comm": comm(py, &held),
         "callchain": callchain(py, &held)?,
         "brstack": brstack,

@@ -1,6 +1,7 @@
 //! The record classes. Each object owns its record's bytes, so a script may keep it.
 
 mod attributes;
+mod call_return;
 mod classic;
 mod context;
 mod sample;
@@ -165,6 +166,7 @@ pub fn wrap(py: Python<'_>, held: Held) -> PyResult<Option<Py<PyAny>>> {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<AnyEvent>()?;
     module.add_class::<SampleEvent>()?;
+    module.add_class::<call_return::CallReturn>()?;
     classic::register(module)?;
     stacks::register(module)?;
     side_band::register(module)

@@ -2,6 +2,7 @@
 
 use std::cell::Ref;
 
+use ptrace_live::itrace::Synthesized;
 use ptrace_live::record::attr::sample::WEIGHT_STRUCT;
 use ptrace_live::symbols::Frame;
 use ptrace_live::tracepoint::Role;
@@ -41,6 +42,10 @@ impl SampleEvent {
         Self::held(slf)?.at_ip(slf.py(), take)
     }
 
+    fn synthesized<T: Default>(slf: This, take: impl FnOnce(Synthesized<'_>) -> T) -> PyResult<T> {
+        Ok(Synthesized::of(&Self::held(slf)?.sample()).map(take).unwrap_or_default())
+    }
+
     fn at_addr<T>(slf: This, take: impl FnOnce(Frame<'_>) -> Option<T>) -> PyResult<Option<T>> {
         let held = Self::held(slf)?;
         held.at(slf.py(), held.sample().addr().filter(|&address| address != 0), take)
@@ -48,6 +53,11 @@ impl SampleEvent {
 }
 
 impl Held {
+    /// What the decoder of instruction traces keeps there is its own affair.
+    pub fn raw(&self) -> &[u8] {
+        self.sample().raw().filter(|_| !Synthesized::is_event(&self.plan.event)).unwrap_or_default()
+    }
+
     /// Without the latencies that may share its word.
     pub fn weight(&self) -> u64 {
         let weight = self.sample().rest().weight.unwrap_or(0);
@@ -135,10 +145,40 @@ impl SampleEvent {
         Ok(Self::held(slf)?.sample().rest().transaction.unwrap_or(0))
     }
 
+    /// For a sample from an instruction trace, perf's PERF_IP_FLAG_* bits; otherwise 0.
+    #[getter]
+    fn flags(slf: This) -> PyResult<u32> {
+        Self::synthesized(slf, |branch| branch.flags)
+    }
+
+    /// The bits of `flags` that say what kind of branch it is.
+    #[getter]
+    fn branch_type(slf: This) -> PyResult<u32> {
+        Self::synthesized(slf, |branch| branch.branch_type())
+    }
+
+    /// 1 within a hardware transaction, otherwise 0.
+    #[getter]
+    fn in_tx(slf: This) -> PyResult<u8> {
+        Self::synthesized(slf, |branch| branch.in_tx().into())
+    }
+
+    /// In an instruction trace, the instructions since the last sample; otherwise 0.
+    #[getter]
+    fn sample_insn_count(slf: This) -> PyResult<u64> {
+        Self::synthesized(slf, |branch| branch.insn_count)
+    }
+
+    /// Always 0: cycles are not decoded.
+    #[getter]
+    fn sample_cyc_count(&self) -> u64 {
+        0
+    }
+
     /// The event's raw data; empty if it has none.
     #[getter]
     fn raw_buf<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(slf.py(), Self::held(slf)?.sample().raw().unwrap_or_default()))
+        Ok(PyBytes::new(slf.py(), Self::held(slf)?.raw()))
     }
 
     /// The thread's name at that time.
@@ -273,6 +313,9 @@ impl SampleEvent {
     fn insn<'py>(slf: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyBytes>>> {
         let held = Self::held(slf)?;
         let sample = held.sample();
+        if let Some(decoded) = Synthesized::of(&sample).filter(|decoded| !decoded.insn.is_empty()) {
+            return Ok(Some(PyBytes::new(slf.py(), decoded.insn)));
+        }
         let bytes = held.symbols(slf.py(), |symbols, scope| {
             symbols.instruction(scope, sample.mode(), sample.ip()?)
         })?;

@@ -1,10 +1,11 @@
 //! The classes of the records that are not samples.
 
-use ptrace_live::record::{Body, Cursor, FileId, Mmap, Record, kind};
+use ptrace_live::record::{Body, Cursor, FileId, Mmap, kind};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use pyo3::{IntoPyObjectExt, PyClass};
 
+use super::call_return::CallReturn;
 use super::{AnyEvent, Held};
 use crate::convert::text;
 
@@ -142,10 +143,11 @@ fn finish<T: PyClass<BaseType = AnyEvent>>(fields: T) -> Option<Finish> {
 }
 
 pub fn wrap(py: Python<'_>, held: Held) -> PyResult<Option<Py<PyAny>>> {
-    parse(py, &held.record()).map(|finish| finish(py, held)).transpose()
+    parse(py, &held).map(|finish| finish(py, held)).transpose()
 }
 
-fn parse(py: Python<'_>, record: &Record<'_>) -> Option<Finish> {
+fn parse(py: Python<'_>, held: &Held) -> Option<Finish> {
+    let record = held.record();
     let mut cursor = Cursor::new(record.payload());
     match (record.body(), record.kind()) {
         (Body::Mmap(map), _) => mmap(py, &map, record.kind()),
@@ -191,7 +193,7 @@ fn parse(py: Python<'_>, record: &Record<'_>) -> Option<Finish> {
         (_, kind::STAT_ROUND) => {
             finish(StatRoundEvent { stat_round_type: cursor.u64()?, time: cursor.u64()? })
         }
-        _ => None,
+        _ => finish(CallReturn::of(py, held)?),
     }
 }
 

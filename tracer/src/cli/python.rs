@@ -13,10 +13,12 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
 
 use super::script::ScriptArgs;
+pub use super::script::warn;
+use super::trace::TraceArgs;
 use crate::error::usage;
-use crate::output;
 use crate::perfdata::Input;
 use crate::stream::Stream;
+use crate::{itrace, live, output};
 
 /// The interpreter for scripts.
 const PYTHON: &str = "PTRACE_LIVE_PYTHON";
@@ -35,7 +37,7 @@ const SETTINGS: [(&str, &str); 4] = [
 ];
 
 /// The flags that mean nothing to the module.
-const NOT_KEYWORDS: [&str; 4] = ["input", "format", "meta", "help"];
+const NOT_KEYWORDS: [&str; 5] = ["input", "format", "meta", "fail_on_loss", "help"];
 
 /// Python puts the current directory first in the path; a `perf.py` there must not be run as root.
 const BOOTSTRAP: &str = r#"
@@ -150,6 +152,10 @@ impl Keyword {
         self.id::<ScriptArgs>().is_some()
     }
 
+    pub fn suits_a_trace(&self) -> bool {
+        self.id::<TraceArgs>().is_some()
+    }
+
     fn words(&self) -> Vec<OsString> {
         let flag = format!("--{}", self.flag());
         let with = |value: &OsString| [flag.as_ref(), value.as_os_str()].join("=".as_ref());
@@ -192,7 +198,8 @@ fn alternatives(id: &str) -> &str {
 }
 
 /// Opens a recording with the keywords and, in a script, with the flags of `ptrace-live script`.
-pub fn open(input: Input, keywords: &[Keyword]) -> Result<(Stream, output::Options)> {
+/// With `calls`, the calls in an instruction trace are paired with their returns.
+pub fn open(input: Input, keywords: &[Keyword], calls: bool) -> Result<(Stream, output::Options)> {
     let mut flags = unpack(&env::var_os(FLAGS).unwrap_or_default());
     let given = parse::<ScriptArgs>(&flags)?;
     let given = given
@@ -215,8 +222,22 @@ pub fn open(input: Input, keywords: &[Keyword]) -> Result<(Stream, output::Optio
             flags.extend(Keyword { name: name.into(), values: vec![value] }.words());
         }
     }
-    let args: ScriptArgs = combine(flags, keywords)?;
-    Ok((args.input.open_input(input, false)?, args.show.options()))
+    let mut args: ScriptArgs = combine(flags, keywords)?;
+    let options = args.show.options();
+    args.input.symbols = options.symbol.clone();
+    args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
+    if calls {
+        args.input.itrace.get_or_insert_with(itrace::Options::default).call_return = true;
+    }
+    Ok((args.input.open_input(input, false)?, options))
+}
+
+/// Starts a trace that leaves signals and standard output to its caller.
+pub fn trace(keywords: &[Keyword]) -> Result<(live::Session, output::Options)> {
+    let args: TraceArgs = combine(Vec::new(), keywords)?;
+    let mut session = live::start(live::Request { maps: true, ..args.request()? })?;
+    session.stream.limit(args.max_events().unwrap_or(u64::MAX));
+    Ok((session, args.options()))
 }
 
 #[cfg(test)]

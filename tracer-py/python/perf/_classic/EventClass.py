@@ -27,7 +27,8 @@ class PerfEvent:
 
     def show(self) -> None:
         print(
-            f"PMU event: name={self.name:>12}, symbol={self.symbol:>24}, comm={self.comm:>8}, dso={self.dso:>12}"
+            f"PMU event: name={self.name:>12}, symbol={self.symbol:>24}, "
+            f"comm={self.comm:>8}, dso={self.dso:>12}"
         )
 
 
