@@ -125,6 +125,7 @@ EVENTS = ["-e", LSEEK, "-e", "page-faults/period=1/"]
         ["--threads"],
         ["--threads", "-z"],
         ["--per-thread", "-T"],
+        ["--overwrite", "--switch-events", "--namespaces"],
         ["-g", "--data", "--phys-data", "--weight", "--transaction", "--all-cgroups"],
         ["--call-graph=dwarf,512", "--intr-regs", "--data-page-size", "--code-page-size"],
     ],
@@ -169,6 +170,14 @@ def test_pipe_mode_has_names_and_fields(how):
     lines = script("-", input=stream.output)
     assert {line["event"] for line in samples(lines)} == {LSEEK, "page-faults/period=1/"}
     assert len(numbers(lines, 1001)) == 1000
+
+
+def test_a_group_that_its_leader_samples_reads_as_in_perf(tmp_path):
+    path, group = tmp_path / "perf.data", "{page-faults/period=5/,task-clock}:S"
+    perf(*RECORD, "-o", path, "--per-thread", "-T", "-e", group, "--", build("driven"), "fault", 99)
+    lines = script(path)
+    assert len(lines) > 20
+    assert rows(as_perf_shows_groups(lines)) == perf_rows(path)
 
 
 def test_a_pipe_is_printed_while_perf_still_writes_it(workload, perf_record, spawn):

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The first thing found wrong with a recording. A reader gives it after all that it could read.
+/// Something wrong with a recording. A reader gives it after all that it could read.
 #[derive(Clone, Debug)]
 pub struct Damage {
     pub file: String,
@@ -20,8 +20,11 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// `why` may quote the file, so it is escaped and kept short.
     pub(super) fn invalid(why: impl fmt::Display) -> Self {
-        Self::Invalid(format!("{why:#}"))
+        let shown =
+            |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+        Self::Invalid(format!("{why:#}").chars().take(300).map(shown).collect())
     }
 }
 

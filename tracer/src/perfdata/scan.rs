@@ -43,9 +43,10 @@ pub(super) struct Scanner {
     inflater: Option<Inflater>,
     /// How many bytes of all parts were cut into records.
     scanned: u64,
-    /// The first thing that was wrong with the records, and how many were left out.
+    /// What first kept a part from being read to its end.
     problem: Option<Error>,
-    skipped: u64,
+    /// What was wrong with the first record that was left out, and how many were.
+    skipped: Option<(Error, u64)>,
     head_problem: Option<Error>,
 }
 
@@ -62,7 +63,7 @@ impl Scanner {
             inflater: None,
             scanned: 0,
             problem: None,
-            skipped: 0,
+            skipped: None,
             head_problem: problem,
         })
     }
@@ -87,11 +88,14 @@ impl Scanner {
 
     /// What was wrong with the recording, once it is read.
     pub fn verdict(&mut self) -> Result<()> {
-        match (self.problem.take().or(self.head_problem.take()), self.skipped) {
-            (None, _) => Ok(()),
-            (Some(error), 0) => Err(error),
-            (Some(error), 1) => Err(error.context("1 record was left out")),
-            (Some(error), count) => Err(error.context(format!("{count} records were left out"))),
+        let skipped = self.skipped.take().map(|(first, count)| match count {
+            1 => first.context("1 record was left out"),
+            _ => first.context(format!("{count} records were left out")),
+        });
+        match (self.problem.take().or(self.head_problem.take()), skipped) {
+            (None, None) => Ok(()),
+            (Some(error), None) | (None, Some(error)) => Err(error),
+            (Some(error), Some(skipped)) => Err(error.context(format!("{skipped:#}; besides"))),
         }
     }
 
@@ -182,8 +186,7 @@ impl Scanner {
                 chunks.extend(AuxChunk::new(frame.bytes, endian, recording, self.offset));
             }
             if let Err(why) = self.decoder.decode(frame, run) {
-                self.skipped += 1;
-                self.problem.get_or_insert_with(|| invalid(offset, why));
+                self.skipped.get_or_insert_with(|| (invalid(offset, why), 0)).1 += 1;
             }
         }
         self.window.consume((self.offset - start) as usize);
@@ -201,8 +204,7 @@ impl Scanner {
         let endian = self.decoder.catalog.endian;
         while let Some(frame) = Frame::first(inflater.window.bytes(), endian).map_err(invalid)? {
             if let Err(why) = self.decoder.decode(frame, run) {
-                self.skipped += 1;
-                self.problem.get_or_insert_with(|| invalid(why));
+                self.skipped.get_or_insert_with(|| (invalid(why), 0)).1 += 1;
             }
             inflater.window.consume(frame.bytes.len());
         }

@@ -91,6 +91,13 @@ fn a_bad_sample_is_left_out_and_the_rest_are_read() {
 }
 
 #[test]
+fn a_bad_sample_does_not_hide_a_cut() {
+    let pipe = Made::of(vec![sample_at(9, 1, 0, 0), round()]).pipe();
+    let message = Outcome::of_file(&pipe[..pipe.len() - 1]).message();
+    assert!(message.contains("1 record was left out") && message.contains("cut off"), "{message}");
+}
+
+#[test]
 fn compressed_data_that_is_not_zstd_is_an_error() {
     let mut made = Made::of(vec![record(tool::COMPRESSED, &[Bytes(vec![1; 16])])]);
     assert!(Outcome::of_file(&made.file()).message().contains("in compressed data"));
