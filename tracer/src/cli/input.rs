@@ -1,5 +1,4 @@
 //! The arguments of commands that read a recording.
-#![allow(dead_code)]
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};

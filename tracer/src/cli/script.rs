@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::input::InputArgs;
 use super::show::ShowArgs;
@@ -29,7 +29,7 @@ pub struct ScriptArgs {
 
 pub fn run(mut args: ScriptArgs) -> Result<u8> {
     if !args.script.is_empty() {
-        bail!("this build cannot run scripts");
+        return super::python::run(&args, super::arguments());
     }
     let options = args.show.options();
     args.input.symbols = options.symbol.clone();
