@@ -26,18 +26,13 @@ pub enum EventRule {
     Filter(Program),
 }
 
-/// [`EventRule::for_each`], for events of this machine.
-pub fn event_rules(selection: &Selection, events: &[Arc<Event>]) -> Result<Vec<EventRule>> {
-    rules(selection, events, Arch::host())
-}
-
 impl EventRule {
     /// One rule for each event. Fails if a pattern matches no event, or a filter fits none.
     ///
     /// A span goes by the names of its halves too. With `--spans`, halves that are among the events
     /// are kept whole or not at all, as a filter can only be decided once they are joined.
     pub fn for_each(selection: &Selection, header: &Header) -> Result<Vec<Self>> {
-        rules(selection, &header.events, header.host.arch.as_deref().and_then(Arch::named))
+        rules(selection, &header.events, header.arch())
     }
 
     fn new(condition: &Condition, event: &Event) -> Result<Self> {

@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use events::{EventRule, event_rules};
+pub use events::EventRule;
 pub use owner::OwnerProbe;
 pub use selector::Selector;
 

@@ -39,6 +39,15 @@ struct Subject<'a> {
     field: Option<&'a Field>,
 }
 
+impl Subject<'_> {
+    fn int(self) -> Int {
+        match self.number {
+            Number::Field { size, signed, .. } => Int { size, signed },
+            Number::Cpu => Int { size: 4, signed: true },
+        }
+    }
+}
+
 impl<'a> Binder<'a> {
     /// As in the kernel, the event's own fields hide `comm` and `cpu`.
     fn bind(&self) -> Result<Condition, Mistake> {
@@ -191,9 +200,14 @@ impl<'a> Binder<'a> {
         for word in words {
             value |= self.constant(subject, word)?;
         }
+        let bits = 8 * u32::from(subject.int().size);
+        if bits < 64 && value >> bits != 0 && value as i64 >> (bits - 1) != -1 {
+            return Err(
+                self.mistake(*value_at, &format!("has {bits} bits, too few for this value"))
+            );
+        }
         let ordered = matches!(comparison, Comparison::Less | Comparison::Greater);
-        let unsigned = matches!(subject.number, Number::Field { signed: false, .. });
-        if ordered && unsigned && words[0].text.starts_with('-') {
+        if ordered && !subject.int().signed && words[0].text.starts_with('-') {
             return Err(self.mistake(*value_at, "is unsigned, so it is never below zero"));
         }
         if comparison == Comparison::SharesBits && value == 0 && literal(&words[0].text).is_none() {
@@ -288,15 +302,12 @@ fn negated_unless(wanted: bool, condition: Condition) -> Condition {
 }
 
 /// As in the kernel, the constant is cast to the subject's type.
-fn test(Subject { number, .. }: Subject<'_>, comparison: Comparison, value: u64) -> Condition {
-    let (size, signed) = match number {
-        Number::Field { size, signed, .. } => (size, signed),
-        Number::Cpu => (4, true),
-    };
+fn test(subject: Subject<'_>, comparison: Comparison, value: u64) -> Condition {
+    let Int { size, signed } = subject.int();
     let unused = 64 - 8 * u32::from(size);
     let high = value << unused;
     let value = if signed { (high as i64 >> unused) as u64 } else { high >> unused };
-    Condition::Test(Test::Number { subject: number, comparison, value })
+    Condition::Test(Test::Number { subject: subject.number, comparison, value })
 }
 
 /// Tests for sorted values, with two steps for each run of them.

@@ -97,10 +97,10 @@ fn refusal(filter: &str) -> String {
 
 #[test]
 fn numbers_are_compared_in_their_fields_type() {
-    assert_all(true, &["small == -100", "small<0&&vec>=3", "small == 0xffffff9c", "byte == 0x19c"]);
+    assert_all(true, &["small == -100", "small<0&&vec>=3", "small == 0xffffff9c", "byte == -100"]);
     assert_all(true, &["byte > 0177", "vec & 2", "vec != -1", "dfd == -100", "dfd < 0"]);
     assert_all(true, &["args[1] == 3", "args[2] > 0x7fffffffffffffff", "filename != 0"]);
-    assert_all(false, &["small > -100", "vec & 4", "byte < 0x100", "vec <= 2", "ret >= 0"]);
+    assert_all(false, &["small > -100", "vec & 4", "byte < 0x80", "vec <= 2", "ret >= 0"]);
 }
 
 #[test]
@@ -157,6 +157,8 @@ fn a_mistake_gets_a_caret_and_the_fields() {
         ("small ~ 3", "is a number", 6),
         ("small == 08", "whole number", 9),
         ("small == 18446744073709551616", "whole number", 9),
+        ("byte == 0x19c", "has 8 bits", 8),
+        ("small > -2147483649", "has 32 bits", 8),
         ("vec > -1", "unsigned", 6),
         ("args == 1", "is a list", 5),
         ("args[3] == 1", "has 3 elements", 8),
