@@ -94,9 +94,9 @@ def test_intel_hybrid(tmp_path):
     assert [(line["name"], line["group_position"], line.get("cpus")) for line in group] == [
         ("cpu_atom/cycles/", 0, [2, 3]),
         ("cpu_atom/instructions/", 1, [2, 3]),
-        ("cs", 2, None),
         ("cpu_core/cycles/", 0, [0, 1]),
         ("cpu_core/instructions/", 1, [0, 1]),
+        ("cs", 0, None),
     ]
     for event in ("imc/cas_count_read/", "uncore_imc_*/cas_count_read/", "cas_count_read"):
         lines = listed("-e", event, env=env)

@@ -90,6 +90,7 @@ impl Pmu {
 
 #[pymethods]
 impl Pmu {
+    /// Its name in sysfs, which is also its str.
     fn name(&self) -> &str {
         &self.name
     }

@@ -1,16 +1,14 @@
 //! Opens each group of events on each of its CPUs and threads.
 
 use std::collections::BTreeSet;
-use std::ffi::CString;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{Count, READ_FORMAT, Reading, Subject, Who};
-use crate::event::{EventSpec, ProbeSite, explain_open_error, is_unsupported, refusal_cause};
+use crate::event::{EventSpec, explain_open_error, is_unsupported, refusal_cause};
 use crate::record::Attr;
 use crate::record::attr::{flag, kind, software};
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -253,14 +251,7 @@ impl<'a> Opener<'a> {
         attr.set(flag::ENABLE_ON_EXEC, leader.is_none() && is_command);
         attr.set(flag::INHERIT, place.inherit);
         attr.set(flag::INHERIT_THREAD, place.inherit && !self.subject.follow);
-        let site = spec.probe.as_ref().map(|probe| match &probe.site {
-            ProbeSite::Kernel => (probe.function.as_bytes(), 0),
-            ProbeSite::User { path, offset } => (path.as_os_str().as_bytes(), *offset),
-        });
-        let name = site.map(|(name, _)| CString::new(name)).transpose()?;
-        if let Some((name, (_, offset))) = name.as_ref().zip(site) {
-            (attr.config1, attr.config2) = (name.as_ptr() as u64, offset);
-        }
+        let _site = spec.probe.as_ref().map(|probe| probe.aim(&mut attr)).transpose()?;
         PerfEvent::open(&attr, place.scope, place.cpu, leader)
     }
 }

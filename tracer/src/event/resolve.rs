@@ -26,7 +26,7 @@ pub fn list(catalog: &Catalog, list: &str) -> Result<Vec<EventSpec>> {
 }
 
 /// The kernel groups events of one hardware PMU only. So members that stand for several PMUs make
-/// one group for each, and the other members join the first.
+/// one group for each. The other members make one more, as they count on every CPU.
 fn group(catalog: &Catalog, members: &[&str], letters: &str) -> Result<Vec<EventSpec>> {
     let members = members.iter().map(|member| event(catalog, &with_modifiers(member, letters)));
     let members = members.collect::<Result<Vec<_>>>()?;
@@ -37,10 +37,10 @@ fn group(catalog: &Catalog, members: &[&str], letters: &str) -> Result<Vec<Event
             pmus.push(pmu.clone());
         }
     }
-    let mut groups = vec![Vec::new(); pmus.len().max(1)];
+    let mut groups = vec![Vec::new(); pmus.len() + 1];
     for mut spec in members.into_iter().flatten() {
         let own = pmus.iter().position(|pmu| spec.pmu.as_ref() == Some(pmu));
-        let group = &mut groups[own.unwrap_or(0)];
+        let group = &mut groups[own.unwrap_or(pmus.len())];
         spec.group_position = Some(group.len());
         if !group.is_empty() {
             // The kernel takes these from the leader alone.

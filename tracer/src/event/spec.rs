@@ -1,5 +1,8 @@
 //! An event as the user named it, before it is opened.
 
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -77,6 +80,19 @@ pub struct Probe {
     pub function: String,
     pub site: ProbeSite,
     pub on_return: bool,
+}
+
+impl Probe {
+    /// Puts the site into the attr, which then points to the result: keep that until it is opened.
+    pub fn aim(&self, attr: &mut Attr) -> io::Result<CString> {
+        let (name, offset) = match &self.site {
+            ProbeSite::Kernel => (self.function.as_bytes(), 0),
+            ProbeSite::User { path, offset } => (path.as_os_str().as_bytes(), *offset),
+        };
+        let name = CString::new(name)?;
+        (attr.config1, attr.config2) = (name.as_ptr() as u64, offset);
+        Ok(name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
