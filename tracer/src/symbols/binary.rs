@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{Elf, Layout};
 use super::locate::{Locator, Problem, Wanted};
+use super::rules::Rules;
 use super::symtab::Symbols;
 use super::table::Table;
-use super::unwind::Rules;
 
 pub(super) struct Binary {
     /// The latest map of it.
@@ -67,6 +67,6 @@ impl Binary {
         self.open(locator);
         let rules = self.file.as_ref().filter(|file| !file.layout.hollow);
         let rules = rules.map(|file| Rules::of(file, || locator.debug_file(&self.wanted, file)));
-        self.rules = Some(rules.unwrap_or(Rules::Unknown));
+        self.rules = Some(rules.unwrap_or_default());
     }
 }

@@ -173,8 +173,11 @@ impl Locator {
             Origin::Live | Origin::ThisHost => wanted.through_process(),
             _ => Vec::new(),
         };
+        // Hosts that were made from one image have the same inode numbers.
+        let unique = matches!(wanted.map.file, FileId::Inode { generation: 1.., .. });
         let proven = |elf: &Elf| match id {
             Some(id) => has_id(elf, id),
+            None if self.origin == Origin::OtherHost && !unique => false,
             None => wanted.is_inode(&elf.image) == Some(true) && self.allows(wanted, elf),
         };
         let mut problem = Problem::Missing;

@@ -10,7 +10,9 @@ mod jit;
 mod kallsyms;
 mod kernel;
 mod locate;
+mod rules;
 pub mod running;
+mod signing;
 mod source;
 mod symtab;
 mod table;
@@ -36,6 +38,8 @@ use crate::machine::{Machine, Mapping, Space};
 use crate::record::{Body, Header, Sample, attr, context, kind, misc};
 use crate::stream::Item;
 
+/// The marker that ends a call chain whose user part was put off.
+const USER_DEFERRED: u64 = -640_i64 as u64;
 /// How often a live run lets go of what exited processes needed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -245,7 +249,9 @@ impl Symbolizer {
                     frame.build_id = layout.build_id.as_deref();
                     frame.is_64_bit = Some(layout.is_64);
                     frame.symbol = layout.address(map, inside).and_then(|address| {
-                        Some(table.find(address)?.moved(inside.wrapping_sub(address)))
+                        let symbol = table.find(address)?;
+                        let next = (address + back == symbol.end).then(|| table.run_into(&symbol));
+                        Some(next.flatten().unwrap_or(symbol).moved(inside.wrapping_sub(address)))
                     });
                 } else {
                     frame.build_id = locator.recorded_id(map);
@@ -262,7 +268,7 @@ impl Symbolizer {
         };
         tally.asked += weight;
         if let Some(symbol) = &mut frame.symbol {
-            symbol.offset += back;
+            symbol.offset = ip.wrapping_sub(symbol.start);
         } else {
             *unnamed += weight;
             tally.unnamed += weight;
@@ -294,6 +300,8 @@ impl Symbolizer {
                 context::KERNEL => mode = misc::KERNEL,
                 context::USER => mode = misc::USER,
                 context::GUEST_USER => mode = misc::GUEST_USER,
+                // What follows is no address, but a key to a record that comes later.
+                USER_DEFERRED => break,
                 context::FIRST.. => mode = misc::GUEST_KERNEL,
                 // In the kernel, any frame may be the place of an interrupt instead of a call.
                 ip => {

@@ -74,6 +74,14 @@ impl Table {
         let Entry { start, end, binding, .. } = *entry;
         Some(Symbol { name, start, end, offset: address - start, binding })
     }
+
+    /// The label at which a symbol ends, if that is itself a label and so runs on into it.
+    #[cold]
+    pub fn run_into(&self, symbol: &Symbol<'_>) -> Option<Symbol<'_>> {
+        let at = self.entries.binary_search_by_key(&symbol.start, |(entry, _)| entry.start).ok()?;
+        let labels = self.entries.get(at..at + 2)?.iter().all(|(entry, _)| entry.open);
+        self.find(symbol.end).filter(|_| labels)
+    }
 }
 
 pub(super) fn name_at(names: &[u8], offset: u32) -> &[u8] {
@@ -149,6 +157,7 @@ mod tests {
         let names = [0, 9, 13, 15, 16, 30, 49, 59, 60, 13].map(|at| table.find(at).map(|s| s.name));
         let expected = ["", "", "outer", "inner", "outer", "", "start", "last", "", "outer"];
         assert_eq!(names.map(Option::unwrap_or_default), expected);
+        assert_eq!(table.run_into(&table.find(49).unwrap()), None);
         assert_eq!(Table::default().find(1), None);
     }
 

@@ -1,64 +1,16 @@
 //! Call chains from a sample's registers and its copy of the stack, by the binaries' DWARF rules.
 
-use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
-use object::elf::{EM_AARCH64, EM_X86_64};
+use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64};
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
+use framehop::{FrameAddress, Unwinder as _};
 
 use super::binaries::Binaries;
 use super::binary::Binary;
-use super::elf::Elf;
+use super::rules::RuleSet;
 use super::{Scope, jit};
 use crate::record::{Cursor, Header, Registers};
 
 const MAX_FRAMES: usize = 1024;
-
-/// How to get from a frame to its caller, in a binary's own addresses.
-pub(super) enum Rules {
-    Unknown,
-    X86(UnwinderX86_64<Vec<u8>>),
-    Arm(UnwinderAarch64<Vec<u8>>),
-}
-
-impl Rules {
-    pub fn of(file: &Elf, debug_file: impl FnOnce() -> Option<Elf>) -> Self {
-        let range = |name: &[u8]| file.section(name).map(|section| section.addresses());
-        let data = |file: &Elf, name: &[u8]| file.data(file.section(name)?);
-        let base = file.layout.lowest_address();
-        // With nothing but a terminator in it, `.eh_frame` is of no use.
-        let eh_frame = data(file, b".eh_frame").filter(|rules| rules.len() > 4);
-        let debug_frame = eh_frame
-            .is_none()
-            .then(|| data(file, b".debug_frame").or_else(|| data(&debug_file()?, b".debug_frame")));
-        let sections = ExplicitModuleSectionInfo {
-            base_svma: base,
-            text_svma: range(b".text"),
-            got_svma: range(b".got"),
-            eh_frame_svma: range(b".eh_frame"),
-            eh_frame_hdr_svma: range(b".eh_frame_hdr"),
-            eh_frame_hdr: data(file, b".eh_frame_hdr"),
-            eh_frame,
-            debug_frame: debug_frame.flatten(),
-            ..Default::default()
-        };
-        let module = Module::new(String::new(), base..u64::MAX, base, sections);
-        let mut rules = Self::frame_pointers(file.layout.machine);
-        match &mut rules {
-            Self::X86(unwinder) => unwinder.add_module(module),
-            Self::Arm(unwinder) => unwinder.add_module(module),
-            Self::Unknown => {}
-        }
-        rules
-    }
-
-    fn frame_pointers(machine: u16) -> Self {
-        match machine {
-            EM_X86_64 => Self::X86(UnwinderX86_64::new()),
-            EM_AARCH64 => Self::Arm(UnwinderAarch64::new()),
-            _ => Self::Unknown,
-        }
-    }
-}
 
 /// The copy of a stack, which starts at the stack pointer.
 struct Stack<'a> {
@@ -118,7 +70,7 @@ pub(super) type Step = (u64, bool);
 pub(super) struct Unwinder {
     arch: String,
     /// For generated code, whose runtimes keep frame pointers for profilers.
-    generated: Rules,
+    generated: RuleSet,
     x86: CacheX86_64,
     arm: CacheAarch64,
 }
@@ -126,8 +78,7 @@ pub(super) struct Unwinder {
 impl Unwinder {
     pub fn new(header: &Header) -> Self {
         let arch = header.host.arch.as_deref().unwrap_or(std::env::consts::ARCH).to_owned();
-        let generated =
-            Rules::frame_pointers(if arch == "x86_64" { EM_X86_64 } else { EM_AARCH64 });
+        let generated = RuleSet::frame_pointers(arch == "x86_64");
         Self { arch, generated, x86: CacheX86_64::new(), arm: CacheAarch64::new() }
     }
 
@@ -184,7 +135,7 @@ impl Unwinder {
                     },
                 );
                 let signal = known.unwrap_or_else(|| binary.trampolines[&address]);
-                (binary.rules.as_ref()?, address, signal)
+                (binary.rules.as_ref()?.at(address - u64::from(returned))?, address, signal)
             };
             if signal {
                 // Nothing called the trampoline, so its address is not to be stepped back from.
@@ -197,10 +148,10 @@ impl Unwinder {
                 };
                 let read = &mut |address| stack.word(address).ok_or(());
                 ip = match (rules, &mut state) {
-                    (Rules::X86(rules), State::X86(state)) => {
+                    (RuleSet::X86(rules), State::X86(state)) => {
                         rules.unwind_frame(address, state, &mut self.x86, read)
                     }
-                    (Rules::Arm(rules), State::Arm(state)) => {
+                    (RuleSet::Arm(rules), State::Arm(state)) => {
                         rules.unwind_frame(address, state, &mut self.arm, read)
                     }
                     _ => return None,
