@@ -45,6 +45,7 @@ pub fn run(mut args: ExportArgs) -> Result<u8> {
     if args.weight.is_some() && args.format != Format::Folded {
         return Err(usage("--weight is for --format folded"));
     }
+    args.input.annotate_spans = args.format == Format::Perfetto;
     args.input.symbols = args.symbol.clone();
     let file = |open: fn(&std::path::Path) -> Result<Output>| {
         let output = open(&args.output)?;

@@ -1,10 +1,69 @@
 //! `ptrace-live record`.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::filter::Compression;
+use super::trace::{Destination, TraceArgs};
+use crate::perfdata::write::{FlightRecorder, Limits, Output, Trigger, Writer};
+use crate::select::Selection;
+use crate::units;
 
 #[derive(clap::Args)]
-pub struct RecordArgs {}
+pub struct RecordArgs {
+    /// The file to write; with -, a stream on stdout
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+    #[command(flatten)]
+    compression: Compression,
+    #[command(flatten)]
+    flight: FlightArgs,
+    #[command(flatten)]
+    trace: TraceArgs,
+}
 
-pub fn run(_: RecordArgs) -> Result<u8> {
-    bail!("this command is not built yet")
+#[derive(clap::Args)]
+#[command(next_help_heading = "Flight recorder")]
+struct FlightArgs {
+    /// Keep only this much of the recent past, and write it on SIGUSR2, on a trigger and at exit
+    #[arg(long, value_name = "TIME", value_parser = window)]
+    last: Option<Duration>,
+    /// Write a file when this event happens, and its fields match
+    #[arg(long, value_name = "EVENT[:EXPR]", requires = "last")]
+    trigger: Vec<Trigger>,
+    /// The most memory for the recent past
+    #[arg(long, value_name = "SIZE", default_value = "256M", requires = "last", value_parser = memory)]
+    max_size: u64,
+    /// The most files that triggers write
+    #[arg(long, value_name = "N", default_value_t = 100, requires = "trigger", value_parser = clap::value_parser!(u64).range(1..))]
+    max_files: u64,
+}
+
+fn window(text: &str) -> Result<Duration, String> {
+    Some(units::duration(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be above zero".into())
+}
+
+fn memory(text: &str) -> Result<u64, String> {
+    Some(units::size(text, 1)?).filter(|&size| size >= 1 << 20).ok_or("the least is 1M".into())
+}
+
+pub fn run(args: RecordArgs) -> Result<u8> {
+    let RecordArgs { output, compression, flight, mut trace } = args;
+    let output = Output::binary(&output)?;
+    let destination =
+        if matches!(output, Output::Stdout) { Destination::Stdout } else { Destination::File };
+    let Some(window) = flight.last else {
+        let mut writer = Writer::new(output, compression.level, &Selection::default());
+        return trace.run_into(destination, &mut writer);
+    };
+    for trigger in &flight.trigger {
+        trace.add_event(&trigger.event);
+    }
+    let limits = Limits { window, size: flight.max_size as usize, files: flight.max_files };
+    let mut recorder = FlightRecorder::new(output, compression.level, limits, flight.trigger)?;
+    trace.run_into(destination, &mut recorder)
 }

@@ -1,10 +1,13 @@
 //! Scheduling, as the ftrace events from which Perfetto draws CPU tracks and thread states.
 //!
-//! Perfetto shows a task as running from its switch-in to the CPU's next switch. A recording of
-//! some tasks lacks switches, so each is held until the next one on its CPU shows that the same
-//! task left. If another did, the stretch between them is given to the idle task, which is blank.
+//! Perfetto shows a task as running until its CPU's next switch, and then in the state that it left
+//! in until it runs again. A recording of some tasks lacks switches, so a stretch is shown only once
+//! its end is seen too. The rest is given to the idle task, which is blank.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
 
 use super::proto::{Data, FtraceEvent, FtraceEventBundle, SchedSwitch, SchedWaking};
 use super::text;
@@ -19,10 +22,20 @@ const IDLE: &str = "swapper";
 const RUNNABLE: i64 = 0;
 const SLEEPING: i64 = 1;
 
+struct Moment {
+    cpu: u32,
+    time: u64,
+    switch: SchedSwitch,
+    /// Whether the task that leaves is shown as running until then.
+    ends_a_run: bool,
+}
+
 #[derive(Default)]
 pub struct Scheduler {
-    /// The last switch of each CPU, with its time.
-    held: BTreeMap<u32, (u64, SchedSwitch)>,
+    /// The last switch of each CPU.
+    held: BTreeMap<u32, Moment>,
+    /// By task: its last switch out, if it was not seen to arrive for that.
+    departures: FxHashMap<i32, Moment>,
     /// Each of these says less than another event, and is used only until that one is seen.
     has_sched_switch: bool,
     has_sched_waking: bool,
@@ -86,37 +99,67 @@ impl Scheduler {
     }
 
     fn hold(&mut self, cpu: u32, time: u64, switch: SchedSwitch, trace: &mut Trace) {
-        let leaving = switch.prev_pid;
-        let Some((then, mut last)) = self.held.insert(cpu, (time, switch)) else { return };
-        if last.next_pid == leaving {
-            return put_switch(trace, cpu, then, last);
+        let last = self.held.remove(&cpu);
+        let ends_a_run = last.as_ref().is_some_and(|last| last.switch.next_pid == switch.prev_pid);
+        if let Some(last) = last {
+            self.release(last, ends_a_run, trace);
         }
-        (last.next_comm, last.next_pid, last.next_prio) = (Some(IDLE.into()), 0, None);
-        put_switch(trace, cpu, then, last);
-        // Perfetto takes a task's state only from a switch that it saw the task arrive for.
-        if let Some((_, next)) = self.held.get(&cpu).filter(|_| leaving != 0) {
+        let mut moment = Moment { cpu, time, switch, ends_a_run };
+        if !ends_a_run && moment.switch.prev_pid != 0 {
+            let departure = SchedSwitch {
+                prev_comm: moment.switch.prev_comm.replace(IDLE.into()),
+                prev_pid: std::mem::take(&mut moment.switch.prev_pid),
+                prev_prio: moment.switch.prev_prio.take(),
+                prev_state: std::mem::take(&mut moment.switch.prev_state),
+                next_comm: Some(IDLE.into()),
+                ..Default::default()
+            };
+            // The CPU is blank just before this switch, so there is room there.
+            let time = time.saturating_sub(1);
+            self.departures
+                .insert(departure.prev_pid, Moment { time, switch: departure, ..moment });
+        }
+        self.held.insert(cpu, moment);
+    }
+
+    fn release(&mut self, mut moment: Moment, starts_a_run: bool, trace: &mut Trace) {
+        let switch = &mut moment.switch;
+        if !starts_a_run {
+            (switch.next_comm, switch.next_pid, switch.next_prio) = (Some(IDLE.into()), 0, None);
+        } else if let Entry::Occupied(left) = self.departures.entry(switch.next_pid)
+            && left.get().time < moment.time
+        {
+            // Perfetto takes a task's state only from the end of a run, so it gets an empty one.
+            let Moment { cpu, time, switch, .. } = left.remove();
             let arrival = SchedSwitch {
                 prev_comm: Some(IDLE.into()),
-                next_comm: next.prev_comm.clone(),
-                next_pid: leaving,
-                next_prio: next.prev_prio,
+                next_comm: switch.prev_comm.clone(),
+                next_pid: switch.prev_pid,
+                next_prio: switch.prev_prio,
                 ..Default::default()
             };
             put_switch(trace, cpu, time, arrival);
-        }
-    }
-
-    /// The recording is over. The last task to arrive on each CPU is never seen to leave.
-    pub fn end(&mut self, trace: &mut Trace) {
-        for (cpu, (time, switch)) in std::mem::take(self).held {
             put_switch(trace, cpu, time, switch);
         }
+        put_switch(trace, moment.cpu, moment.time, moment.switch);
+    }
+
+    /// The recording is over. On a CPU that had no gap just before, the last task is still running.
+    pub fn end(&mut self, trace: &mut Trace) {
+        for last in std::mem::take(&mut self.held).into_values() {
+            let runs_on = last.ends_a_run;
+            self.release(last, runs_on, trace);
+        }
+        *self = Self::default();
     }
 }
 
 fn put_switch(trace: &mut Trace, cpu: u32, time: u64, switch: SchedSwitch) {
-    let pid = switch.prev_pid as u32;
-    put(trace, cpu, time, FtraceEvent { pid, sched_switch: Some(switch), ..Default::default() });
+    if (switch.prev_pid, switch.next_pid) != (0, 0) {
+        let pid = switch.prev_pid as u32;
+        let event = FtraceEvent { pid, sched_switch: Some(switch), ..Default::default() };
+        put(trace, cpu, time, event);
+    }
 }
 
 fn put(trace: &mut Trace, cpu: u32, time: u64, event: FtraceEvent) {

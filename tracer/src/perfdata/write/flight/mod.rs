@@ -1,57 +1,28 @@
 //! The flight recorder: the recent past in bounded memory, written out on demand.
 
-use std::collections::VecDeque;
+mod past;
+mod trigger;
+
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 
+use self::past::{Dump, Past};
+pub use self::trigger::Trigger;
 use super::output::{set_aside, with_suffix};
-use super::{Output, Writer, signals};
+use super::{Output, signals};
 use crate::error::usage;
-use crate::machine::Machine;
 use crate::note;
-use crate::record::{Header, kind};
+use crate::record::Header;
 use crate::select::{EventChoice, Selection, Selector};
 use crate::stream::{Batch, Item, Key, Sink, Totals};
 
 /// A source that has gone quiet has delivered every record that is older than this.
 const SOURCE_LAG: u64 = 500_000_000;
-/// What a [`Batch`] needs for a record, besides its bytes.
-const ENTRY_SIZE: usize = 24;
-
-/// `EVENT[:EXPR]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trigger {
-    pub event: String,
-    pub filter: Option<String>,
-}
-
-impl FromStr for Trigger {
-    type Err = String;
-
-    /// Events have colons too, so the expression starts at the last one before an operator.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let operators = text.match_indices(['=', '<', '>', '~', '&', '!', '(']);
-        let mut colons = operators.filter_map(|(at, _)| {
-            let colon = text[..at].rfind(':')?;
-            // This operator is in an event's `/terms/`.
-            (!text[colon..at].contains('/')).then_some(colon)
-        });
-        let (event, filter) = match colons.next() {
-            Some(colon) => (&text[..colon], Some(text[colon + 1..].to_owned())),
-            None => (text, None),
-        };
-        if event.trim().is_empty() {
-            return Err("expected an event, as in 'syscalls:sys_exit_openat:ret < 0'".into());
-        }
-        Ok(Self { event: event.trim().into(), filter })
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -62,14 +33,6 @@ pub struct Limits {
     pub files: u64,
 }
 
-/// Records, and the machine as it was before the first of them. A record's `checked` says whether
-/// it was selected.
-#[derive(Clone, Default)]
-struct Past {
-    machine: Machine,
-    batches: VecDeque<Arc<Batch>>,
-}
-
 pub struct FlightRecorder {
     path: PathBuf,
     zstd_level: Option<i32>,
@@ -78,8 +41,6 @@ pub struct FlightRecorder {
     selector: Option<Selector>,
     header: Arc<Header>,
     past: Past,
-    /// The memory that `past.batches` takes.
-    size: usize,
     newest: Batch,
     /// The latest time of any record.
     time: u64,
@@ -115,7 +76,6 @@ impl FlightRecorder {
             selector: None,
             header: Arc::default(),
             past: Past::default(),
-            size: 0,
             newest: Batch::default(),
             time: 0,
             is_quiet: false,
@@ -143,21 +103,11 @@ impl FlightRecorder {
         Ok(())
     }
 
-    /// Moves the newest records to the past.
-    fn seal(&mut self) {
-        if !self.newest.is_empty() {
-            let batch = std::mem::take(&mut self.newest);
-            self.size += footprint(&batch);
-            self.past.batches.push_back(Arc::new(batch));
-        }
-    }
-
     fn evict(&mut self) -> Result<()> {
         let start = self.time.min(self.matched.unwrap_or(u64::MAX)).saturating_sub(self.window());
-        while let Some(oldest) = self.past.batches.front().cloned() {
-            let end = oldest.get(oldest.len() - 1).0.time;
+        while let Some(end) = self.past.end_of_oldest() {
             if end >= start {
-                if self.size <= self.limits.size {
+                if self.past.size() <= self.limits.size {
                     break;
                 }
                 if self.matched.is_some_and(|matched| matched <= end) {
@@ -165,12 +115,7 @@ impl FlightRecorder {
                 }
                 self.crowded_out = end;
             }
-            let records = (0..oldest.len()).map(|index| oldest.record(index, &self.header));
-            for record in records.filter(|record| record.kind() != kind::SAMPLE) {
-                self.past.machine.apply(&record);
-            }
-            self.size -= footprint(&oldest);
-            self.past.batches.pop_front();
+            self.past.forget_oldest(&self.header);
         }
         Ok(())
     }
@@ -209,7 +154,7 @@ impl FlightRecorder {
     }
 
     fn dump(&mut self, end: u64) -> Dump {
-        self.seal();
+        self.past.take(&mut self.newest);
         let start = end.saturating_sub(self.window()).min(self.matched.take().unwrap_or(u64::MAX));
         if self.crowded_out > start {
             let held = Duration::from_nanos(end.saturating_sub(self.crowded_out));
@@ -254,7 +199,7 @@ impl Sink for FlightRecorder {
             }
         }
         if self.newest.size() >= Batch::TARGET_SIZE.min(self.limits.size / 8) {
-            self.seal();
+            self.past.take(&mut self.newest);
             self.evict()?;
         }
         Ok(())
@@ -283,72 +228,5 @@ impl Sink for FlightRecorder {
 impl Drop for FlightRecorder {
     fn drop(&mut self) {
         let _ = self.wait();
-    }
-}
-
-fn footprint(batch: &Batch) -> usize {
-    batch.size() + ENTRY_SIZE * batch.len()
-}
-
-/// One file to write.
-struct Dump {
-    past: Past,
-    header: Arc<Header>,
-    start: u64,
-    zstd_level: Option<i32>,
-}
-
-impl Dump {
-    /// The file has its name only once it is whole. Returns how many samples it holds.
-    fn write(mut self, path: &Path, keep_old: bool) -> Result<u64> {
-        let partial = with_suffix(path, "partial");
-        let _ = fs::remove_file(&partial);
-        let output = Output::File(partial.clone());
-        let mut writer = Writer::new(output, self.zstd_level, &Selection::default());
-        let (header, machine) = (&self.header, &mut self.past.machine);
-        let mut samples = 0;
-        writer.begin(header)?;
-        while let Some(batch) = self.past.batches.pop_front() {
-            for index in 0..batch.len() {
-                let (key, record) = (batch.get(index).0, batch.record(index, header));
-                let selected = key.checked != 0 && key.time >= self.start;
-                match record.kind() {
-                    kind::SAMPLE if !selected => continue,
-                    kind::SAMPLE => samples += 1,
-                    _ => machine.apply(&record),
-                }
-                writer.record(&Item { record, selected, machine, header })?;
-            }
-        }
-        writer.finish(header, &Totals::default())?;
-        if keep_old {
-            set_aside(path)?;
-        }
-        fs::rename(&partial, path).with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(samples)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_trigger_splits_where_its_expression_starts() {
-        let cases = [
-            ("sched:sched_switch", None),
-            ("cpu-clock:u", None),
-            ("cpu/event=0x3c/", None),
-            ("sched:sched_switch/period=9/", Some("prev_pid==1")),
-            ("syscalls:sys_exit_openat", Some("ret < 0")),
-            ("page-faults", Some(r#"comm ~ "a:b=*""#)),
-            ("uprobe:/bin/x:f", Some("!(arg1 & 3)")),
-        ];
-        for (event, filter) in cases {
-            let text = filter.map_or(event.into(), |filter| format!("{event}:{filter}"));
-            let expected = Trigger { event: event.into(), filter: filter.map(str::to_owned) };
-            assert_eq!(text.parse(), Ok(expected));
-        }
-        assert!(":ret < 0".parse::<Trigger>().is_err());
     }
 }
