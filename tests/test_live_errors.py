@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import LSEEK, numbers, ptrace_live, run
+from support import LSEEK, json_lines, numbers, ptrace_live, run
 from support.mounts import TRACEFS
 
 NO_SUCH_PID = 2**22 + 1
@@ -43,7 +43,9 @@ def test_no_such_cpu(workload):
 
 
 def test_no_such_command(engine):
-    assert "/no/such/program" in refusal("--engine", engine, "-e", LSEEK, "--", "/no/such/program")
+    done = ptrace_live("--engine", engine, "-e", LSEEK, "--", "/no/such/program", status=1)
+    assert done.stdout == ""
+    assert re.search("/no/such/program.*No such file", done.stderr)
 
 
 @pytest.mark.parametrize(
@@ -68,25 +70,23 @@ def test_no_event_shows_three_examples():
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["--engine", "dtrace"],
-        ["--pid", "abc"],
-        ["--pid", "-1"],
-        ["-C", "3-1"],
-        ["-d", "soon"],
-        ["-m", "0"],
-        ["-m", "12Q"],
-        ["-F", "0"],
-        ["-F", "99", "-c", "5"],
-        ["--max-events", "many"],
-        ["--time", "1,2"],
-        ["--format", "xml"],
+        "--engine dtrace",
+        "--pid abc",
+        "--pid 99999999999",
+        "--cpu 3-1",
+        "--duration soon",
+        "--mmap-pages 0",
+        "--mmap-pages 12Q",
+        "--freq 0",
+        "--freq 99 -c 5",
+        "--max-events many",
+        "--time 1,2",
+        "--format xml",
     ],
-    ids=" ".join,
 )
-def test_bad_usage(arguments):
-    assert arguments[0] in refusal("-e", LSEEK, *arguments, "--", "true", status=2).replace(
-        "--cpu", "-C"
-    ).replace("--freq", "-F")
+def test_bad_usage_names_the_flag(arguments):
+    words = arguments.split()
+    assert words[0] in refusal("-e", LSEEK, *words, "--", "true", status=2)
 
 
 @pytest.mark.guest
@@ -161,12 +161,18 @@ def test_tracefs_is_found_or_mounted_privately(workload, trace, tmp_path, elsewh
     assert numbers(tracer.stop(), 1000) == [0, 1, 2]
 
 
+def checks(**options):
+    return {line["name"]: line for line in json_lines(ptrace_live("doctor", **options).output)}
+
+
 @pytest.mark.live
 def test_doctor_finds_that_root_can_trace():
-    report = ptrace_live("doctor").stdout
-    for subject in "tracefs", "BTF", "bpf", "perf", "PMU":
-        assert subject in report
+    found = checks()
+    assert all(found[name]["ok"] for name in ("tracefs", "perf_engine", "bpf_engine"))
+    assert found["kprobes"]["ok"] == Path("/sys/bus/event_source/devices/kprobe").exists()
 
 
 def test_doctor_names_what_is_missing():
-    assert "CAP_BPF" in ptrace_live("doctor", prefix=only("perfmon"), status=None).stdout
+    found = checks(prefix=only("perfmon"))
+    assert (found["perf_engine"]["ok"], found["bpf_engine"]["ok"]) == (True, False)
+    assert "CAP_BPF" in found["bpf_engine"]["message"]

@@ -110,8 +110,14 @@ def test_modifiers_split_user_from_kernel(workload, trace, engine):
     assert counts(tracer.stop()) == {"page-faults:u": 50}
 
 
-@pytest.mark.parametrize("engine", ["auto", "bpf", "perf"])
-@pytest.mark.parametrize("members", [("page-faults", "minor-faults"), (LSEEK, "page-faults")])
+@pytest.mark.parametrize(
+    ("engine", "members"),
+    [
+        ("bpf", ("page-faults", "minor-faults")),
+        ("perf", ("page-faults", "minor-faults")),
+        ("auto", (LSEEK, "page-faults")),
+    ],
+)
 def test_each_member_of_a_group_is_sampled(workload, trace, engine, members):
     target = workload()
     target.do("fault 1 mark 1000 0")

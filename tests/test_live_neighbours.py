@@ -34,12 +34,13 @@ def test_softirqs_agree_with_perf_record(workload, trace, perf_record, tmp_path,
 def test_perf_counts_and_records_exactly_while_we_filter(workload, trace, perf_record, tmp_path):
     events = f"{LSEEK},{RENAME},page-faults/period=1/"
     target, other = workload(), workload()
-    other.do("fault 1 mark 1000 0 name other")
+    steps = "repeat 1000 mark 1000 0 name driven fault 1"
+    other.do(steps)  # so that its code and stack cause no more faults
     tracer = trace("--engine", "bpf", "--pid", target.pid, "-e", events)
     recording = perf_record(tmp_path / "perf.data", "-e", events, "-p", other.pid)
     with PerfStat("-e", f"{LSEEK},{RENAME},page-faults", "-p", other.pid) as counter:
         for process in other, target:
-            process.do("repeat 1000 mark 1000 0 name driven fault 1")
+            process.do(steps)
         assert counter.stop() == {LSEEK: 1000, RENAME: 1000, "page-faults": 1000}
 
     recorded = perf("script", "-i", recording.stop(), "-F", "event").stdout

@@ -5,12 +5,10 @@ import pytest
 from support import (
     CPUS,
     LSEEK,
-    RENAME,
     build,
     json_lines,
     lost,
     numbers,
-    of_type,
     ptrace_live,
     samples,
     scaled,
@@ -63,27 +61,31 @@ def test_a_flood_that_is_not_selected_never_enters_a_ring(workload, trace, engin
     lines = tracer.stop()
 
     assert numbers(lines, 1000) == list(range(100))
-    assert len(lines) == 100
+    assert (len(samples(lines)), lost(lines)) == (100, 0)
 
 
 @pytest.mark.live
 @pytest.mark.parametrize(
     ("event", "steps"),
-    [(["page-faults", "-c", 1], "fault {}"), ([RENAME], "repeat {} name driven")],
+    [
+        (["page-faults", "-c", 1], "fault {}"),
+        (["signal:signal_generate"], "repeat {} signal {} 23"),
+    ],
     ids=["page-faults", "tracepoint"],
 )
 def test_ebpf_keeps_a_flood_of_other_events_out_too(workload, trace, event, steps):
+    """These cost ten times a call. Signal 23, SIGURG, is ignored."""
     target, twin = workload(), workload()
     for process in target, twin:
-        process.do(f"pin {FIRST} fault 1 name driven")
+        process.do(f"pin {FIRST} fault 1")
     tracer = trace("--engine", "bpf", *SMALL_RING, "--pid", target.pid, "-e", *event)
     tracer.pause()
-    twin.do(steps.format(FLOOD))
-    target.do(steps.format(100))
+    twin.do(steps.format(FLOOD // 10, twin.pid))
+    target.do(steps.format(100, target.pid))
     lines = tracer.stop()
 
-    assert of_type(lines, "lost") == []
-    assert [line["pid"] for line in lines] == [target.pid] * 100
+    assert lost(lines) == 0
+    assert [line["pid"] for line in samples(lines)] == [target.pid] * 100
 
 
 @pytest.mark.live

@@ -14,6 +14,7 @@ use crate::{ebpf, install, vm};
 /// What the end-to-end tests run or compile against.
 pub const PACKAGES: &[&str] = &[
     "binutils",
+    "binutils-aarch64-linux-gnu",
     "g++",
     "libc6-dev",
     #[cfg(target_arch = "x86_64")]
