@@ -232,17 +232,17 @@ class Recording:
     def exit(self, tid, tsc):
         self.side_band(4, struct.pack("<IIIIQ", tid, 1, tid, 1, nanoseconds(tsc)), tid, tsc)
 
-    def add(self, trace, index=0, chunk_size=1000, span=slice(None)):
-        """Chunks end anywhere, even inside a packet, as those of a buffer that wraps do.
-
-        perf cannot read a packet that has padding inside it, so it needs a multiple of 8.
-        """
+    def add(self, trace, index=0, chunk_size=None, span=slice(None)):
+        """Chunks end before a PSB; with `chunk_size`, inside packets too, which perf misreads."""
         trace.packet(b"")
         data = trace.data[span]
-        for offset in range(0, len(data), chunk_size):
-            chunk = padded(data[offset : offset + chunk_size])
-            where = (offset + (span.start or 0), trace.tsc, index, trace.tid, trace.cpu)
-            self.chunks.append(record(71, struct.pack("<QQQIii4x", len(chunk), *where)) + chunk)
+        points = [found.start() for found in re.finditer(re.escape(PSB), data)]
+        starts = range(0, len(data), chunk_size) if chunk_size else [0, *points[5::5]]
+        for start, stop in zip(starts, [*starts[1:], len(data)], strict=True):
+            chunk = padded(data[start:stop])
+            where = (start + (span.start or 0), trace.tsc, index, trace.tid, trace.cpu)
+            if chunk:
+                self.chunks.append(record(71, struct.pack("<QQQIii4x", len(chunk), *where)) + chunk)
         return self
 
     def write(self, path):
@@ -277,7 +277,7 @@ class Recording:
         return path
 
 
-def one_thread(path, start=0, stop=None, timed=True, chunk_size=1000, **options):
+def one_thread(path, start=0, stop=None, timed=True, chunk_size=None, **options):
     """A per-thread recording of some of the program's steps, and its trace."""
     program, trace = stepped(), Trace(timed, tid=100, **options)
     trace.slice(100, program.steps, start, stop)
