@@ -136,6 +136,7 @@ pub struct Symbolizer {
     lines: Option<Lines>,
     tally: Tally,
     swept: Instant,
+    watches_binaries: bool,
 }
 
 impl Symbolizer {
@@ -153,7 +154,13 @@ impl Symbolizer {
             lines: None,
             tally: Tally::default(),
             swept: Instant::now(),
+            watches_binaries: true,
         })
+    }
+
+    /// With false, binaries are not opened as they are mapped: only the kernel's names are wanted.
+    pub fn watching_binaries(self, watches_binaries: bool) -> Self {
+        Self { watches_binaries, ..self }
     }
 
     /// Takes note of a record that is not a sample, selected or not.
@@ -167,7 +174,7 @@ impl Symbolizer {
                 self.kernel.mapped(&map);
                 self.kernel.maps = Arc::clone(machine.maps.kernel());
             }
-            Body::Mmap(new) if item.selected || !header.live => {
+            Body::Mmap(new) if self.watches_binaries && (item.selected || !header.live) => {
                 let map = machine.maps.process(new.pid).and_then(|space| space.find(new.start));
                 if let Some(map) = map.filter(|map| map.is_executable() && !jit::is_anonymous(map))
                 {
