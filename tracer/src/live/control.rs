@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc as blocking};
 use std::time::Duration;
 
 use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -55,7 +56,7 @@ pub struct Control {
     pub shared: Arc<Shared>,
 }
 
-/// Resolves on the first signal. If the user insists while output is stuck, it ends the process.
+/// Stops the trace on the first signal. If the user insists while output is stuck, it ends the process.
 async fn watch_signals(mut signals: StopSignals, shared: Arc<Shared>) {
     signals.next().await;
     shared.signalled.store(true, Ordering::SeqCst);
@@ -67,6 +68,11 @@ async fn watch_signals(mut signals: StopSignals, shared: Arc<Shared>) {
             std::process::exit(128 + signal);
         }
     }
+}
+
+fn stdout_is_closed() -> bool {
+    let mut stdout = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+    poll(&mut stdout, Some(&Timespec::default())) == Ok(1)
 }
 
 impl Control {
@@ -97,6 +103,7 @@ impl Control {
     async fn trace(&mut self) -> Result<()> {
         let setup = self.drain.setup();
         let (request, side_band) = (&setup.request, Arc::clone(setup.plan.side_band()));
+        let to_stdout = request.to_stdout;
         let wakeups = Readiness::new(setup.lanes.wakeups())?;
         let timer = self.timer.as_ref().map(Readiness::new).transpose()?;
         let mut lifetime = request
@@ -124,6 +131,10 @@ impl Control {
             if is_due {
                 checked = now;
                 self.drain.check(now);
+                // A write would show it too, but a quiet trace may never write again.
+                if to_stdout && stdout_is_closed() {
+                    return Ok(());
+                }
             }
             if let Some(lifetime) = &mut lifetime
                 && (is_due && lifetime.needs_polling() || exited || lifetime.is_ending())

@@ -26,8 +26,8 @@ const BUSY_RECORDS: usize = 50;
 const NESTING: u64 = MILLISECOND;
 /// With more than this waiting to be ordered, only the rings that hold the stream back are read.
 const MAX_WAITING: usize = 8 << 20;
-/// The least time between two readings of /proc, after task records were lost.
-const RESCAN_INTERVAL: u64 = 500 * MILLISECOND;
+/// While task records keep getting lost, /proc is read for at most one part in this of the time.
+const RESCAN_SHARE: u64 = 20;
 
 pub struct Drain {
     setup: Setup,
@@ -42,7 +42,7 @@ pub struct Drain {
     backlog: bool,
     /// Records read since the last check, and before it.
     recent: [usize; 2],
-    last_scan: u64,
+    next_scan: u64,
     stopped: bool,
 }
 
@@ -60,7 +60,7 @@ impl Drain {
             watermark: 0,
             backlog: false,
             recent: [0; 2],
-            last_scan: 0,
+            next_scan: 0,
             stopped: false,
         };
         if !drain.setup.request.traces_command() || drain.setup.request.selection.involving {
@@ -79,16 +79,17 @@ impl Drain {
     fn scan(&mut self, again: bool) {
         let Setup { request, targets, .. } = &self.setup;
         let selection = &request.selection;
-        self.last_scan = kernel::now();
+        let time = kernel::now();
         let named = targets.processes();
         let mut run = Batch::default();
-        snapshot::take(&named, request.maps, &self.side_band, self.last_scan, &mut run);
+        snapshot::take(&named, request.maps, &self.side_band, time, &mut run);
         if !selection.has_ids() || selection.involving || again && selection.follow {
             let others: Vec<u32> =
                 procs::all().into_iter().filter(|pid| !named.contains(pid)).collect();
-            snapshot::take(&others, request.maps, &self.side_band, self.last_scan, &mut run);
+            snapshot::take(&others, request.maps, &self.side_band, time, &mut run);
         }
         self.order.add(run);
+        self.next_scan = time + RESCAN_SHARE * (kernel::now() - time);
     }
 
     /// The time up to which every record has been given out.
@@ -248,7 +249,7 @@ impl Drain {
             programs.flush_log();
         }
         self.order.add(run);
-        if now - self.last_scan > RESCAN_INTERVAL && self.losses.take_stale_tasks() {
+        if now >= self.next_scan && self.losses.take_stale_tasks() {
             self.scan(true);
         }
     }

@@ -34,7 +34,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result};
-pub use cgroups::cgroup_mount;
+pub use cgroups::{Cgroups, cgroup_mount};
 use control::{Control, Message, Shared};
 use drain::Drain;
 pub use request::{Command, Request, Sampling};

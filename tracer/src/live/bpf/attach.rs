@@ -1,8 +1,6 @@
 //! Attaching the programs to their events.
 
-use std::ffi::CString;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 
@@ -112,12 +110,8 @@ fn open_probe(
     only_process: Option<u32>,
     cpu: u32,
 ) -> std::io::Result<PerfEvent> {
-    let (name, offset, only_process) = match &probe.site {
-        ProbeSite::Kernel => (probe.function.as_bytes(), 0, None),
-        ProbeSite::User { path, offset } => (path.as_os_str().as_bytes(), *offset, only_process),
-    };
-    let name = CString::new(name)?;
-    (attr.config1, attr.config2) = (name.as_ptr() as u64, offset);
+    let _site = probe.aim(&mut attr)?;
+    let only_process = only_process.filter(|_| probe.site != ProbeSite::Kernel);
     let in_process =
         only_process.and_then(|pid| PerfEvent::open(&attr, Scope::Thread(pid), None, None).ok());
     in_process.map_or_else(|| PerfEvent::open(&attr, Scope::All, Some(cpu), None), Ok)
