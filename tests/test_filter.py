@@ -5,6 +5,7 @@ import shutil
 import stat
 
 import pytest
+
 from support import LSEEK, build, numbers, of_type, perf, ptrace_live, samples
 from support.recordings import perf_lines, script, tasks_in
 

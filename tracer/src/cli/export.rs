@@ -76,7 +76,9 @@ pub fn run(mut args: ExportArgs) -> Result<u8> {
         }
     }
     export.close()?;
-    note!("exported {samples} samples");
+    if samples == 0 {
+        note!("ptrace-live: no samples were selected, so the export is empty");
+    }
     for error in &damage {
         note!("ptrace-live: {error:#}");
     }

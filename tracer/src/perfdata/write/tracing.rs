@@ -72,6 +72,27 @@ fn encode(header: &Header, padded_to: usize) -> Option<Vec<u8>> {
     Some(data.bytes)
 }
 
+/// Spells out `__print_dynamic_array` as the kernel defines it. perf 6.1 does not know the name,
+/// warns, and prints nothing of such an event as its format says.
+fn portable(text: &str) -> String {
+    let mut calls = text.split("__print_dynamic_array(");
+    let mut text = calls.next().unwrap_or_default().to_owned();
+    for call in calls {
+        let parsed = call.split_once(')').and_then(|(arguments, rest)| {
+            let (field, size) = arguments.split_once(',')?;
+            Some((field.trim(), size.trim().parse::<u8>().ok()?, rest))
+        });
+        let Some((field, size, rest)) = parsed else {
+            text.extend(["__print_dynamic_array(", call]);
+            continue;
+        };
+        let len = format!("__get_dynamic_array_len({field})");
+        let count = if size == 1 { len } else { format!("({len} / {size})") };
+        text += &format!("__print_array(__get_dynamic_array({field}), {count}, {size}){rest}");
+    }
+    text
+}
+
 /// The header of ftrace's pages. Samples have none, but perf learns the size of a long from it.
 fn page_format(target: Target) -> String {
     let long = usize::from(target.long_size);
@@ -113,6 +134,6 @@ impl Data {
 
     fn formats(&mut self, formats: &BTreeMap<u64, &Format>) {
         self.number(formats.len(), 4);
-        formats.values().for_each(|format| self.sized(format.text.as_bytes(), 8));
+        formats.values().for_each(|format| self.sized(portable(&format.text).as_bytes(), 8));
     }
 }
