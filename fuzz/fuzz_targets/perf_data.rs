@@ -1,0 +1,32 @@
+//! A recording, through the selection, to JSON lines or text.
+#![no_main]
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use ptrace_live::output::{Options, Style};
+use ptrace_live::perfdata::{self, Input};
+use ptrace_live::select::Selection;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let file = File::from(memfd_create("recording", MemfdFlags::CLOEXEC).unwrap());
+    file.write_all_at(input, 0).unwrap();
+    // The last byte chooses the flags, so that any recording is a seed as it is.
+    let flag = |bit: u8| input.last().is_some_and(|byte| byte >> bit & 1 != 0);
+    let selection = Selection { spans: flag(0), ..Selection::default() };
+    let time = flag(1).then(|| "10%-90%".parse().unwrap());
+    let reading = perfdata::Options { time, ..Default::default() };
+    if let Ok(stream) = perfdata::open(Input::Descriptor(file.into()), &selection, &reading) {
+        let options = Options {
+            format: if flag(2) { Style::Text } else { Style::Json },
+            symbols: flag(3),
+            meta: true,
+            task_events: true,
+            switch_events: true,
+            buffers: true,
+            ..Options::default()
+        };
+        ptrace_live_fuzz::print(stream, options);
+    }
+});
