@@ -75,8 +75,11 @@ pub fn cargo(arguments: &str) -> Command {
     cargo
 }
 
-/// Builds ptrace-live, and gives the path of the binary.
+/// Builds ptrace-live and gives the path of the binary, unless `PTRACE_LIVE` names one.
 pub fn build_tracer(release: bool) -> Result<PathBuf> {
+    if let Some(binary) = env::var_os("PTRACE_LIVE") {
+        return Ok(std::path::absolute(binary)?);
+    }
     cargo("build --locked").args(release.then_some("--release")).run()?;
     Ok(profile_folder(release).join("ptrace-live"))
 }
