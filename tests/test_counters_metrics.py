@@ -160,6 +160,7 @@ def test_a_weak_group_is_taken_apart_where_it_cannot_be_opened():
         ({"a.json": [{"EventName": "e", "EventCode": "zz"}]}, "EventCode, 'zz', is not a number"),
         ({"mapfile.csv": "Made-1-2;v1;model;core"}, "line 1 of"),
         ({"mapfile.csv": "Made-1-2,v1,gone,core"}, "gone"),
+        ({"a.json": [metric("", "1 + 2")]}, "the metric '1 + 2' has no name"),
         ({"notes.txt": ""}, "neither a mapfile.csv"),
     ],
 )
