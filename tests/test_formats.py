@@ -68,6 +68,7 @@ def test_every_format_parses_and_nearly_all_evaluate(capsys):
     good = len(listed) - problems.total()
     with capsys.disabled():
         print(f"\n{os.uname().release}: {good} of {len(listed)} print formats evaluate")
+        print(*(f"{count:4} {why}" for why, count in problems.most_common()), sep="\n")
     assert good >= (0.97 if IN_GUEST else 0.985) * len(listed), problems
 
 

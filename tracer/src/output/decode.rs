@@ -78,7 +78,8 @@ pub struct Resolver {
 impl Resolver {
     pub fn new(options: &Options, header: &Arc<Header>) -> Result<Self> {
         Ok(Self {
-            symbolizer: Symbolizer::new(&options.symbol, header)?,
+            symbolizer: Symbolizer::new(&options.symbol, header)?
+                .watching_binaries(options.symbolizes()),
             symbolizes: options.symbolizes(),
             epoch: 0,
             kernel_epoch: 0,

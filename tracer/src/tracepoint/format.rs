@@ -107,7 +107,9 @@ impl Format {
         matches!(argument, "buf" | "u_msg_ptr" | "list" | "shmaddr" | "cmdline_ptr")
             || self.name.ends_with("sethostname")
             || self.name.ends_with("setdomainname")
-            || self.print_fmt.contains(&format!("__print_dynamic_array({}", field.name))
+            || ["__print_dynamic_array(", "__print_array(__get_dynamic_array("]
+                .iter()
+                .any(|helper| self.print_fmt.contains(&format!("{helper}{}", field.name)))
     }
 
     /// True for the events of one syscall, as opposed to `raw_syscalls` and all others.
