@@ -168,6 +168,10 @@ impl Binaries {
         self.open.retain_mut(follow);
     }
 
+    pub fn close_files(&mut self) {
+        self.open.drain(..).for_each(|index| self.list[index].file = None);
+    }
+
     /// Closes files that were idle since the last call and whose process is gone, so that they keep
     /// no file system busy and no deleted file on disk.
     pub fn sweep(&mut self) {

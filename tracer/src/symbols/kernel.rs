@@ -220,6 +220,10 @@ impl Kernel {
         self.vmlinux.as_ref()?.as_ref().map(|(image, slide)| (image, *slide))
     }
 
+    pub fn close_image(&mut self) {
+        self.vmlinux = None;
+    }
+
     fn find_image(&self, locator: &Locator) -> Option<(Elf, u64)> {
         let id = self.build_id.as_deref();
         let image = match &self.vmlinux_path {

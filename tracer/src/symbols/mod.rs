@@ -340,6 +340,13 @@ impl Symbolizer {
         Some(self.kernel.find(address, self.kernel.maps.find(address), locator)?.0)
     }
 
+    /// Lets go of every file and thread. What a later call needs is looked for again.
+    pub fn close_files(&mut self) {
+        self.binaries.close_files();
+        self.kernel.close_image();
+        self.lines = None;
+    }
+
     /// What to tell the user at the end, a line each.
     pub fn warnings(&mut self) -> Vec<String> {
         self.tally.warnings(self.kernel.problem.as_deref(), self.binaries.iter())
