@@ -6,7 +6,8 @@ use std::time::Duration;
 use ptrace_live::itrace::TraceError;
 use ptrace_live::note;
 use ptrace_live::output::Options;
-use ptrace_live::record::{Body, Record, Sample, kind};
+use ptrace_live::perfdata::layout::tool;
+use ptrace_live::record::{Body, Cursor, Record, Sample, kind};
 use ptrace_live::stream::{Item, Step, Stream};
 use ptrace_live::symbols::Symbolizer;
 use pyo3::exceptions::PyRuntimeError;
@@ -16,7 +17,7 @@ use rustc_hash::FxHashMap;
 use crate::convert::raise;
 use crate::opened::{EventState, Shared};
 use crate::raw::{self, GilCell};
-use crate::records::{self, Context, Held, Plan, Resolver, SampleEvent};
+use crate::records::{self, Context, Held, Plan, Resolver, SampleEvent, signed};
 
 /// How many threads' contexts are kept at once.
 const MAX_CONTEXTS: usize = 4096;
@@ -26,6 +27,8 @@ type Task = (Option<u32>, Option<u32>);
 /// Turns a stream's items into objects.
 pub struct Feed {
     pub resolver: Arc<Resolver>,
+    /// From the `THREAD_MAP` record of `perf stat record`.
+    pub counted_threads: Vec<i32>,
     /// By event; made when its first record comes.
     plans: Vec<Option<Arc<Plan>>>,
     /// Emptied whenever the machine changes.
@@ -43,8 +46,15 @@ impl Feed {
         let symbolizer = GilCell::new(Symbolizer::new(&options.symbol, &header)?);
         let resolver =
             Resolver { arch: header.arch(), header, symbolizer, buffers: options.buffers };
-        let (plans, contexts, spares) = Default::default();
-        Ok(Self { resolver: Arc::new(resolver), plans, contexts, spares, trace_errors: None })
+        let (counted_threads, plans, contexts, spares) = Default::default();
+        Ok(Self {
+            resolver: Arc::new(resolver),
+            counted_threads,
+            plans,
+            contexts,
+            spares,
+            trace_errors: None,
+        })
     }
 
     /// Goes to the next selected record of the batch that `wants` has something for. Returns that
@@ -93,6 +103,11 @@ impl Feed {
         self.resolver.symbolizer.write(py)?.observe(item);
         if let Some(error) = TraceError::of(&item.record).filter(|_| item.selected) {
             self.trace_errors.get_or_insert_with(|| (0, error.message.into())).0 += 1;
+        }
+        if item.record.kind() == tool::THREAD_MAP {
+            // After the count, each thread has an id of 8 bytes and a name of 16.
+            let entries = item.record.payload().get(8..).unwrap_or_default().chunks_exact(24);
+            self.counted_threads = entries.map(|entry| signed(Cursor::new(entry).u32())).collect();
         }
         if !matches!(item.record.body(), Body::Switch(_) | Body::Other) {
             self.contexts.clear();

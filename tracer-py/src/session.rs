@@ -263,6 +263,11 @@ impl Session {
         self.with(py, |reading| Thread::find(py, &reading.stream, pid, tid))
     }
 
+    /// The ids of the threads that the `thread` of a stat_event counts among.
+    fn _counted_threads(&self, py: Python<'_>) -> PyResult<Vec<i32>> {
+        self.with(py, |reading| reading.feed.counted_threads.clone())
+    }
+
     /// The recorded machine's EM_* number; 0 if it is not known.
     #[getter]
     fn e_machine(&self) -> u16 {

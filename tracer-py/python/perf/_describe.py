@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 X86 = [
     *("AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP", "FLAGS"),
     *("CS", "SS", "DS", "ES", "FS", "GS"),
@@ -28,7 +26,7 @@ def registers(machine: int, taken: tuple[int, int, list[int]] | None) -> str:
 OPERATIONS = ["N/A", "LOAD", "STORE", "PFETCH", "EXEC"]
 LEVELS = [
     "L1",
-    "LFB",
+    "LFB/MAB",
     "L2",
     "L3",
     "Local RAM",
@@ -39,7 +37,15 @@ LEVELS = [
     "I/O",
     "Uncached",
 ]
-LEVEL_NUMBERS = {9: "CXL", 10: "I/O", 11: "Any cache", 12: "LFB", 13: "RAM", 14: "PMEM", 15: "N/A"}
+LEVEL_NUMBERS = {
+    9: "CXL",
+    10: "I/O",
+    11: "Any cache",
+    12: "LFB/MAB",
+    13: "RAM",
+    14: "PMEM",
+    15: "N/A",
+}
 SNOOPS = ["N/A", "None", "Hit", "Miss", "HitM"]
 NOT_AVAILABLE = 1 | 1 << 5 | 1 << 19 | 1 << 24 | 1 << 26
 
@@ -53,7 +59,6 @@ def lookup(bits: int, places: list[str]) -> str:
     return (" or ".join(places) or "N/A") + outcome
 
 
-@functools.lru_cache(maxsize=1024)
 def data_source(value: int | None) -> tuple[int, str]:
     """The word, which for a sample that has none says "not available", and its meaning."""
     word = NOT_AVAILABLE if value is None else value

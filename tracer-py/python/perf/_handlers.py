@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import operator
 import re
@@ -53,6 +54,7 @@ class Context:
 
     def __init__(self) -> None:
         self.sample: sample_event | None = None
+        self.session: _perf.session | None = None
         self.machine = 0
         self.itrace: str | None = None
         self.started = False
@@ -63,6 +65,7 @@ class Context:
 
 
 context = Context()
+_data_source = functools.lru_cache(maxsize=1024)(data_source)
 
 
 def has_any(names: Names) -> bool:
@@ -94,7 +97,7 @@ def dictionary(sample: sample_event) -> Names:
         registers(context.machine, one) for one in found.pop("registers")
     )
     numbers = found["sample"]
-    numbers["datasrc"], numbers["datasrc_decode"] = data_source(numbers["datasrc"])
+    numbers["datasrc"], numbers["datasrc_decode"] = _data_source(numbers["datasrc"])
     return found
 
 
@@ -232,7 +235,9 @@ def callbacks(names: Names) -> Names:
             return
         for counter, count in counts:
             if handler := function(names, f"stat__{counter}"):
-                handler(count.cpu, count.thread, record.time, count.val, count.ena, count.run)
+                threads = context.session._counted_threads() if context.session else []
+                thread = threads[count.thread] if count.thread < len(threads) else -1
+                handler(signed(count.cpu), thread, record.time, count.val, count.ena, count.run)
         counts.clear()
         if handler := function(names, "stat__interval"):
             handler(record.time)
@@ -296,7 +301,7 @@ def run(names: Names) -> None:
     context.started = True
     with refusals():
         session = _perf.session(data, itrace=context.itrace, **callbacks(names))
-    context.machine = session.e_machine
+    context.session, context.machine = session, session.e_machine
     damage = None
     try:
         with session, refusals(), contextlib.suppress(KeyboardInterrupt):

@@ -93,24 +93,28 @@ fn _handler_dictionary<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<
     let (event, sample) = (&held.plan.event, held.sample());
     let rest = sample.rest();
     let values = rest.read.iter().flat_map(|values| values.iter());
-    let values: Vec<_> = values.map(|one| (one.id.unwrap_or(0), one.value)).collect();
+    let values = values.map(|one| {
+        PyTuple::new(
+            py,
+            [one.id.unwrap_or(0), one.value].into_iter().chain(one.lost).collect::<Vec<_>>(),
+        )
+    });
+    let values: Vec<_> = values.collect::<PyResult<_>>()?;
     let numbers = dict!(py,
         "pid": signed(sample.pid()),
         "tid": signed(sample.tid()),
-        "cpu": sample.cpu().unwrap_or(UNKNOWN).cast_signed(),
+        "cpu": sample.cpu().unwrap_or(UNKNOWN),
         "ip": sample.ip().unwrap_or(0),
         "time": sample.time().unwrap_or(u64::MAX),
         "period": sample.period().unwrap_or(event.attr.sample_period),
         "phys_addr": rest.phys_addr.unwrap_or(0),
         "addr": sample.addr().unwrap_or(0),
+        "values": values,
         "weight": held.weight(),
         "transaction": rest.transaction.unwrap_or(0),
         "datasrc": rest.data_src,
         "cpumode": sample.mode(),
     );
-    if rest.read.is_some() {
-        numbers.set_item("values", values)?;
-    }
     let registers = |registers: Option<Registers<'_>>| {
         registers.map(|all| (all.abi, all.mask, all.values.iter().collect::<Vec<_>>()))
     };

@@ -56,7 +56,7 @@ main()
 "#;
 
 /// Becomes the script's interpreter. `arguments` is the whole command line.
-pub fn run(args: &ScriptArgs, arguments: &[OsString]) -> Result<u8> {
+pub(super) fn run(args: &ScriptArgs, arguments: &[OsString]) -> Result<u8> {
     let flags = &arguments[2..arguments.len() - args.script.len()];
     let flags = flags.strip_suffix(&["--".into()]).unwrap_or(flags);
     let python = env::var_os(PYTHON).unwrap_or_else(|| "python3".into());
