@@ -45,8 +45,16 @@ impl Filter {
                 mistakes.filter_map(|(bound, event)| Some((bound.as_ref().err()?, event)));
             // The event that came closest to fitting is likely the one that was meant.
             if let Some((mistake, event)) = mistakes.rev().max_by_key(|(mistake, _)| mistake.at) {
-                let concerned = if mistake.lacks.is_some() { events } else { &[*event] };
-                return Err(mistake.report(&self.text, concerned));
+                let has_it = |other: &&Event| {
+                    let both = other.format.as_ref().zip(mistake.lacks.as_ref());
+                    both.is_some_and(|(format, name)| format.field(name).is_some())
+                };
+                let mut concerned = vec![*event];
+                concerned.extend(events.iter().copied().filter(has_it));
+                if concerned.len() == 1 && mistake.lacks.is_some() {
+                    concerned = events.into();
+                }
+                return Err(mistake.report(&self.text, &concerned));
             }
         }
         Ok(bound.into_iter().map(Result::ok).collect())

@@ -144,6 +144,9 @@ fn a_mistake_gets_a_caret_and_the_fields() {
                     vec == 1 && smal < 0\n              ^\n\
                     fields of test:numbers: small, vec, byte, flags, name";
     assert_eq!(report, expected);
+    let both = "^\nfields of syscalls:sys_enter_openat: dfd, filename\n\
+                fields of raw_syscalls:sys_exit: id, ret, args";
+    assert!(refusal("dfd == 1 && ret < 0").ends_with(both));
     for (filter, cause, column) in [
         ("", "expected the name of a field", 0),
         ("vec = 1", "expected ==", 4),
