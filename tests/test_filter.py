@@ -24,7 +24,7 @@ def family(tmp_path_factory):
         f"fork exec {folder}/wanted seek 1000 5 spin 20 thread name helper seek 1001 3\n"
         "seek 3000 2\n"
     )
-    events = ["-e", LSEEK, "-e", "cpu-clock", "--sample-cpu"]
+    events = ["-e", LSEEK, "-e", "cpu-clock", "--sample-cpu", "--no-bpf-event"]
     perf("record", "-N", "-g", *events, "-o", path, folder / "mother", input=steps.encode())
     pids = {line["comm"]: line["pid"] for line in samples(script(path))}
     return path, pids
@@ -140,3 +140,11 @@ def test_perf_reads_a_copy_of_a_foreign_file_as_it_reads_the_file(corpus, tmp_pa
     if "intel-pt" not in name:
         piped = ptrace_live("filter", "-i", path, "-o", "-").output
         assert perf("script", "-i", "-", input=piped).stdout == expected
+
+
+@pytest.mark.parametrize("name", ["lpd-sleep", "lpd-sleep-compressed", "simpleperf-lbr"])
+def test_perf_reads_the_copy_of_a_file_whose_attr_is_too_new_for_it(corpus, tmp_path, name):
+    path, copy = corpus / f"{name}.data", tmp_path / "copy.data"
+    ptrace_live("filter", "-i", path, "-o", copy)
+    tids = perf("script", "-i", copy, "-F", "tid").stdout.split()
+    assert list(map(int, tids)) == [line["tid"] for line in samples(script(path))]

@@ -6,6 +6,7 @@ mod table;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::slice::IterMut;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use column::{Cell, Column};
@@ -58,7 +59,7 @@ pub struct Parquet {
 
 #[derive(Default)]
 struct Plan {
-    format: Option<std::sync::Arc<Format>>,
+    format: Option<Arc<Format>>,
     fields: Vec<Field>,
 }
 

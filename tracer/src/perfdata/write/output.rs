@@ -1,12 +1,12 @@
 //! Where a recording or an export goes.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::{fmt, result};
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Access, AtFlags, CWD};
@@ -96,7 +96,7 @@ impl Output {
 }
 
 impl fmt::Display for Output {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> result::Result<(), fmt::Error> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stdout => formatter.write_str("stdout"),
             Self::Stream(path) | Self::File(path) => path.display().fmt(formatter),

@@ -319,3 +319,13 @@ fn data_that_does_not_shrink_survives_compression() {
     assert!(read(file.path()).0 == drain(stream(&header, &scenes, &all)).0);
     assert_eq!(second_opinion(file.path(), false).len(), 20);
 }
+
+#[test]
+fn linux_perf_data_reads_live_recordings() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/written");
+    for name in ["file", "zstd", "pipe", "pipe-zstd", "flight", "spans", "filtered"] {
+        let path = folder.join(name).with_extension("data");
+        let names = second_opinion(&path, name.starts_with("pipe"));
+        assert!(names.len() >= 3 && names == event_names(&read(&path).0), "{name}");
+    }
+}
