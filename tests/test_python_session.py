@@ -293,7 +293,7 @@ def test_closing_or_dropping_a_session_frees_everything(calls):
             self.session = perf.session(perf.data(calls[0]), sample=self.on_sample)
 
         def on_sample(self, sample):
-            self.last = sample
+            self.last, self.symbol = sample, sample.symbol
 
     gc.collect()
     before = resources()
@@ -302,7 +302,7 @@ def test_closing_or_dropping_a_session_frees_everything(calls):
     closed.session.close()
     gc.collect()
     assert (dropped(), resources()) == (None, before)
-    assert closed.last.comm == "kid"
+    assert (closed.last.comm, closed.session.totals.samples) == ("kid", 120)
 
 
 def test_bad_recordings(calls, tmp_path):

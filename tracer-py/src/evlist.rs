@@ -42,6 +42,7 @@ impl Evlist {
         cpus: Option<&CpuMap>,
         threads: Option<&ThreadMap>,
     ) -> PyResult<Self> {
+        crate::session::note_source();
         let mut list = Self {
             events: Vec::new(),
             formulas: Vec::new(),

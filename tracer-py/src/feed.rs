@@ -99,6 +99,12 @@ impl Feed {
         Ok(())
     }
 
+    /// Samples that outlive the feed open again the binaries that they need.
+    pub fn close(self, py: Python<'_>) -> PyResult<()> {
+        self.resolver.symbolizer.write(py)?.close_files();
+        Ok(())
+    }
+
     fn observe(&mut self, py: Python<'_>, item: &Item<'_>) -> PyResult<()> {
         self.resolver.symbolizer.write(py)?.observe(item);
         if let Some(error) = TraceError::of(&item.record).filter(|_| item.selected) {

@@ -80,6 +80,7 @@ impl Live {
         let given = options.map_or_else(|| Ok(PyDict::new(py)), PyDictMethods::copy)?;
         given.set_item("events", events)?;
         let keywords = keywords::parse("live", Some(&given), python::Keyword::suits_a_trace)?;
+        crate::session::note_source();
         let (session, options) = py.detach(|| python::trace(&keywords)).map_err(raise)?;
         let feed = Feed::new(&session.stream, &options).map_err(raise)?;
         Ok(Self {
@@ -142,7 +143,7 @@ impl Live {
         let old = std::mem::replace(&mut *state, closed);
         drop(state);
         if let State::Open(open) = old {
-            let (session, _feed) = *open;
+            let (session, feed) = *open;
             let lost = session.stream.totals();
             if lost.lost_anything() && !self.lost_events {
                 note!(
@@ -151,6 +152,7 @@ impl Live {
                 );
             }
             py.detach(|| drop(session));
+            feed.close(py)?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use ptrace_live::itrace::CallReturn;
 use ptrace_live::perfdata::Input;
 use ptrace_live::python;
 use ptrace_live::record::{Cursor, Record, kind};
-use ptrace_live::stream::Stream;
+use ptrace_live::stream::{self, Stream};
 use ptrace_live::tracepoint::Arch;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -85,8 +85,12 @@ struct Reading {
     done: bool,
 }
 
-/// Whether this process has made a session, which tells a standalone script from handlers.
+/// Whether this process gets records by itself, which tells a standalone script from handlers.
 static USED: AtomicBool = AtomicBool::new(false);
+
+pub fn note_source() {
+    USED.store(true, Ordering::Relaxed);
+}
 
 thread_local! {
     static ACTIVE: Cell<bool> = const { Cell::new(false) };
@@ -107,6 +111,7 @@ thread_local! {
 pub struct Session {
     /// `None` once it is closed.
     reading: GilCell<Option<Reading>>,
+    last_totals: GilCell<stream::Totals>,
     arch: Option<Arch>,
     sample: Option<Py<PyAny>>,
     stat: Option<Py<PyAny>>,
@@ -226,7 +231,7 @@ impl Session {
             Some(pipe) => Input::Descriptor(pipe.try_clone()?),
             None => Input::Path(data.whole_path.clone()),
         };
-        USED.store(true, Ordering::Relaxed);
+        note_source();
         let calls = call_return.is_some();
         let opened = feed::interruptible(py, move || python::open(input, &keywords, calls))?;
         let reading = opened.and_then(|(stream, options)| {
@@ -236,6 +241,7 @@ impl Session {
         let arch = reading.feed.resolver.arch;
         Ok(Self {
             reading: GilCell::new(Some(reading)),
+            last_totals: GilCell::new(stream::Totals::default()),
             arch,
             sample,
             stat,
@@ -283,14 +289,20 @@ impl Session {
     /// What has been read and what was lost, so far.
     #[getter]
     fn totals(&self, py: Python<'_>) -> PyResult<Totals> {
-        self.with(py, |reading| Totals(reading.stream.totals()))
+        Ok(Totals(match &*self.reading.wait(py)? {
+            Some(reading) => reading.stream.totals(),
+            None => self.last_totals.read(py)?.clone(),
+        }))
     }
 
-    /// Closes the recording. In a callback, this ends process_events(). Samples stay valid.
+    /// Closes the recording. In a callback, this ends process_events(). Samples and `totals` stay
+    /// valid.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         let reading = self.reading.wait(py)?.take();
-        if let Some(Reading { stream, .. }) = reading {
+        if let Some(Reading { stream, feed, .. }) = reading {
+            *self.last_totals.write(py)? = stream.totals();
             py.detach(|| drop(stream));
+            feed.close(py)?;
         }
         Ok(())
     }
@@ -312,7 +324,7 @@ impl Session {
 }
 
 #[pyfunction]
-fn _made_a_session() -> bool {
+fn _has_own_source() -> bool {
     USED.load(Ordering::Relaxed)
 }
 
@@ -321,5 +333,5 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Session>()?;
     module.add_class::<Thread>()?;
     module.add_class::<Totals>()?;
-    module.add_function(wrap_pyfunction!(_made_a_session, module)?)
+    module.add_function(wrap_pyfunction!(_has_own_source, module)?)
 }

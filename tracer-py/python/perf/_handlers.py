@@ -166,8 +166,11 @@ def unhandled_handler(name: str, handler: Callable[..., object], fields: list[st
 def sample_handler(handler: Callable[..., object]) -> Handle:
     if len(parameters(handler) or ()) != 3:
         return lambda sample: handler(dictionary(sample))
+    attr = b""
 
     def handle(sample: sample_event) -> None:
+        nonlocal attr
+        attr = attr or _perf._handler_dictionary(sample)["attr"]
         raw = sample.raw_buf
         packed = OLD_SAMPLE.pack(
             sample.sample_ip,
@@ -181,7 +184,7 @@ def sample_handler(handler: Callable[..., object]) -> Handle:
             sample.sample_cpu,
             len(raw),
         )
-        handler(_perf._handler_dictionary(sample)["attr"], packed, raw)
+        handler(attr, packed, raw)
 
     return handle
 
@@ -237,7 +240,11 @@ def callbacks(names: Names) -> Names:
             if handler := function(names, f"stat__{counter}"):
                 threads = context.session._counted_threads() if context.session else []
                 thread = threads[count.thread] if count.thread < len(threads) else -1
-                handler(signed(count.cpu), thread, record.time, count.val, count.ena, count.run)
+                # The file has running totals, and handlers get each interval's share.
+                key, now = (count.id, count.cpu, count.thread), (count.val, count.ena, count.run)
+                shares = map(operator.sub, now, so_far.get(key, (0, 0, 0)))
+                so_far[key] = now
+                handler(signed(count.cpu), thread, record.time, *shares)
         counts.clear()
         if handler := function(names, "stat__interval"):
             handler(record.time)
@@ -269,6 +276,7 @@ def callbacks(names: Names) -> Names:
                 record.sample_tid,
             )
 
+    so_far: dict[tuple[int, int, int], tuple[int, int, int]] = {}
     counts: list[tuple[str, _perf.stat_event]] = []
     fitted = {
         name: call_with_what_fits(handler)

@@ -9,7 +9,7 @@ __all__ = [
     "_handler_arguments",
     "_handler_dictionary",
     "_handler_format",
-    "_made_a_session",
+    "_has_own_source",
     "_run",
     "_sequence",
     "arch_strerrno",
@@ -538,7 +538,7 @@ class stat_round_event(event):
 
 _Table: TypeAlias = tuple[str, str | None, list[tuple[int, str]]]
 
-def _made_a_session() -> bool: ...
+def _has_own_source() -> bool: ...
 def _run(arguments: list[str]) -> int: ...
 def _handler_arguments(sample: sample_event) -> tuple[Any, ...]: ...
 def _handler_dictionary(sample: sample_event) -> dict[str, Any]: ...

@@ -9,7 +9,7 @@ import types
 from typing import NoReturn
 
 from . import _handlers
-from ._perf import _made_a_session
+from ._perf import _has_own_source
 
 HELPERS = os.path.join(os.path.dirname(__file__), "_classic")
 # Where distributions put perf's own helpers, such as SchedGui, which we do not replace.
@@ -88,7 +88,7 @@ def run(path: str) -> None:
 
     if names.get(DATABASE_MODE):
         refuse_database_mode(path)
-    if not _made_a_session() and not is_standalone(tree) and _handlers.has_any(names):
+    if not _has_own_source() and not is_standalone(tree) and _handlers.has_any(names):
         try:
             _handlers.run(names)
         except _handlers.Refused as refused:
