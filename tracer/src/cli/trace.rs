@@ -187,6 +187,9 @@ fn closing_line(totals: &Totals, ring_size: u64) -> String {
     if totals.late > 0 {
         line += &format!(", {} written out of order", totals.late);
     }
+    if totals.unpaired > 0 {
+        line += &format!(", {} enters or exits left out for want of a partner", totals.unpaired);
+    }
     for reason in LossReason::ALL {
         let count = totals.lost_to(reason);
         let advice = match reason {

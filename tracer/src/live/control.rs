@@ -25,8 +25,9 @@ pub const QUEUE: usize = 64;
 const IDLE_TICK: Duration = Duration::from_millis(11);
 const BUSY_TICK: Duration = Duration::from_millis(3);
 const CHECK_NS: u64 = 50_000_000;
-/// The sink hears from us at least this often.
+/// The sink hears from us at least this often; more often if it holds records back to join spans.
 const HEARTBEAT_NS: u64 = 200_000_000;
+const JOINING_HEARTBEAT_NS: u64 = 10_000_000;
 /// Lets an exiting task's last events, and programs that are running, reach the rings.
 const SETTLE: Duration = Duration::from_millis(2);
 /// A signal that comes this long after the first ends the process, whatever is unwritten.
@@ -103,6 +104,7 @@ impl Control {
     async fn trace(&mut self) -> Result<()> {
         let setup = self.drain.setup();
         let (request, side_band) = (&setup.request, Arc::clone(setup.plan.side_band()));
+        let heartbeat = if setup.plan.has_halves() { JOINING_HEARTBEAT_NS } else { HEARTBEAT_NS };
         let to_stdout = request.to_stdout;
         let wakeups = Readiness::new(setup.lanes.wakeups())?;
         let timer = self.timer.as_ref().map(Readiness::new).transpose()?;
@@ -157,7 +159,7 @@ impl Control {
                         }
                     }
                 }
-                if !batch.is_empty() || now - sent > HEARTBEAT_NS {
+                if !batch.is_empty() || now - sent > heartbeat {
                     let batch =
                         std::mem::replace(&mut batch, self.spent.try_recv().unwrap_or_default());
                     room.send(Message::Records { batch, late: self.drain.late() });

@@ -68,8 +68,7 @@ pub fn of_plan(request: &Request, plan: &Plan, first_cpu: u32, per_task_fits: bo
         });
     };
     if plan.wanted().any(|planned| planned.route.is_relayed()) {
-        let any_cpu = plan.events.iter().any(|planned| planned.is_half);
-        let cpus = if any_cpu { &[] } else { selection.cpus.as_slice() };
+        let cpus = if plan.has_halves() { &[] } else { selection.cpus.as_slice() };
         add("eBPF's output", relay_attr(request), Reach::Cpus, LaneKind::Relay, cpus);
     }
 

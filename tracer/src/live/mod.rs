@@ -120,7 +120,7 @@ impl Session {
             spent: returned,
             totals: Default::default(),
         });
-        if setup.plan.events.iter().any(|planned| planned.is_half) {
+        if setup.plan.has_halves() {
             source = spans::join(source)?;
         }
         let (selection, targets) = (&setup.request.selection, &setup.targets);

@@ -106,6 +106,10 @@ impl Plan {
         self.events.iter().filter(|planned| planned.rule != EventRule::Drop)
     }
 
+    pub fn has_halves(&self) -> bool {
+        self.events.iter().any(|planned| planned.is_half)
+    }
+
     pub fn side_band(&self) -> &Arc<Event> {
         &self.header.events[self.events.len()]
     }

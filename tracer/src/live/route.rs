@@ -89,7 +89,8 @@ pub fn choose(request: &Request, specs: &[EventSpec], means: &Means<'_>) -> Resu
         let wanted = |route: &Route| match route {
             Route::Gated => !selection.comms.is_empty() || selection.has_ids() && !sampling_fits,
             Route::Syscall(_) => relay_pays || syscalls_pay,
-            _ => relay_pays,
+            // The kernel refuses to sample this one, as each wake-up of a reader would fire it again.
+            _ => relay_pays || name == "irq_vectors:irq_work_exit",
         };
         let forced = request.engine == Some(Engine::Bpf);
         match (by_bpf, needed_for) {

@@ -86,7 +86,13 @@ impl Joined {
             held: VecDeque::new(),
             held_bytes: 0,
             spare: Batch::default(),
-            joiner: Joiner { pairs, gaps: Gaps::default(), open: Open::default(), raw: Vec::new() },
+            joiner: Joiner {
+                pairs,
+                gaps: Gaps::default(),
+                open: Open::default(),
+                raw: Vec::new(),
+                unpaired: 0,
+            },
         })
     }
 
@@ -149,6 +155,7 @@ impl Source for Joined {
 
     fn report(&self, totals: &mut Totals) {
         self.source.report(totals);
+        totals.unpaired = self.joiner.unpaired;
         let Some(by_source_event) = totals.lost_by_event.take() else { return };
         let mut lost = vec![0; self.header().events.len()];
         for (route, count) in self.joiner.pairs.routes.iter().zip(by_source_event) {
@@ -164,16 +171,19 @@ struct Joiner {
     open: Open,
     /// Room for a span's raw data.
     raw: Vec<u8>,
+    /// The halves that are part of no span, so far.
+    unpaired: u64,
 }
 
 impl Joiner {
     #[inline]
     fn take(&mut self, key: Key, bytes: &[u8], out: &mut Batch) {
-        let Self { pairs, gaps, open, raw } = self;
+        let Self { pairs, gaps, open, raw, unpaired } = self;
         let route = &pairs.routes[usize::from(key.event)];
         let record = Record::new(bytes, &pairs.header.events[route.index], key.time);
         match (record.body(), &route.half) {
             (Body::Sample(sample), Some(half)) => {
+                *unpaired += 1;
                 let identity = identify(half, &sample);
                 let at = Moment { time: key.time, cpu: sample.cpu() };
                 if let (Some(identity), true) = (identity, half.is_enter) {
@@ -183,8 +193,10 @@ impl Joiner {
                     if enter.at.time <= at.time
                         && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
                         && !gaps.between(enter.at, at, kind)
+                        && write_span(&pairs.header, half, &enter, (key, sample), raw, out)
+                            .is_some()
                     {
-                        write_span(&pairs.header, half, &enter, (key, sample), raw, out);
+                        *unpaired -= 2;
                     }
                     open.recycle(enter);
                 }

@@ -12,6 +12,8 @@ pub struct Totals {
     pub late: u64,
     /// Gaps for which the kernel gave no count.
     pub uncounted_gaps: u64,
+    /// Enters and exits that were left out because user space could not join them into a span.
+    pub unpaired: u64,
     lost: [u64; LossReason::ALL.len()],
 }
 
