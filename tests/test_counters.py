@@ -199,7 +199,7 @@ def test_a_uprobe_counts_a_threads_calls(workload, trace):
         (["-I", 0], 2, "1ms"),
         (["--pid", 2**31 - 1], 1, "no such process"),
         (["-C", 8000], 1, "CPU 8000"),
-        (["--cgroup", "/no/such"], 1, "no cgroup"),
+        (["--cgroup", "/no/such"], 1, "no such cgroup"),
         (["-M", "cpus_utilised"], 1, "did you mean CPUs_utilized"),
     ],
 )
@@ -232,6 +232,8 @@ def test_a_refusal_names_the_capability_and_the_sysctl(cleanup):
 @pytest.mark.guest
 def test_the_machine_a_cpu_and_a_cgroup(workload, trace, cleanup):
     outer = Path("/sys/fs/cgroup/counted")
+    # The kernel starts its perf_event controller only along with some other.
+    (outer.parent / "cgroup.subtree_control").write_text("+pids")
     for cgroup in (outer, outer / "inner"):
         cgroup.mkdir()
         cleanup.callback(cgroup.rmdir)
@@ -250,7 +252,8 @@ def test_the_machine_a_cpu_and_a_cgroup(workload, trace, cleanup):
     inside.do(f"pin 1 seek 1000 {count} repeat 30 signal {inside.pid} 0")
     outside.do(f"pin 2 seek 1000 {count} repeat 50 signal {outside.pid} 0")
     assert values(one.stop()) == {"syscalls:sys_enter_kill": 50}
-    assert values(cgroups.stop()) == {LSEEK: count}
+    (line,) = cgroups.stop()
+    assert line.get("value") == count, line
     lines = whole.stop()
     used = [line["value"] for line in lines if line["type"] == "metric"]
     assert used == [pytest.approx(1, rel=0.2)] * 4

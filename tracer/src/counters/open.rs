@@ -91,6 +91,13 @@ fn needs_pmu(spec: &EventSpec) -> bool {
         && !matches!(spec.attr.kind, kind::SOFTWARE | kind::TRACEPOINT | kind::BREAKPOINT)
 }
 
+/// An event that counts nothing. Leaving out the kernel changes nothing, but needs no privilege.
+fn nothing() -> EventSpec {
+    let (config, flags) = (software::DUMMY, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV);
+    let attr = Attr { kind: kind::SOFTWARE, config, flags, ..Attr::default() };
+    EventSpec { attr, ..EventSpec::default() }
+}
+
 impl<'a> Opener<'a> {
     pub fn new(
         specs: &'a [EventSpec],
@@ -111,9 +118,27 @@ impl<'a> Opener<'a> {
             groups.push((start..start + group.len()).filter(is_counter).collect::<Vec<_>>());
             start += group.len();
         }
+        self.check_cgroups()?;
         limits::reserve_descriptors(self.descriptors_for(&groups))?;
         groups.into_iter().try_for_each(|members| self.open_group(members))?;
         Ok(self.opened)
+    }
+
+    /// The kernel has one errno for an unknown event and for a cgroup that it does not count in.
+    fn check_cgroups(&self) -> Result<()> {
+        let Who::Cgroups(cgroups) = &self.subject.who else { return Ok(()) };
+        for (path, directory) in cgroups {
+            let (scope, cpu) = (Scope::Cgroup(directory.as_fd()), self.cpus.first().copied());
+            let trial = self.open_one(&nothing(), Place { scope, cpu, inherit: false }, None);
+            ensure!(
+                !trial.is_err_and(|error| is_unsupported(&error)),
+                "the perf_event controller is not active in {}; it must not be mounted as cgroup \
+                 v1, and starts once any controller is enabled: write +pids to the root's \
+                 cgroup.subtree_control",
+                path.display()
+            );
+        }
+        Ok(())
     }
 
     fn descriptors_for(&self, groups: &[Vec<usize>]) -> u64 {
@@ -223,10 +248,7 @@ impl<'a> Opener<'a> {
 
     fn presence(&mut self, key: (u32, u32), place: Place<'_>) -> io::Result<Due> {
         if !self.presences.contains_key(&key) {
-            // Leaving out the kernel changes nothing, but needs no privilege.
-            let (config, flags) = (software::DUMMY, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV);
-            let attr = Attr { kind: kind::SOFTWARE, config, flags, ..Attr::default() };
-            let event = self.open_one(&EventSpec { attr, ..EventSpec::default() }, place, None)?;
+            let event = self.open_one(&nothing(), place, None)?;
             self.presences.insert(key, self.opened.presences.len());
             self.opened.presences.push(event);
         }

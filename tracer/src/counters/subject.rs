@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::error::usage;
 use crate::event::EventSpec;
+use crate::live::Cgroups;
 use crate::select::Selection;
 use crate::sys::{cpus, procs};
 
@@ -33,26 +34,12 @@ pub struct Subject {
     pub per_cpu: bool,
 }
 
-fn cgroup_directory(path: &Path) -> Result<PathBuf> {
-    let mounts = procfs::mounts().unwrap_or_default().into_iter();
-    let roots = mounts.filter(|it| it.fs_vfstype == "cgroup2").map(|it| PathBuf::from(it.fs_file));
-    let mut found = roots.filter_map(|root| {
-        let places = [path.to_owned(), root.join(path.strip_prefix("/").unwrap_or(path))];
-        let mut places = places.into_iter().filter_map(|place| place.canonicalize().ok());
-        places.find(|place| place.starts_with(&root) && place.is_dir())
-    });
-    found.next().with_context(|| format!("there is no cgroup v2 {}", path.display()))
-}
-
-fn cgroups(paths: &[PathBuf]) -> Result<Who> {
-    let all: BTreeSet<_> =
-        paths.iter().map(|path| cgroup_directory(path)).collect::<Result<_>>()?;
-    let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|above| all.contains(above));
+fn cgroups(names: &[PathBuf]) -> Result<Who> {
     let open = |path: &PathBuf| {
         let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
         Ok((path.clone(), file))
     };
-    all.iter().filter(is_outermost).map(open).collect::<Result<_>>().map(Who::Cgroups)
+    Cgroups::find(names)?.directories().iter().map(open).collect::<Result<_>>().map(Who::Cgroups)
 }
 
 fn tasks(selection: &Selection) -> Result<Who> {
