@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import IN_GUEST, ROOT, json_lines, ptrace_live, samples, word
+from support import IN_GUEST, ROOT, json_lines, kernel_at_least, ptrace_live, samples, word
 from support.mounts import TRACEFS
 
 EVENTS = Path(TRACEFS, "events")
@@ -76,7 +76,9 @@ def test_every_format_parses_and_nearly_all_evaluate(capsys):
 def test_text_is_the_kernels_own(target, instance, trace, engine):
     events = present(VARIED)
     (instance / "set_event_pid").write_text(str(target.pid))
-    (instance / "options/hash-ptr").write_text("0")
+    # Older kernels garble any text that has a %s unless they may hash its pointers.
+    hashed = not kernel_at_least(6, 13)
+    (instance / "options/hash-ptr").write_text(str(int(hashed)))
     (instance / "options/context-info").write_text("0")
     (instance / "set_event").write_text("\n".join(events))
     selection = ["--engine", engine, "--pid", target.pid, "-e", ",".join(events)]
@@ -85,10 +87,13 @@ def test_text_is_the_kernels_own(target, instance, trace, engine):
     tracer.interrupt()
     (instance / "tracing_on").write_text("0")
 
+    def comparable(text):
+        return re.sub(r"\b[0-9a-f]{16}\b|\(____ptrval____\)", "POINTER", text) if hashed else text
+
     # We leave out the size and the module of a symbol, and add the name of a syscall.
     kernels = re.sub(r"(\+0x\w+)/0x\w+( \[\w+\])?", r"\1", (instance / "trace").read_text())
-    kernels = {line.rstrip() for line in kernels.splitlines()}
-    ours = re.findall(r"(?m)\d: +\w+:(\w+: .*?)(?: syscall=\w+)?$", tracer.stdout)
+    kernels = {line.rstrip() for line in comparable(kernels).splitlines()}
+    ours = re.findall(r"(?m)\d: +\w+:(\w+: .*?)(?: syscall=\w+)?$", comparable(tracer.stdout))
     assert [line for line in ours if line not in kernels] == []
     assert len({line.split(":")[0] for line in ours}) >= 9
     assert any("newstate=TCP_ESTABLISHED" in line for line in ours)
