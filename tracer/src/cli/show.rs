@@ -1,5 +1,4 @@
 //! The flags that say what is shown, which live tracing and `script` share.
-#![allow(dead_code)]
 
 use crate::output::{CallGraph, Options, Style};
 use crate::{symbols, units};
