@@ -85,7 +85,6 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
 }
 
 /// The whole command line, which under a Python entry point is not that of the process.
-#[allow(dead_code)]
 fn arguments() -> &'static [OsString] {
     ARGUMENTS.get().map_or(&[], Vec::as_slice)
 }

@@ -91,7 +91,6 @@ fn ring_size(text: &str) -> Result<u64, String> {
 
 /// Where a recording goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Destination {
     Stdout,
     File,
@@ -103,7 +102,6 @@ pub fn run(args: TraceArgs) -> Result<u8> {
     args.drive(&mut session, &mut printer)
 }
 
-#[allow(dead_code)]
 impl TraceArgs {
     pub fn options(&self) -> Options {
         self.show.options()

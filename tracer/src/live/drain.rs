@@ -82,11 +82,11 @@ impl Drain {
         let time = kernel::now();
         let named = targets.processes();
         let mut run = Batch::default();
-        snapshot::take(&named, request.maps, &self.side_band, time, &mut run);
+        snapshot::take(&named, &self.side_band, time, &mut run);
         if !selection.has_ids() || selection.involving || again && selection.follow {
             let others: Vec<u32> =
                 procs::all().into_iter().filter(|pid| !named.contains(pid)).collect();
-            snapshot::take(&others, request.maps, &self.side_band, time, &mut run);
+            snapshot::take(&others, &self.side_band, time, &mut run);
         }
         self.order.add(run);
         self.next_scan = time + RESCAN_SHARE * (kernel::now() - time);

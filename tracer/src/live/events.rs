@@ -162,6 +162,9 @@ pub fn side_band_attr(request: &Request, common: &Attr) -> Attr {
     );
     // Not BUILD_ID: the kernel then marks the records of other perf users as having one too.
     attr.set(flag::MMAP | flag::MMAP2 | flag::KSYMBOL, request.maps);
+    // perf finds a binary's unwinding tables through its maps that are not executable.
+    let unwinds = matches!(request.call_graph, Some(CallGraph::Dwarf { .. }));
+    attr.set(flag::MMAP_DATA, request.maps && unwinds);
     attr.set(flag::CONTEXT_SWITCH, request.switch_events);
     attr
 }

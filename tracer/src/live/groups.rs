@@ -89,10 +89,8 @@ pub fn of_plan(request: &Request, plan: &Plan, first_cpu: u32, per_task_fits: bo
     );
     if request.switch_events {
         let mut switches = side_band.attr.clone();
-        switches.set(
-            flag::TASK | flag::COMM | flag::COMM_EXEC | flag::MMAP | flag::MMAP2 | flag::KSYMBOL,
-            false,
-        );
+        switches.flags = events::common_attr(&[]).flags | flag::CONTEXT_SWITCH;
+        switches.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true);
         let reach = if selection.has_ids() && per_task_fits { Reach::Threads } else { Reach::Cpus };
         add("switch records", switches, reach, LaneKind::SideBand, &selection.cpus);
     }

@@ -2,14 +2,19 @@
 
 use std::fs;
 
+use crate::record::attr::flag;
 use crate::record::{CommChange, Event, FileId, Mmap, Origin, RecordWriter, misc};
 use crate::select::Selection;
 use crate::stream::{Batch, Key};
 use crate::sys::procs;
 
+/// The kernel's name for a map that has none.
+const ANONYMOUS: &[u8] = b"//anon";
+
 /// Describes these processes as of `time`, which is before they are read: whatever changes in
 /// between also has a record of the kernel's, with a later time.
-pub fn take(pids: &[u32], maps: bool, event: &Event, time: u64, out: &mut Batch) {
+pub fn take(pids: &[u32], event: &Event, time: u64, out: &mut Batch) {
+    let maps = event.attr.has(flag::MMAP);
     let key = Key::new(time, event.index);
     for &pid in pids {
         let origin = |tid| Origin { pid, tid, time, cpu: 0, misc: misc::USER | misc::SNAPSHOT };
@@ -29,8 +34,18 @@ pub fn take(pids: &[u32], maps: bool, event: &Event, time: u64, out: &mut Batch)
             .filter(|_| maps)
             .find_map(|&tid| read(tid, "maps"))
             .unwrap_or_default();
-        for map in text.split(|&byte| byte == b'\n').filter_map(|line| executable_map(pid, line)) {
-            out.push_with(key, |bytes| RecordWriter::new(bytes, event, origin(pid)).mmap(&map));
+        for map in text.split(|&byte| byte == b'\n').filter_map(|line| parse_map(pid, line)) {
+            let mut origin = origin(pid);
+            if map.prot & libc::PROT_EXEC as u32 == 0 {
+                if !event.attr.has(flag::MMAP_DATA)
+                    || !map.path.starts_with(b"/")
+                    || map.path == ANONYMOUS
+                {
+                    continue;
+                }
+                origin.misc |= misc::MMAP_DATA;
+            }
+            out.push_with(key, |bytes| RecordWriter::new(bytes, event, origin).mmap(&map));
         }
     }
 }
@@ -45,7 +60,7 @@ fn kernel_name(text: &[u8]) -> &[u8] {
 }
 
 /// Parses a line of `maps`, whose path need not be UTF-8.
-fn executable_map(pid: u32, line: &[u8]) -> Option<Mmap<'_>> {
+fn parse_map(pid: u32, line: &[u8]) -> Option<Mmap<'_>> {
     let mut columns = line.splitn(6, |&byte| byte == b' ');
     let mut column = || str::from_utf8(columns.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
@@ -53,7 +68,7 @@ fn executable_map(pid: u32, line: &[u8]) -> Option<Mmap<'_>> {
     let ((major, minor), inode) = (column()?.split_once(':')?, column()?.parse().ok()?);
     let path = columns.next().map(<[u8]>::trim_ascii_start).filter(|path| !path.is_empty());
     let bit = |letter, bit: i32| if access.contains(letter) { bit as u32 } else { 0 };
-    access.contains('x').then_some(Mmap {
+    Some(Mmap {
         pid,
         tid: pid,
         start: hex(start)?,
@@ -67,7 +82,7 @@ fn executable_map(pid: u32, line: &[u8]) -> Option<Mmap<'_>> {
         },
         prot: bit('r', libc::PROT_READ) | bit('w', libc::PROT_WRITE) | bit('x', libc::PROT_EXEC),
         flags: bit('s', libc::MAP_SHARED) | bit('p', libc::MAP_PRIVATE),
-        path: path.filter(|path| path.len() < libc::PATH_MAX as usize).unwrap_or(b"//anon"),
+        path: path.filter(|path| path.len() < libc::PATH_MAX as usize).unwrap_or(ANONYMOUS),
     })
 }
 
@@ -79,12 +94,12 @@ mod tests {
     fn names_and_maps() {
         assert_eq!(kernel_name(b"kworker/0:1-events\n"), b"kworker/0:1");
         assert_eq!(kernel_name(b"a-b\n\n"), b"a-b\n");
-        let map = executable_map(1, b"1000-3000 r-xp 00002000 fe:01 77      /a b\xff").unwrap();
+        let map = parse_map(1, b"1000-3000 r-xp 00002000 fe:01 77      /a b\xff").unwrap();
         assert_eq!(
             (map.start, map.len, map.pgoff, map.path),
             (0x1000, 0x2000, 0x2000, &b"/a b\xff"[..])
         );
-        assert_eq!(executable_map(1, b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().path, b"//anon");
-        assert!(executable_map(1, b"1000-2000 rw-p 00000000 00:00 0").is_none());
+        assert_eq!(parse_map(1, b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().path, b"//anon");
+        assert_eq!(parse_map(1, b"1000-2000 rw-p 00000000 00:00 0").unwrap().prot, 3);
     }
 }
