@@ -46,6 +46,8 @@ impl Reader {
     /// Reads as far as it takes to know the events.
     pub fn new(recording: Recording) -> Result<Self> {
         let name = recording.name.clone();
+        let written =
+            recording.length.and_then(|_| recording.file.metadata().ok()?.modified().ok());
         let mut reader = Self {
             scanner: Scanner::new(recording)?,
             merge: Merge::default(),
@@ -58,6 +60,7 @@ impl Reader {
             paused: false,
             progress: None,
         };
+        reader.scanner.decoder.catalog.features.header.written = written;
         while !reader.scanner.decoder.started && reader.scanned != Scanned::End {
             reader.scan(PATIENCE)?;
         }

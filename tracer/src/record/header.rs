@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
@@ -16,6 +17,8 @@ pub struct Header {
     pub build_ids: Vec<BuildIdEntry>,
     /// The times of the first and the last sample.
     pub time_range: Option<(u64, u64)>,
+    /// When its file was last written.
+    pub written: Option<SystemTime>,
     /// For the ids of events that ran in a guest: the pid of its machine, and its virtual CPU.
     pub guests: BTreeMap<u64, (u32, u32)>,
     /// True if the records describe this machine, now.
