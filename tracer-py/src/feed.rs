@@ -33,6 +33,8 @@ pub struct Feed {
     plans: Vec<Option<Arc<Plan>>>,
     /// Emptied whenever the machine changes.
     contexts: FxHashMap<Task, Arc<Context>>,
+    /// The one of them that was used last: samples come in runs from one thread.
+    latest: Option<(Task, Arc<Context>)>,
     /// The last two samples. One is used again if the script has let go of it, which a loop's
     /// variable does only after the next has been made.
     spares: [Option<Py<SampleEvent>>; 2],
@@ -53,6 +55,7 @@ impl Feed {
             plans,
             contexts,
             spares,
+            latest: None,
             trace_errors: None,
         })
     }
@@ -117,6 +120,7 @@ impl Feed {
         }
         if !matches!(item.record.body(), Body::Switch(_) | Body::Other) {
             self.contexts.clear();
+            self.latest = None;
         }
         Ok(())
     }
@@ -143,15 +147,15 @@ impl Feed {
                 Shared::new(EventState::describing(event)),
             )?),
         };
-        if self.contexts.len() > MAX_CONTEXTS {
-            self.contexts.clear();
-        }
-        let context = self.contexts.entry(task);
-        Ok((
-            plan,
-            context
-                .or_insert_with(|| Arc::new(Context::new(py, &self.resolver, item.machine, task))),
-        ))
+        self.latest.take_if(|(latest, _)| *latest != task);
+        let (_, context) = self.latest.get_or_insert_with(|| {
+            if self.contexts.len() > MAX_CONTEXTS {
+                self.contexts.clear();
+            }
+            let new = || Arc::new(Context::new(py, &self.resolver, item.machine, task));
+            (task, Arc::clone(self.contexts.entry(task).or_insert_with(new)))
+        });
+        Ok((plan, context))
     }
 
     fn held(&mut self, py: Python<'_>, item: &Item<'_>) -> PyResult<Held> {
