@@ -85,6 +85,18 @@ def test_a_profile_has_symbols_and_build_ids_for_perf(tmp_path):
     assert f"{perf('buildid-list', '-i', program).stdout.strip()} {program}" in listed
 
 
+def test_perf_unwinds_a_dwarf_recording(workload, trace, engine, tmp_path):
+    target, path = workload(), tmp_path / "perf.data"
+    options = ["--engine", engine, "--call-graph", "dwarf", "-p", target.pid, "--follow"]
+    recorder = trace("record", "-o", path, "-e", LSEEK, *options)
+    # The maps of the first were there before us, and those of the second were not.
+    target.do("mark 1000 0 fork exec self mark 1000 1")
+    recorder.interrupt()
+    frames = [line.split()[-1] for line in perf_lines(path, "-F", "ip,sym", "--no-inline")]
+    assert frames.count("syscall") == 2
+    assert frames.count("run") >= 2
+
+
 def test_two_binaries_of_one_path_keep_their_own_build_ids(workload, trace, tmp_path):
     target, path, program = workload(), tmp_path / "perf.data", tmp_path / "program"
     recorder = trace("record", "-o", path, "-e", LSEEK, "-p", target.pid, "--follow")
