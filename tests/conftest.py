@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -38,9 +39,20 @@ def pytest_configure(config):
         build("driven")
 
 
+def is_for_guest(config):
+    return IN_GUEST or config.option.prepare_guest
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A guest imports only files with tests for it: some wheels need a CPU that it lacks."""
+    if is_for_guest(config) and collection_path.match("test_*.py"):
+        return None if re.search(r"mark\.(live|guest)", collection_path.read_text()) else True
+    return None
+
+
 def reason_to_leave_out(item):
     only_guest = item.get_closest_marker("guest")
-    in_guest = IN_GUEST or item.config.option.prepare_guest
+    in_guest = is_for_guest(item.config)
     if only_guest and not in_guest:
         return "they need a guest: run `cargo xtask vm`"
     if in_guest and not only_guest and not item.get_closest_marker("live"):
