@@ -65,15 +65,19 @@ impl InputArgs {
 
     /// Likewise, for a command that prints as it reads: on a terminal, that is progress enough.
     pub fn open_to_print(&self) -> Result<Stream> {
-        self.open_input(Input::Path(self.path()?.into()), !io::stdout().is_terminal())
+        self.open_with(Input::Path(self.path()?.into()), !io::stdout().is_terminal(), true)
     }
 
     pub fn open_path(&self, path: &Path) -> Result<Stream> {
-        self.open_input(Input::Path(path.into()), true)
+        self.open_with(Input::Path(path.into()), true, true)
     }
 
-    /// Opens any input with these arguments, whatever `-i` says.
+    /// Opens any input with these arguments, whatever `-i` says, and without a thread.
     pub fn open_input(&self, input: Input, progress: bool) -> Result<Stream> {
+        self.open_with(input, progress, false)
+    }
+
+    fn open_with(&self, input: Input, progress: bool, read_ahead: bool) -> Result<Stream> {
         let options = Options {
             time: self.time.clone(),
             dlfilter: self.dlfilter.clone(),
@@ -81,6 +85,7 @@ impl InputArgs {
             symbols: self.symbols.clone(),
             annotate_spans: self.annotate_spans,
             progress,
+            read_ahead,
         };
         perfdata::open(input, &self.selection(), &options)
     }

@@ -42,7 +42,7 @@ pub(super) struct Carrier {
 }
 
 impl Carrier {
-    #[inline]
+    #[inline(always)]
     pub fn carry(
         &mut self,
         frame: Frame<'_>,
@@ -155,7 +155,7 @@ impl Decoder {
     }
 
     /// After an error, the next record can still be decoded.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, frame: Frame<'_>, run: &mut Batch) -> Result<()> {
         match self.carrier.carry(frame, &self.catalog, run)? {
             Carried::Sample => self.started = true,

@@ -22,7 +22,7 @@ pub(super) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The record at the start of `bytes`; `None` if only a part of it is there.
-    #[inline]
+    #[inline(always)]
     pub fn first(bytes: &'a [u8], endian: Endian) -> Result<Option<Self>> {
         let mut fields = endian.at(bytes, 0);
         let (Some(kind), Some(misc), Some(size)) = (fields.u32(), fields.u16(), fields.u16())

@@ -4,6 +4,7 @@
 //! `scan` cuts them into runs in file order, `merge` puts those in time order, and the [`Reader`]
 //! delivers them. [`open`] adds the selection.
 
+mod ahead;
 mod auxtrace;
 mod catalog;
 mod damage;

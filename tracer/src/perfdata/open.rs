@@ -1,7 +1,10 @@
 //! From an input and a selection to a stream, for every command and for Python.
 
+use std::thread::available_parallelism;
+
 use anyhow::{Result, bail};
 
+use super::ahead::Ahead;
 use super::scan::{Scanned, Scanner};
 use super::{AuxTrace, Input, Reader, Recording};
 use crate::event::split_list;
@@ -11,6 +14,9 @@ use crate::select::Selection;
 use crate::select::time::TimeSpec;
 use crate::stream::{Batch, Source, Stream};
 use crate::{dlfilter, itrace, spans, symbols};
+
+/// A smaller file is not worth a thread.
+const READ_AHEAD_SIZE: u64 = 1 << 20;
 
 /// What applies to files only.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +31,8 @@ pub struct Options {
     pub annotate_spans: bool,
     /// Say how far a long file has been read, if stderr is a terminal.
     pub progress: bool,
+    /// Read a large file on another thread. Not for a process that may fork meanwhile.
+    pub read_ahead: bool,
 }
 
 /// Each of the selection's event patterns may be a list, as users type them after `-e`.
@@ -49,7 +57,10 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     if options.progress {
         reader.show_progress();
     }
-    let mut source: Box<dyn Source> = Box::new(reader);
+    let large = recording.length.is_some_and(|length| length > READ_AHEAD_SIZE);
+    let ahead = options.read_ahead && large && available_parallelism().is_ok_and(|n| n.get() > 1);
+    let mut source: Box<dyn Source> =
+        if ahead { Box::new(Ahead::new(reader)?) } else { Box::new(reader) };
     if let Some(itrace) = &options.itrace {
         source = itrace::wrap(source, AuxTrace::read(&recording)?, itrace, &options.symbols)?;
     }

@@ -220,6 +220,29 @@ fn closing_totals_count_only_what_lost_records_did_not() {
 }
 
 #[test]
+fn reading_ahead_gives_the_same_samples_and_the_same_end() {
+    let times = (10..3000).flat_map(|time| [sample_at(0, time, 0, 70), round()]);
+    let pipe = Made::of(times.chain([sample_at(0, 1, 0, 0), round()]).collect()).pipe();
+    let outcomes = [false, true].map(|read_ahead| {
+        let options = Options { read_ahead, ..Options::default() };
+        let input = || Input::Descriptor(file_with(&pipe[..pipe.len() - 1]).into());
+        // One that is dropped unread must not hang.
+        drop(open(input(), &Selection::default(), &options).unwrap());
+        let mut stream = open(input(), &Selection::default(), &options).unwrap();
+        let mut times = Vec::new();
+        loop {
+            match stream.advance() {
+                Ok(Step::Record) => times.push(stream.item().record.time()),
+                Ok(step) => assert_eq!(step, Step::Pause),
+                Err(error) => break (times, stream.totals().late, error.to_string()),
+            }
+        }
+    });
+    assert_eq!(outcomes[0], outcomes[1]);
+    assert_eq!((outcomes[0].0.len(), outcomes[0].1), (2991, 1));
+}
+
+#[test]
 fn percentages_work_on_a_file_that_does_not_state_its_times() {
     let made = Made::of((0..=100).rev().map(|step| sample_at(0, 1000 + step, 0, 0)).collect());
     let options = Options { time: Some("10%/2,50%-100%".parse().unwrap()), ..Options::default() };
