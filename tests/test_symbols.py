@@ -205,6 +205,15 @@ def test_another_build_gives_no_symbol_and_one_warning(session, options):
     assert len(re.findall(f"no symbols from {binary}: its build id", session.warnings)) == 1
 
 
+def test_a_binary_that_is_replaced_while_perf_records(session):
+    program(session.folder)
+    program(session.folder, "-DOUTER=other", name="new")
+    session.record("sh", "-c", "./chain; mv new chain; ./chain", cache=True)
+    chains = [names(call, 4) for call in marked(session.script())]
+    assert chains == [[None] * 4, ["inner", "relay", "other", "main"]]
+    assert "was replaced" in session.warnings
+
+
 def test_perfs_cache_has_what_was_replaced(session):
     binary = program(session.folder)
     session.record(binary, cache=True)
@@ -213,10 +222,11 @@ def test_perfs_cache_has_what_was_replaced(session):
     assert (session.chain(), session.warnings) == (PLAIN, "")
 
 
-def test_without_build_ids_the_inode_decides(session):
+@pytest.mark.parametrize("change", [Path.rename, shutil.copyfile])
+def test_without_build_ids_the_inode_decides(session, change):
     binary = program(session.folder)
     assert session.record(binary, pipe=True).chain() == PLAIN
-    program(session.folder, "-DOUTER=other", name="new").rename(binary)
+    change(program(session.folder, "-DOUTER=other", name="new"), binary)
     assert session.chain(count=4) == [None] * 4
     assert "was replaced" in session.warnings
 

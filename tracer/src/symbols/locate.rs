@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use rustc_hash::FxHashMap;
 
@@ -183,6 +184,11 @@ impl Locator {
         let mut problem = Problem::Missing;
         let mut hollow = None;
         if let Some(elf) = Elf::open(&self.rooted(path)) {
+            if self.came_meanwhile(wanted, &elf.image) {
+                let mut mapped = process.iter().filter_map(|path| Elf::open(path));
+                let is_mapped = |elf: &Elf| wanted.is_inode(&elf.image) == Some(true);
+                return mapped.find(is_mapped).ok_or(Problem::Replaced);
+            }
             match if proven(&elf) { None } else { self.doubt(wanted, &elf) } {
                 None if elf.layout.hollow => hollow = Some(elf),
                 None => return Ok(elf),
@@ -192,6 +198,32 @@ impl Locator {
         let cached = id.map(|id| self.by_id(id, &["elf", "debug"])).unwrap_or_default();
         let mut others = process.iter().chain(&cached).filter_map(|path| Elf::open(path));
         others.find(proven).or(hollow).ok_or(problem)
+    }
+
+    /// Whether a file took the mapped one's place while perf was recording. perf reads build ids by
+    /// path when it ends, so the one that it stored is then the newcomer's.
+    fn came_meanwhile(&self, wanted: &Wanted, image: &Image) -> bool {
+        const SLACK: u64 = 5_000_000_000;
+        let by_perf_here = self.origin == Origin::ThisHost && self.header.clock.is_none();
+        let (Image::File(_, file), FileId::Inode { major, minor, .. }) = (image, wanted.map.file)
+        else {
+            return false;
+        };
+        let Some(((first, last), end)) = self.header.time_range.zip(self.written()) else {
+            return false;
+        };
+        let start = end.saturating_sub_unsigned(last.saturating_sub(first).saturating_add(SLACK));
+        let arrived = file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec());
+        by_perf_here
+            && self.symfs.is_none()
+            && file.dev() == rustix::fs::makedev(major, minor)
+            && (start..=end).contains(&arrived)
+            && wanted.is_inode(image) == Some(false)
+    }
+
+    /// When the recording ended at the latest, in nanoseconds since 1970.
+    pub fn written(&self) -> Option<i64> {
+        self.header.written?.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
     }
 
     /// Whether a file is among the builds that the recording lists for the path, if it lists any.

@@ -28,7 +28,7 @@ use binaries::Binaries;
 use binary::Binary;
 use jit::Jit;
 use kernel::Kernel;
-use locate::Locator;
+use locate::{Locator, Problem};
 use source::Lines;
 pub use source::SourceLine;
 use unwind::{Step, Unwinder};
@@ -183,6 +183,7 @@ impl Symbolizer {
                         0 => clock.wall_ns as i64,
                         time => clock.wall_offset().wrapping_add(time as i64),
                     });
+                    let time = time.or_else(|| self.binaries.locator.written());
                     self.binaries.mapped(map, new.pid, time);
                 }
             }
@@ -261,7 +262,8 @@ impl Symbolizer {
                         Some(next.flatten().unwrap_or(symbol).moved(inside.wrapping_sub(address)))
                     });
                 } else {
-                    frame.build_id = locator.recorded_id(map);
+                    let replaced = matches!(found, Some(Err(Problem::Replaced)));
+                    frame.build_id = locator.recorded_id(map).filter(|_| !replaced);
                     // Some runtimes map their code from a file that is no binary.
                     let pid = pid.filter(|_| map.path.starts_with(b"/memfd:"));
                     if let Some((symbol, dso)) =
