@@ -42,10 +42,11 @@ def test_no_such_cpu(workload):
     assert re.search("CPU 4000", refusal("--pid", workload().pid, "-C", 4000, "-e", LSEEK))
 
 
-def test_no_such_command(engine):
-    done = ptrace_live("--engine", engine, "-e", LSEEK, "--", "/no/such/program", status=1)
+@pytest.mark.parametrize("program", ["/no/such/program", "no-such-program"])
+def test_no_such_command(engine, program):
+    done = ptrace_live("--engine", engine, "-e", LSEEK, "--", program, status=1)
     assert done.stdout == ""
-    assert re.search("/no/such/program.*No such file", done.stderr)
+    assert re.fullmatch(f"ptrace-live: .*{program}.*No such file.*\n", done.stderr)
 
 
 @pytest.mark.parametrize(

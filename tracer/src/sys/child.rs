@@ -2,7 +2,7 @@
 //! Unsafe because `std::process` cannot pause there.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Access, AtFlags, CWD};
+use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 /// A child that waits before its exec. Dropping it ends the child.
@@ -28,12 +30,25 @@ pub struct Child {
     status: Option<u8>,
 }
 
+/// Fails if `execvp` certainly would, so that a mistyped command ends a run before it has begun.
+fn check(program: &OsStr) -> io::Result<()> {
+    let access = |path: &OsStr| rustix::fs::accessat(CWD, path, Access::EXEC_OK, AtFlags::empty());
+    let is_missing = match std::env::var_os("PATH") {
+        _ if program.as_bytes().contains(&b'/') => access(program) == Err(Errno::NOENT),
+        Some(search) => std::env::split_paths(&search)
+            .all(|folder| access(folder.join(program).as_os_str()) == Err(Errno::NOENT)),
+        None => false,
+    };
+    if is_missing { Err(Errno::NOENT.into()) } else { Ok(()) }
+}
+
 impl HeldCommand {
     /// Forks `command`, which is not empty. With `stdout_to_stderr`, its output leaves ours alone.
     pub fn fork(command: &[OsString], stdout_to_stderr: bool) -> Result<Self> {
         let words: Result<Vec<_>, _> =
             command.iter().map(|word| CString::new(word.as_bytes())).collect();
         let words = words.context("the command has a NUL in it")?;
+        check(&command[0]).with_context(|| format!("cannot run {:?}", command[0]))?;
         let argv: Vec<_> =
             words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
         let ((wait, go), (exec_error, report)) = (io::pipe()?, io::pipe()?);
@@ -140,5 +155,7 @@ mod tests {
         assert_eq!(run(&["sh", "-c", "kill -9 $$"]).unwrap(), Some(137));
         let error = run(&["/no/such/program"]).unwrap_err();
         assert_eq!(crate::error::errno(&error), Some(libc::ENOENT));
+        let error = run(&["/dev/null"]).unwrap_err();
+        assert_eq!(crate::error::errno(&error), Some(libc::EACCES));
     }
 }
