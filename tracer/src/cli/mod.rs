@@ -14,9 +14,10 @@ mod stat;
 mod trace;
 
 use std::ffi::OsString;
-use std::io;
+use std::path::PathBuf;
+use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Usage;
@@ -59,7 +60,11 @@ enum Command {
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
-    Man,
+    Man {
+        /// Instead, write it and a page for each subcommand into this folder
+        #[arg(short, long, value_name = "FOLDER")]
+        output: Option<PathBuf>,
+    },
 }
 
 /// Runs `ptrace-live` with these arguments, the first being the program's name, and returns its
@@ -109,7 +114,13 @@ fn dispatch(cli: Cli) -> Result<u8> {
             clap_complete::generate(shell, &mut Cli::command(), "ptrace-live", text);
             Ok(())
         }),
-        Some(Command::Man) => print(&|text| clap_mangen::Man::new(Cli::command()).render(text)),
+        Some(Command::Man { output: None }) => {
+            print(&|text| clap_mangen::Man::new(Cli::command()).render(text))
+        }
+        Some(Command::Man { output: Some(folder) }) => fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .with_context(|| format!("cannot write the man pages to {}", folder.display()))
+            .map(|()| 0),
     }
 }
 
