@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -15,9 +16,11 @@ from support import (
     numbers,
     perf,
     ptrace_live,
+    run,
     samples,
     word,
 )
+from support.mounts import TRACEFS
 
 OPEN = "syscalls:sys_enter_openat"
 
@@ -193,3 +196,38 @@ def test_calls_of_a_32_bit_program_never_get_64_bit_names(engine):
     assert [line["fields"]["args"][:2] for line in lines[:10]] == [[1000, n] for n in range(10)]
     names = {line.get("decoded", {}).get("syscall") for line in lines}
     assert names <= {None, "lseek", "exit"}
+
+
+@pytest.mark.live
+def test_ebpf_follows_the_offsets_of_a_real_time_kernel(workload, trace, tmp_path):
+    """Those have more common fields, then a gap. Here made-up formats hide the kernel's own."""
+    extra = "\tfield:unsigned char common_preempt_lazy_count;\toffset:8;\tsize:1;\tsigned:0;\n"
+
+    def moved(own):
+        return re.sub(r"offset:(\d+);", lambda at: f"offset:{int(at[1]) + 16};", own)
+
+    def without_the_first_two(own):
+        return re.sub(r"\tfield:int (sig|errno);.*\n", "", own.split("print fmt:")[0]) + 'print fmt: ""'
+
+    # eBPF builds a system call's record, and copies any other from the kernel's.
+    signalled = "signal:signal_generate"
+    edits = {OPEN: moved, "syscalls:sys_exit_openat": moved, signalled: without_the_first_two}
+    target = workload(prefix=["unshare", "--mount"])
+    inside = ["nsenter", "--mount", "--target", target.pid]
+    for event, edit in edits.items():
+        original = Path(TRACEFS, "events", *event.split(":"), "format")
+        common, own = original.read_text().split("\n\n", 1)
+        (tmp_path / event).write_text(f"{common}\n{extra}\n{edit(own)}")
+        run(*inside, "mount", "--bind", tmp_path / event, original)
+
+    selection = ["-e", OPEN, "--where", 'dfd == -100 && filename ~ "/absent/*"']
+    selection += ["-e", signalled, "--where", f"pid == {target.pid}", "--pid", target.pid]
+    plain, joined = (
+        trace("--engine", "bpf", *selection, *spans, prefix=inside) for spans in ([], ["--spans"])
+    )
+    target.do(f"open /absent/a open /other signal {target.pid} {signal.SIGURG:d}")
+    (call, sent), (span, _) = plain.stop(), joined.stop()
+    assert (call["fields"]["dfd"], call["decoded"]["filename"]) == (-100, "/absent/a")
+    assert (span["fields"], span["decoded"]["errno"]) == (call["fields"] | {"ret": -2}, "ENOENT")
+    assert list(sent["fields"]) == ["code", "comm", "pid", "group", "result"]
+    assert (sent["fields"]["comm"], sent["fields"]["pid"]) == ("driven", target.pid)

@@ -238,13 +238,10 @@ fn layout(planned: &Planned, format: &Format, buffers: bool) -> Result<abi::Plan
     let dynamic = format.fields.iter().filter(|field| matches!(field.shape, Shape::Dynamic { .. }));
     let slots: Vec<Slot> = match planned.route {
         Route::Syscall(_) => {
-            let number = format
-                .fields
-                .iter()
-                .find(|field| !field.common)
-                .context("a system call has no number")?;
+            let mut own = format.fields.iter().filter(|field| !field.common);
+            let number = own.next().context("a system call has no number")?;
             (entry.number, entry.number_size) = (number.offset as u16, number.size as u16);
-            entry.args = (number.offset + number.size).next_multiple_of(8) as u16;
+            entry.args = own.next().map_or(format.fixed_size(), |first| first.offset) as u16;
             entry.result = offset(format.field("ret"));
             entry.duration = offset(spans::duration_field(format));
             entry.is_exec = format.name.contains("execve").into();
