@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::python::Venv;
-use crate::shell::{Run, build_tracer, cargo, command, root, say, target};
+use crate::shell::{Run, build_tracer, cargo, command, fresh_folder, root, say, target};
 use crate::{ebpf, install, vm};
 
 /// What the end-to-end tests run or compile against.
@@ -57,7 +57,7 @@ enum Stage {
     Unit,
     /// The end-to-end tests, on this machine's kernel
     Pytest,
-    /// The packaged crate builds by itself, with stable Rust
+    /// The packaged crate installs by itself, with stable Rust, and traces with eBPF
     Package,
     /// The live tests, in the guests
     Vm,
@@ -123,13 +123,30 @@ impl Stage {
                     .privileged()
                     .run()
             }
-            Self::Package => cargo("package --locked --allow-dirty --package ptrace-live")
-                .env_remove("RUSTC_BOOTSTRAP")
-                .envs([WORKSPACE_PROFILE])
-                .run(),
+            Self::Package => {
+                let test = "tests/test_live_selection.py::test_a_command_is_traced_from_its_exec";
+                Venv::open()?.pytest(&install_package()?).arg(test).privileged().run()
+            }
             Self::Vm => vm::test(&[], pytest),
         }
     }
+}
+
+/// Installs the packaged crate as its users would, and gives the path of the binary.
+fn install_package() -> Result<PathBuf> {
+    let (folder, name) =
+        (target().join("package"), concat!("ptrace-live-", env!("CARGO_PKG_VERSION")));
+    fresh_folder(&folder)?;
+    cargo("package --locked --allow-dirty --no-verify --package ptrace-live").run()?;
+    command("tar").args(["-xf", &format!("{name}.crate")]).current_dir(&folder).run()?;
+    cargo("install --locked --debug --root . --path")
+        .args([name, "--target-dir"])
+        .arg(target())
+        .current_dir(&folder)
+        .env_remove("RUSTC_BOOTSTRAP")
+        .envs([WORKSPACE_PROFILE])
+        .run()?;
+    Ok(folder.join("bin/ptrace-live"))
 }
 
 /// perf's tables of vendor events and metrics, from Debian's kernel source.

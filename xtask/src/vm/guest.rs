@@ -44,6 +44,10 @@ const MACHINE: Machine = if cfg!(target_arch = "aarch64") {
 /// init.sh prints this, then the command's status.
 const VERDICT: &str = "guest verdict: ";
 const KERNEL_FAULTS: [&str; 3] = ["Kernel panic", "] BUG: ", "] Oops"];
+/// When one emulated CPU translates code that another is patching, QEMU 7.2 can keep the
+/// breakpoint that the kernel had put there for a moment. Enabling a tracepoint patches code.
+const STALE_BREAKPOINT: &str = " int3: 0000 [#1]";
+const MOST_BOOTS: usize = 5;
 
 pub struct Guest {
     series: Series,
@@ -63,6 +67,25 @@ impl Guest {
     pub fn run(&self, job: &Command, limit: Duration) -> Result<()> {
         let name = self.series.name();
         let kvm = self.kvm_works()?;
+        let mut console = self.boot(job, limit, kvm)?;
+        for _ in 1..MOST_BOOTS {
+            if !kvm && console.contains(STALE_BREAKPOINT) {
+                say("the emulator ran code that the kernel had replaced; starting again");
+                console = self.boot(job, limit, kvm)?;
+            }
+        }
+        let faulted = KERNEL_FAULTS.iter().any(|fault| console.contains(fault));
+        ensure!(!faulted, "Linux {name} had a kernel fault");
+        match console.lines().rev().find_map(|line| line.strip_prefix(VERDICT)) {
+            Some("0") => Ok(()),
+            Some(status) => bail!("status {status} on Linux {name}"),
+            None => bail!("Linux {name} stopped without a verdict"),
+        }
+    }
+
+    /// Gives what the guest wrote to its console.
+    fn boot(&self, job: &Command, limit: Duration, kvm: bool) -> Result<String> {
+        let name = self.series.name();
         say(format_args!("booting Linux {name} ({})", if kvm { "KVM" } else { "emulated" }));
         let share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
         let mut qemu = self
@@ -76,15 +99,8 @@ impl Guest {
         let console = thread::spawn(|| echo(console));
         let ended = ends_within(&mut qemu, limit)?;
         let console = console.join().expect("echo does not panic")?;
-
         ensure!(ended, "Linux {name} was still running after {} s", limit.as_secs());
-        let faulted = KERNEL_FAULTS.iter().any(|fault| console.contains(fault));
-        ensure!(!faulted, "Linux {name} had a kernel fault");
-        match console.lines().rev().find_map(|line| line.strip_prefix(VERDICT)) {
-            Some("0") => Ok(()),
-            Some(status) => bail!("status {status} on Linux {name}"),
-            None => bail!("Linux {name} stopped without a verdict"),
-        }
+        Ok(console)
     }
 
     fn qemu(&self, kvm: bool) -> Command {
