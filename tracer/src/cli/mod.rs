@@ -111,7 +111,11 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::List(args)) => list::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Completions { shell }) => print(&|text| {
-            clap_complete::generate(shell, &mut Cli::command(), "ptrace-live", text);
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ptrace-live", &mut script);
+            // For bash, clap_complete 4.6 spells a name with a hyphen in two ways, which then differ.
+            let script = String::from_utf8_lossy(&script);
+            text.extend(script.replace("ptrace__subcmd__live", "ptrace__live").bytes());
             Ok(())
         }),
         Some(Command::Man { output: None }) => {
