@@ -44,8 +44,13 @@ class Made:
     def record(self, kind, body):
         return self.pack("IHH", kind, 2, 8 + len(body)) + body
 
-    def comm(self, name):
-        return self.record(3, self.pack("II16sIIQII", 7, 8, name, 7, 8, 1, 0, 0))
+    def comm(self, name, time=1):
+        return self.record(3, self.pack("II16sIIQII", 7, 8, name, 7, 8, time, 0, 0))
+
+    def mmap(self, path, time):
+        return self.record(
+            1, self.pack("II3Q16sIIQII", 7, 8, 4096, 4096, 0, path, 7, 8, time, 0, 0)
+        )
 
     def sample(self, time, cpu, delta, padding=0):
         raw = self.pack("HBBiiI4s", 77, 0, 0, 8, delta, 4 << 16 | 16, b"you") + bytes(padding)
@@ -67,6 +72,28 @@ class Made:
         tracing += self.pack("II5sI", 0, 1, b"demo", 1) + sized(FORMAT) + self.pack("IIQ", 0, 0, 0)
         host, at = self.pack("I8s", 8, b"far"), 184 + data_size + 32
         return self.pack("4Q", at, len(tracing), at + len(tracing), len(host)) + tracing + host
+
+
+def test_samples_get_the_name_and_map_of_their_time_where_time_steps_back(tmp_path):
+    made, path = Made("<"), tmp_path / "x.data"
+    data = made.sample(4000, 1, 0) + made.sample(2000, 0, 0)
+    data += made.comm(b"second", 3000) + made.mmap(b"/absent/second", 3000) + made.record(68, b"")
+    data += made.comm(b"first", 1000) + made.mmap(b"/absent/first", 1000)
+    path.write_bytes(made.head(len(data)) + data + made.tail(len(data)))
+    lines = json_lines(ptrace_live("script", "--symbols", "-i", path).output)
+    theirs = perf("script", "-i", path, "-F", "comm,ip,dso").stdout
+    assert [(line["comm"], line["dso"]) for line in lines] == [
+        ("first", "/absent/first"),
+        ("second", "/absent/second"),
+    ]
+    assert theirs.split() == [
+        "first",
+        "1234",
+        "(/absent/first)",
+        "second",
+        "1234",
+        "(/absent/second)",
+    ]
 
 
 def test_a_big_endian_file_reads_as_in_perf_and_as_its_twin(tmp_path):
