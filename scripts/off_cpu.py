@@ -29,5 +29,5 @@ for line in map(json.loads, sys.stdin):
 
 print(f"{'tid':>8} {'switches':>10} {'blocked ms':>12} {'preempted ms':>14}")
 for tid in sorted(switches, key=lambda tid: -away[tid, False] - away[tid, True]):
-    blocked, preempted = away[tid, False] / 1e6, away[tid, True] / 1e6
-    print(f"{tid:>8} {switches[tid]:>10} {blocked:>12.3f} {preempted:>14.3f}")
+    blocked_ms, preempted_ms = away[tid, False] / 1e6, away[tid, True] / 1e6
+    print(f"{tid:>8} {switches[tid]:>10} {blocked_ms:>12.3f} {preempted_ms:>14.3f}")

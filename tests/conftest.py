@@ -35,6 +35,8 @@ def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests trace the kernel: run them with `cargo xtask test`")
     mount_tracefs_privately()
+    # A background job ignores SIGINT, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.option.prepare_guest:
         build("driven")
 

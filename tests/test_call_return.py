@@ -5,9 +5,9 @@ from collections import Counter
 
 import perf
 import pytest
-from python_support import read, script, write
 
 from intel_pt import BRANCH, SYSCALL, one_thread, stepped, two_processes
+from python_support import read, script, write
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="they step x86-64 code")
 

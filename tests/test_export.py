@@ -186,7 +186,8 @@ class Timeline:
                 begun.pop(event.track_uuid)["end"] = packet.timestamp
             elif packet.HasField("track_event"):
                 arguments = {it.name: value_of(it) for it in event.debug_annotations}
-                tid = self.threads[event.track_uuid].tid
+                thread = self.threads.get(event.track_uuid)  # the idle task has none
+                tid = thread.tid if thread else 0
                 self.slices.append(
                     {"name": event.name, "start": packet.timestamp, "tid": tid, **arguments}
                 )

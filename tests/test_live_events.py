@@ -1,5 +1,6 @@
 """What -e accepts when tracing: globs, sampling events, modifiers, groups and terms."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -27,10 +28,11 @@ def test_lists_and_globs_name_each_event_once(workload, trace, engine):
 
 
 @pytest.mark.live
-def test_every_syscall_at_once_with_64_descriptors(workload, trace):
+def test_every_syscall_at_once_with_few_descriptors(workload, trace):
     target = workload()
     target.settle()
-    tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", "--nofile=64"])
+    limit = 56 + 4 * os.cpu_count()
+    tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", f"--nofile={limit}"])
     target.do("seek 1000 3 udp 2 open /no/such/file")
     seen = counts(tracer.stop())
     for call, count in {"lseek": 3, "sendto": 2, "recvfrom": 2, "openat": 1, "bind": 1}.items():

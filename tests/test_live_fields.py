@@ -207,7 +207,8 @@ def test_ebpf_follows_the_offsets_of_a_real_time_kernel(workload, trace, tmp_pat
         return re.sub(r"offset:(\d+);", lambda at: f"offset:{int(at[1]) + 16};", own)
 
     def without_the_first_two(own):
-        return re.sub(r"\tfield:int (sig|errno);.*\n", "", own.split("print fmt:")[0]) + 'print fmt: ""'
+        fields = own.split("print fmt:")[0]
+        return re.sub(r"\tfield:int (sig|errno);.*\n", "", fields) + 'print fmt: ""'
 
     # eBPF builds a system call's record, and copies any other from the kernel's.
     signalled = "signal:signal_generate"

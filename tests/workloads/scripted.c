@@ -32,6 +32,9 @@ int main(void) {
         return 1;
     for (int i = 0; i < 9; i++) sendto(udp, "x", 1, 0, address, size);
 
-    while (clock() < CLOCKS_PER_SEC / 25) busy();
+    // Not through the vdso, whose symbols perf has only from its cache.
+    while (!syscall(SYS_clock_gettime, CLOCK_PROCESS_CPUTIME_ID, &moment) &&
+           moment.tv_nsec < 40000000)
+        busy();
     return 0;
 }
