@@ -47,16 +47,12 @@ impl Current {
         }
     }
 
-    /// Starts the record of an event, which is given as index + 1.
+    /// Starts the record of an event, which is given as index + 1. Gives the user's registers too.
     #[inline(always)]
-    fn begin(&self, record: &mut Scratch, event: u32) -> Option<&'static Plan> {
+    fn begin(&self, record: &mut Scratch, event: u32) -> Option<(&'static Plan, Typed)> {
         let plan = PLANS.get(event.checked_sub(1)?)?;
-        record.begin(
-            event - 1,
-            plan,
-            self.ids,
-            Typed::user_registers().get(config!(offsets.regs_ip)),
-        );
+        let registers = Typed::user_registers();
+        record.begin(event - 1, plan, self.ids, registers.get(config!(offsets.regs_ip)));
         if self.compat {
             record.head.flags = flag::COMPAT;
         }
@@ -65,7 +61,7 @@ impl Current {
         } else {
             *integer(record.at(plan.number)) = self.number as i32;
         }
-        Some(plan)
+        Some((plan, registers))
     }
 }
 
@@ -118,15 +114,12 @@ pub fn exit(context: Context) -> Option<()> {
 
 #[inline(always)]
 fn build_enter(call: &Current, record: &mut Scratch, event: u32) -> Option<&'static Plan> {
-    let plan = call.begin(record, event)?;
-    let registers = Typed::user_registers();
+    let (plan, registers) = call.begin(record, event)?;
     // All six are written. Those that the call does not have are overwritten, or never sent.
     let args: &mut [u64; 6] = integer(record.at(plan.args));
-    if call.compat {
-        (0..6).for_each(|index| args[index] = registers.get(config!(offsets.compat_args[index])));
-    } else {
-        (0..6).for_each(|index| args[index] = registers.get(config!(offsets.syscall_args[index])));
-    }
+    let places =
+        if call.compat { &CONFIG.offsets.compat_args } else { &CONFIG.offsets.syscall_args };
+    (0..6).for_each(|index| args[index] = registers.get(kernel::load(&places[index])));
     if plan.slot_count != 0 {
         read_strings(record, plan, true);
     }
@@ -223,7 +216,7 @@ fn emit_exit(
     event: u32,
     result: u64,
 ) -> Option<()> {
-    let plan = call.begin(record, event)?;
+    let (plan, _) = call.begin(record, event)?;
     *integer(record.at(plan.result)) = result;
     record.emit(context, plan, record.len());
     Some(())
