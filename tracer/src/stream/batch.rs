@@ -1,5 +1,7 @@
 //! Records in bulk: their bytes in one buffer, and a small entry for each.
 
+use std::ops::Range;
+
 use crate::record::{Header, Record};
 
 /// What a source has already established about a sample, so that the selection need not.
@@ -85,6 +87,19 @@ impl Batch {
         let start = self.bytes.len() as u32;
         write(&mut self.bytes);
         self.entries.push(Entry { key, start, end: self.bytes.len() as u32 });
+    }
+
+    /// Adds some records of `from`, in one copy. They must lie there in their order, with no gaps.
+    pub(super) fn extend(&mut self, from: &Self, records: Range<usize>) {
+        let entries = &from.entries[records];
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return };
+        let shift = (self.bytes.len() as u32).wrapping_sub(first.start);
+        self.bytes.extend_from_slice(&from.bytes[first.start as usize..last.end as usize]);
+        self.entries.extend(entries.iter().map(|&Entry { key, start, end }| Entry {
+            key,
+            start: start.wrapping_add(shift),
+            end: end.wrapping_add(shift),
+        }));
     }
 
     #[inline]

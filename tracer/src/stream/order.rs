@@ -17,11 +17,19 @@ use crate::record::{Cursor, kind};
 /// How many emptied runs are kept for their memory.
 const SPARE_RUNS: usize = 16;
 
+/// A time, and then a place among the runs that were added. As one number, it compares with no branch.
+type Rank = u128;
+
+fn rank(time: u64, place: u64) -> Rank {
+    Rank::from(time) << 64 | Rank::from(place)
+}
+
 struct Run {
-    /// The time of its next record, and its place among the runs that were added.
-    rank: (u64, u64),
+    /// That of its next record.
+    rank: Rank,
     next: usize,
-    batch: Batch,
+    /// Its bytes are in the order of its entries. The box keeps the heap's moves small.
+    batch: Box<Batch>,
 }
 
 impl Ord for Run {
@@ -69,16 +77,20 @@ impl Order {
     pub fn add_at(&mut self, mut batch: Batch, place: u64) {
         if !batch.entries.is_sorted_by_key(|entry| entry.key.time) {
             batch.entries.sort_by_key(|entry| entry.key.time);
+            let mut sorted = self.new_run();
+            batch.iter().for_each(|(key, bytes)| sorted.push(key, bytes));
+            self.recycle(std::mem::replace(&mut batch, sorted));
         }
-        let Some(first) = batch.entries.first() else { return self.recycle(batch) };
+        let Some(time) = batch.entries.first().map(|first| first.key.time) else {
+            return self.recycle(batch);
+        };
         // A small run may wait long among many others, and must not pin a large buffer meanwhile.
         if batch.bytes.capacity() / 8 > batch.size() {
             let small = batch.clone();
-            self.recycle(batch);
-            return self.add_at(small, place);
+            self.recycle(std::mem::replace(&mut batch, small));
         }
         self.size += batch.size();
-        self.runs.push(Run { rank: (first.key.time, place), next: 0, batch });
+        self.runs.push(Run { rank: rank(time, place), next: 0, batch: Box::new(batch) });
     }
 
     /// Moves records up to and including `time` into `out`, until that has its target size.
@@ -88,33 +100,34 @@ impl Order {
     }
 
     /// Likewise, up to and including a time and a place.
-    pub fn release_to(&mut self, last: (u64, u64), out: &mut Batch) -> bool {
+    pub fn release_to(&mut self, (time, place): (u64, u64), out: &mut Batch) -> bool {
+        let last = rank(time, place);
         while out.size() < Batch::TARGET_SIZE {
             // The runner-up of a binary heap is one of the root's two children.
-            let rival = self.runs.iter().skip(1).take(2).map(|run| run.rank).min();
-            let limit = rival.unwrap_or((u64::MAX, u64::MAX)).min(last);
+            let limit = self.runs.iter().skip(1).take(2).map(|run| run.rank).fold(last, Rank::min);
             let Some(mut top) = self.runs.peek_mut().filter(|run| run.rank <= last) else {
                 return true;
             };
-            let run = &mut *top;
-            while run.next < run.batch.len() {
-                let (key, bytes) = run.batch.get(run.next);
-                run.rank.0 = key.time;
-                if run.rank > limit || out.size() >= Batch::TARGET_SIZE {
+            let Run { rank: next_rank, next, batch } = &mut *top;
+            let (first, place) = (*next, *next_rank as u64);
+            let full = batch.entries[first].start as usize + Batch::TARGET_SIZE - out.size();
+            while let Some(entry) = batch.entries.get(*next) {
+                *next_rank = rank(entry.key.time, place);
+                if *next_rank > limit || entry.start as usize >= full {
                     break;
                 }
-                if key.time >= self.newest_released {
-                    self.newest_released = key.time;
-                } else if Cursor::new(bytes).u32() == Some(kind::SAMPLE) {
+                if entry.key.time >= self.newest_released {
+                    self.newest_released = entry.key.time;
+                } else if Cursor::new(batch.get(*next).1).u32() == Some(kind::SAMPLE) {
                     self.late += 1;
                 }
-                out.push(key, bytes);
-                run.next += 1;
+                *next += 1;
             }
-            if run.next == run.batch.len() {
+            out.extend(batch, first..*next);
+            if *next == batch.len() {
                 let batch = PeekMut::pop(top).batch;
                 self.size -= batch.size();
-                self.recycle(batch);
+                self.recycle(*batch);
             }
         }
         self.runs.peek().is_none_or(|run| run.rank > last)
@@ -122,7 +135,7 @@ impl Order {
 
     /// The time of the next record to be released.
     pub fn oldest(&self) -> Option<u64> {
-        self.runs.peek().map(|run| run.rank.0)
+        self.runs.peek().map(|run| (run.rank >> 64) as u64)
     }
 
     /// The greatest time that was released.
