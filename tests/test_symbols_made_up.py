@@ -133,3 +133,34 @@ def test_modules_and_ebpf_programs(tmp_path):
         ("bpf_prog_a", "[bpf]"),
         (None, None),
     ]
+
+
+def test_a_frame_is_named_anew_for_each_process_and_after_each_change(tmp_path):
+    base, text, program = 0x10_0000, 0xFFFF_FFFF_8100_0000, 0xFFFF_FFFF_C000_0000
+    (tmp_path / "kallsyms").write_text(f"{text:x} T _text\n{text + 4096:x} T _etext\n")
+    for name in "ab":
+        source = f".globl {name}\n.type {name}, %function\n{name}: .fill 64\n.size {name}, 64\n"
+        (tmp_path / "x.s").write_text(source)
+        run("aarch64-linux-gnu-as", tmp_path / "x.s", "-o", tmp_path / "x.o")
+        run("aarch64-linux-gnu-ld", "-shared", tmp_path / "x.o", "-o", tmp_path / f"{name}.so")
+    inside = int(re.search(r"(\w+) T a", run("nm", tmp_path / "a.so").stdout)[1], 16) + 8
+
+    def sample(pid):
+        chain = [2**64 - 128, program, 2**64 - 512, base + inside]
+        return record(9, struct.pack("<QII5Q", program, pid, pid, 4, *chain), KERNEL)
+
+    def load(name):
+        return record(17, struct.pack("<QIHH", program, 32, 1, 0) + padded(name))
+
+    def library(pid, name):
+        return mapping(pid, base, 4096, 0, b"/%s.so" % name, USER)
+
+    records = [mapping(-1, text, 4096, text, b"[kernel.kallsyms]_text", KERNEL), load(b"one\0")]
+    records += [library(7, b"a"), library(8, b"b"), sample(7), sample(7), sample(8), sample(9)]
+    records += [sample(7), library(7, b"b"), load(b"two\0"), sample(7)]
+    path = write(tmp_path / "x.data", "aarch64", IP | TID | CALLCHAIN, records)
+    lines = script("-i", path, "--symfs", tmp_path, "--kallsyms", tmp_path / "kallsyms")
+    assert [[frame.get("symbol") for frame in line["callchain"]] for line in lines] == [
+        *(["one", name] for name in ("a", "a", "b", None, "a")),
+        ["two", "b"],
+    ]

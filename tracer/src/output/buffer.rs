@@ -100,11 +100,24 @@ impl Pen<'_> {
     /// Text that was rendered earlier.
     #[inline(always)]
     pub fn append(&mut self, piece: &Buffer) {
-        match piece.bytes.first_chunk::<SLACK>() {
-            Some(chunk) if piece.len <= SLACK / 2 => self.store(&chunk[..SLACK / 2], piece.len),
-            Some(chunk) if piece.len <= SLACK => self.store(chunk, piece.len),
-            _ => self.push(piece.bytes()),
+        const HALF: usize = SLACK / 2;
+        // Inline, it would be merged with the copies below into one call of `memcpy`.
+        #[inline(never)]
+        fn copy(piece: &Buffer, to: &mut [u8]) {
+            to[..piece.len].copy_from_slice(piece.bytes());
         }
+        let rest = std::mem::take(&mut self.rest);
+        match (piece.bytes.first_chunk::<SLACK>(), rest.first_chunk_mut::<SLACK>()) {
+            (Some(from), Some(to)) if piece.len <= SLACK => {
+                to[..HALF].copy_from_slice(&from[..HALF]);
+                if piece.len > HALF {
+                    to[HALF..].copy_from_slice(&from[HALF..]);
+                }
+            }
+            _ if piece.len == 0 => {}
+            _ => copy(piece, rest),
+        }
+        self.rest = &mut rest[piece.len..];
     }
 
     /// Eight digits, less their leading zeros.
@@ -119,6 +132,10 @@ impl Pen<'_> {
         const E8: u64 = 100_000_000;
         if number < 10 {
             return self.push(&[b'0' + number as u8]);
+        }
+        if let Some(&four) = FOUR_DIGITS.get(number as usize) {
+            let zeros = usize::from(number < 100) + usize::from(number < 1000);
+            return self.store(&(four >> (8 * zeros)).to_le_bytes(), 4 - zeros);
         }
         if number < E8 {
             return self.leading(decimal_digits(number));

@@ -2,6 +2,7 @@
 
 mod binaries;
 mod binary;
+mod chain;
 mod code;
 mod demangle;
 mod elf;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use binaries::Binaries;
 use binary::Binary;
+pub use chain::Place;
 use jit::Jit;
 use kernel::Kernel;
 use locate::{Locator, Problem};
@@ -35,11 +37,9 @@ use unwind::{Step, Unwinder};
 use warnings::Tally;
 
 use crate::machine::{Machine, Mapping, Space};
-use crate::record::{Body, Header, Sample, attr, context, kind, misc};
+use crate::record::{Body, Header, kind, misc};
 use crate::stream::Item;
 
-/// The marker that ends a call chain whose user part was put off.
-const USER_DEFERRED: u64 = -640_i64 as u64;
 /// How often a live run lets go of what exited processes needed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -125,6 +125,8 @@ pub struct Frame<'a> {
     pub build_id: Option<&'a [u8]>,
     /// The class of its binary, where that was found.
     pub is_64_bit: Option<bool>,
+    /// Its symbol holds for as long as its map does, unlike one of a module or of generated code.
+    pub is_lasting: bool,
 }
 
 pub struct Symbolizer {
@@ -230,6 +232,7 @@ impl Symbolizer {
                 let found = self.kernel.find(inside, map, locator);
                 frame.symbol = found.map(|(symbol, _)| symbol);
                 frame.dso = found.map(|(_, dso)| dso).or(frame.dso);
+                frame.is_lasting = found.is_some_and(|(_, dso)| dso == kernel::NAME);
                 if frame.dso.is_some_and(|dso| dso.starts_with(kernel::NAME)) {
                     (frame.dso, frame.build_id) =
                         (Some(kernel::NAME), self.kernel.build_id.as_deref());
@@ -261,6 +264,7 @@ impl Symbolizer {
                         let next = (address + back == symbol.end).then(|| table.run_into(&symbol));
                         Some(next.flatten().unwrap_or(symbol).moved(inside.wrapping_sub(address)))
                     });
+                    frame.is_lasting = frame.symbol.is_some();
                 } else {
                     let replaced = matches!(found, Some(Err(Problem::Replaced)));
                     frame.build_id = locator.recorded_id(map).filter(|_| !replaced);
@@ -283,56 +287,6 @@ impl Symbolizer {
             tally.unnamed += weight;
         }
         frame
-    }
-
-    /// Shows each frame of a sample to `visit`, leaf first. False if the sample has no call chain.
-    pub fn callchain(
-        &mut self,
-        scope: Scope<'_>,
-        sample: &Sample<'_>,
-        mut visit: impl FnMut(&Frame<'_>),
-    ) -> bool {
-        let mut last: Option<(u16, &Mapping)> = None;
-        let mut show = |this: &mut Self, mode, (ip, returned): Step| {
-            let inside = ip.wrapping_sub(returned.into());
-            let (mode, map) = match last {
-                Some((same, map)) if same == mode && map.contains(inside) => (mode, Some(map)),
-                _ => scope.locate(mode, inside),
-            };
-            last = map.map(|map| (mode, map));
-            visit(&this.frame(scope.pid, mode, map, (ip, returned), 1));
-        };
-        let chain = sample.callchain();
-        let (mut mode, mut in_user) = (sample.mode(), false);
-        for word in chain.unwrap_or_default().iter() {
-            match word {
-                context::KERNEL => mode = misc::KERNEL,
-                context::USER => mode = misc::USER,
-                context::GUEST_USER => mode = misc::GUEST_USER,
-                // What follows is no address, but a key to a record that comes later.
-                USER_DEFERRED => break,
-                context::FIRST.. => mode = misc::GUEST_KERNEL,
-                // In the kernel, any frame may be the place of an interrupt instead of a call.
-                ip => {
-                    show(self, mode, (ip, in_user && mode == misc::USER));
-                    in_user |= mode == misc::USER;
-                }
-            }
-        }
-        if in_user || !sample.event().attr.samples(attr::sample::STACK_USER) {
-            return chain.is_some();
-        }
-        let rest = sample.rest();
-        let Some((registers, stack)) = rest.user_regs.as_ref().zip(rest.user_stack) else {
-            return chain.is_some();
-        };
-        let mut steps = std::mem::take(&mut self.unwound);
-        let unwinder =
-            self.unwinder.get_or_insert_with(|| Unwinder::new(&self.binaries.locator.header));
-        unwinder.unwind(scope, &mut self.binaries, (registers, stack), &mut steps);
-        steps.drain(..).for_each(|step| show(self, misc::USER, step));
-        self.unwound = steps;
-        true
     }
 
     /// The kernel's function or variable at an address, as for `%pS`.

@@ -3,6 +3,7 @@
 mod decoded;
 mod extras;
 mod fields;
+mod frames;
 mod itrace;
 mod object;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use decoded::Strings;
 use fields::Fields;
+use frames::Frames;
 use object::{Members, Originals};
 
 use super::buffer::{Buffer, NUMBER};
@@ -22,7 +24,6 @@ use crate::machine::Comm;
 use crate::record::{Body, Event, Sample, UNKNOWN};
 use crate::spans;
 use crate::stream::Item;
-use crate::symbols::{Frame, Scope};
 use crate::tracepoint::{Field, Format};
 
 #[derive(Default)]
@@ -30,6 +31,7 @@ pub struct Json {
     /// By event, made when its first sample comes.
     plans: Vec<Option<Box<Plan>>>,
     tasks: Memo<Members>,
+    frames: Frames,
     originals: Originals,
 }
 
@@ -131,7 +133,7 @@ impl Json {
             itrace::sample(sample, item, resolver, out);
         }
         if resolver.symbolizes {
-            write_symbols(sample, item, resolver, out, &mut self.originals);
+            self.frames.write(sample, item, resolver, out, &mut self.originals);
         }
         self.originals.end_line(out);
     }
@@ -202,46 +204,5 @@ fn write_task(
     if let Some(comm) = tid.and_then(|tid| item.machine.tasks.comm(tid)).map(Comm::bytes) {
         out.key("comm");
         originals.string("comm", comm, out);
-    }
-}
-
-fn write_symbols(
-    sample: &Sample<'_>,
-    item: &Item<'_>,
-    resolver: &mut Resolver,
-    out: &mut Buffer,
-    originals: &mut Originals,
-) {
-    let scope = Scope::of(item.machine, sample.pid());
-    if let Some(ip) = sample.ip() {
-        write_frame(&resolver.symbolizer.resolve(scope, sample.mode(), ip), "dso", out, originals);
-    }
-    let start = out.len();
-    out.key("callchain");
-    let (list, mut depth) = (out.len(), 0);
-    let has_chain = resolver.symbolizer.callchain(scope, sample, |frame| {
-        out.push(b",{\"ip\":");
-        out.pen(NUMBER).address(frame.ip);
-        write_frame(frame, format_args!("callchain.{depth}.dso"), out, originals);
-        out.push(b"}");
-        depth += 1;
-    });
-    if has_chain { out.close(list, *b"[]") } else { out.truncate(start) }
-}
-
-fn write_frame(
-    frame: &Frame<'_>,
-    dso_key: impl std::fmt::Display,
-    out: &mut Buffer,
-    originals: &mut Originals,
-) {
-    if let Some(symbol) = &frame.symbol {
-        out.key("symbol");
-        escape::json(symbol.name.as_bytes(), out);
-        out.number("sym_offset", Some(symbol.offset));
-    }
-    if let Some(dso) = frame.dso {
-        out.key("dso");
-        originals.string(dso_key, dso, out);
     }
 }

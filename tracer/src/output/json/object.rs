@@ -37,7 +37,7 @@ impl Buffer {
     }
 
     /// Ends the object or list whose members were written from `start` on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn close(&mut self, start: usize, [open, close]: [u8; 2]) {
         if self.len() == start {
             self.push(&[open, close]);
@@ -53,12 +53,15 @@ impl Buffer {
 pub struct Originals(Buffer);
 
 impl Originals {
-    /// Writes a string to `out`, and keeps its original if that differs. `name` needs no escaping.
+    /// Writes a string to `out`. If that differs from `text`, it keeps the original and returns
+    /// false. `name` needs no escaping.
     #[inline]
-    pub fn string(&mut self, name: impl Display, text: &[u8], out: &mut Buffer) {
-        if !escape::json(text, out) {
+    pub fn string(&mut self, name: impl Display, text: &[u8], out: &mut Buffer) -> bool {
+        let exact = escape::json(text, out);
+        if !exact {
             self.keep(&name, text);
         }
+        exact
     }
 
     #[cold]
@@ -68,14 +71,14 @@ impl Originals {
         self.0.push(b"\"");
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn extend(&mut self, more: &Self) {
         if more.0.len() > 0 {
             self.0.append(&more.0);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_line(&mut self, out: &mut Buffer) {
         if self.0.len() > 0 {
             out.key("bytes");
