@@ -10,8 +10,8 @@ use super::Reader;
 use crate::record::Header;
 use crate::stream::{Batch, Flow, Source, Totals};
 
-/// How many batches may wait.
-const DEPTH: usize = 8;
+/// Spent batches go back this many at a time, as waking a thread is dear. There are two such sets.
+const SET: usize = 4;
 
 /// One call of [`Source::fill`], and the reader's state after it.
 struct Filled {
@@ -24,19 +24,21 @@ struct Filled {
 pub(super) struct Ahead {
     header: Arc<Header>,
     late: u64,
-    /// The thread ends when nobody receives.
-    thread: Option<(Receiver<Filled>, JoinHandle<()>)>,
-    spent: Sender<Batch>,
+    filled: Receiver<Filled>,
+    spent: Vec<Batch>,
+    /// The thread ends when it can get no more batches.
+    thread: Option<(Sender<Vec<Batch>>, JoinHandle<()>)>,
 }
 
 impl Ahead {
     pub fn new(mut reader: Reader) -> Result<Self> {
+        reader.scans_ahead = true;
         let header = Arc::clone(reader.header());
-        let ((out, filled), (spent, empty)) = (mpsc::sync_channel(DEPTH), mpsc::channel());
+        let ((out, filled), (spent, empty)) = (mpsc::channel(), mpsc::channel());
         let work = move || {
-            loop {
-                let (mut batch, mut totals) =
-                    (empty.try_recv().unwrap_or_default(), Totals::default());
+            let first = vec![Batch::default(); 2 * SET];
+            for mut batch in std::iter::once(first).chain(empty).flatten() {
+                let mut totals = Totals::default();
                 let flow = reader.fill(&mut batch);
                 reader.report(&mut totals);
                 let (last, header) =
@@ -48,8 +50,8 @@ impl Ahead {
             }
         };
         let thread = thread::Builder::new().name("reader".into()).spawn(work);
-        let thread = Some((filled, thread.context("cannot start a thread")?));
-        Ok(Self { header, late: 0, thread, spent })
+        let thread = Some((spent, thread.context("cannot start a thread")?));
+        Ok(Self { header, late: 0, filled, spent: Vec::new(), thread })
     }
 }
 
@@ -59,11 +61,13 @@ impl Source for Ahead {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<Flow> {
-        let filled = self.thread.as_ref().and_then(|(filled, _)| filled.recv().ok());
-        let filled = filled.context("the thread that reads the recording is gone")?;
+        let filled = self.filled.recv().context("the thread that reads the recording is gone")?;
         (self.header, self.late) = (filled.header, filled.late);
-        // After the last batch, the thread has no use for another.
-        let _ = self.spent.send(std::mem::replace(batch, filled.batch));
+        self.spent.push(std::mem::replace(batch, filled.batch));
+        if let (Some((empty, _)), SET) = (&self.thread, self.spent.len()) {
+            // After the last batch, the thread has no use for more.
+            let _ = empty.send(std::mem::take(&mut self.spent));
+        }
         filled.flow
     }
 
@@ -75,8 +79,8 @@ impl Source for Ahead {
 impl Drop for Ahead {
     /// Waits for the reader to erase its progress line.
     fn drop(&mut self) {
-        if let Some((filled, thread)) = self.thread.take() {
-            drop(filled);
+        if let Some((empty, thread)) = self.thread.take() {
+            drop(empty);
             let _ = thread.join();
         }
     }

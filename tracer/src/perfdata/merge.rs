@@ -75,6 +75,11 @@ impl Merge {
         Ok(self.order.release(time, out))
     }
 
+    /// Whether the next run that comes back is read from the file again.
+    pub fn rereads(&self) -> bool {
+        matches!(self.parked.first_key_value(), Some((_, Parked::InFile(_))))
+    }
+
     /// The share of the runs so far that are parked.
     pub fn parked_share(&self) -> f64 {
         self.parked.len() as f64 / self.added.max(1) as f64

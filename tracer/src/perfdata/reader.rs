@@ -35,6 +35,8 @@ pub struct Reader {
     watermark: Option<u64>,
     /// Whether the last call returned for an idle pipe, so that this one should wait for it.
     paused: bool,
+    /// While a large round goes out, the next is scanned, so that the stream need not wait for it.
+    pub(super) scans_ahead: bool,
     progress: Option<Progress>,
 }
 
@@ -58,6 +60,7 @@ impl Reader {
             promises: VecDeque::new(),
             watermark: None,
             paused: false,
+            scans_ahead: false,
             progress: None,
         };
         reader.scanner.decoder.catalog.features.header.written = written;
@@ -121,6 +124,11 @@ impl Reader {
             if let Some(time) = self.watermark
                 && !self.merge.release(time, batch, &self.scanner)?
             {
+                let goal = self.position + (batch.size() * 3 / 4) as u64;
+                let is_early = self.scans_ahead && self.merge.rereads();
+                while is_early && self.scanned == Scanned::More && self.position < goal {
+                    self.scan(0)?;
+                }
                 return Ok(Flow::More);
             }
             match self.scanned {

@@ -23,6 +23,7 @@ pub struct Selector {
     owners: Option<Owners>,
     /// Live, the given ids belong to tasks that exist, so a new task with one of them is another.
     live: bool,
+    takes_any_task: bool,
 }
 
 impl Selector {
@@ -43,6 +44,9 @@ impl Selector {
             tids: selection.tids.iter().copied().collect(),
             followed: FxHashSet::default(),
             prune_at: 0,
+            takes_any_task: excluded.is_empty()
+                && !(selection.has_ids() || selection.has_owner())
+                && selection.comms.is_empty(),
             excluded,
             owners: selection
                 .has_owner()
@@ -72,7 +76,7 @@ impl Selector {
                 return false;
             }
         }
-        if key.checked & checked::TASK == checked::TASK {
+        if self.takes_any_task || key.checked & checked::TASK == checked::TASK {
             return true;
         }
         let (pid, tid) = (sample.pid(), sample.tid());
