@@ -79,7 +79,7 @@ def added_cost(
             statuses.append(stop(tool))
         return traced - untraced
 
-    costs = bench.medians(5, *(functools.partial(added, tool) for tool in tools))
+    costs = bench.medians(9, *(functools.partial(added, tool) for tool in tools))
     return costs, "samples were lost" * (LOSS in statuses)
 
 

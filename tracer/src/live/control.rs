@@ -22,7 +22,7 @@ use crate::sys::signals::StopSignals;
 /// Batches that may wait for a slow sink. After that the rings fill, and the kernel counts the loss.
 pub const QUEUE: usize = 64;
 /// How often the rings are read, and how often while records wait for the watermark.
-const IDLE_TICK: Duration = Duration::from_millis(11);
+const IDLE_TICK: Duration = Duration::from_millis(14);
 const BUSY_TICK: Duration = Duration::from_millis(3);
 const CHECK_NS: u64 = 50_000_000;
 /// The sink hears from us at least this often; more often if it holds records back to join spans.
