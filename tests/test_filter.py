@@ -39,7 +39,9 @@ def test_one_process_resolves_as_before_and_no_other_is_left(family, tmp_path, f
     lines = script(small, "-g")
     assert lines == script(path, "-g", "--pid", wanted)
     assert numbers(lines, 1000) == [0, 1, 2, 3, 4]
-    assert perf_lines(small) == perf_lines(path, "--pid", wanted)
+    # Until its exec returns, its frames are in its parent's maps, which only perf still applies.
+    later = ["--time", "{}.{:09},".format(*divmod(samples(lines, LSEEK)[0]["time"], 10**9))]
+    assert perf_lines(small, *later) == perf_lines(path, "--pid", wanted, *later)
     assert tasks_in(small) == {wanted}
     assert b"stranger" not in small.read_bytes()
     assert "stranger" not in perf("buildid-list", "-i", small).stdout
