@@ -41,6 +41,8 @@ export HOME=/run/home LANG=C.UTF-8 PTRACE_LIVE_GUEST=1 PYTHONDONTWRITEBYTECODE=1
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 exec /busybox switch_root /host /run/busybox sh -c '
     /run/busybox uname -sr
+    # While a task has an event, others come and go without patching the scheduler: see guest.rs.
+    perf stat -e task-clock sleep 1d >/dev/null 2>&1 &
     /bin/sh /run/job </dev/null
     printf "\nguest verdict: %s\n" $?
     # Setting a terminal waits until its output has been sent.
