@@ -6,7 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from support import build, json_lines, of_type, perf, ptrace_live, run, samples, wait_until
+from support import (
+    build,
+    json_lines,
+    kernel_at_least,
+    of_type,
+    perf,
+    ptrace_live,
+    run,
+    samples,
+    wait_until,
+)
 from support.mounts import TRACEFS
 from support.recordings import script
 
@@ -123,6 +133,18 @@ def test_kprobes_have_arguments_results_and_spans(workload, trace):
     spans = joined.stop()
     assert results(spans) == [(lines[0]["fields"]["arg0"], 1)] * 5
     assert {span["event"] for span in spans} == {"kspan:ksys_write"}
+
+
+@pytest.mark.guest
+def test_returns_that_a_kretprobe_has_no_room_for_are_counted_or_warned_of(workload, trace):
+    target = workload()
+    tracer = trace("--pid", target.pid, "-e", "kretprobe:hrtimer_nanosleep")
+    target.do("threads 40 sleep 3000")
+    lines = tracer.stop()
+    seen, lost = len(samples(lines)), sum(line["count"] for line in of_type(lines, "lost"))
+    assert 0 < seen < 40
+    assert ("dropped uncounted" in tracer.banner) != kernel_at_least(6, 7)
+    assert seen + lost >= 40 or not kernel_at_least(6, 7)
 
 
 @pytest.mark.guest

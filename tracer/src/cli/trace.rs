@@ -198,7 +198,8 @@ fn closing_line(totals: &Totals, ring_size: u64) -> String {
             ),
             LossReason::CpuOffline => "came from a CPU that had just come online".into(),
             LossReason::Recursion => {
-                "at most came while an eBPF program ran on their CPU: --engine perf avoids that"
+                "at most came while an eBPF program or a kprobe was busy: for tracepoints, \
+                 --engine perf avoids that"
                     .into()
             }
             LossReason::SideBand => {

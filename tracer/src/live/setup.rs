@@ -14,12 +14,12 @@ use super::route::{self, Means, Route};
 use super::targets::Targets;
 use super::{events, groups};
 use crate::error::errno;
-use crate::event::EventSpec;
+use crate::event::{EventSpec, ProbeSite};
 use crate::output::CallGraph;
 use crate::record::Engine;
 use crate::record::attr::{flag, sample};
 use crate::sys::perf_event::{PerfEvent, Scope};
-use crate::sys::{cpus, limits};
+use crate::sys::{cpus, kernel, limits};
 use crate::units::show_size;
 
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
@@ -88,6 +88,16 @@ impl Setup {
             notes.push(
                 "sampling events are filtered in eBPF, so all tasks on a CPU share one period, and \
                  samples inside a tracepoint program are dropped uncounted".into(),
+            );
+        }
+        let mut probes = specs.iter().filter_map(|spec| spec.probe.as_ref());
+        if probes.any(|probe| probe.on_return && probe.site == ProbeSite::Kernel)
+            && !kernel::is_at_least(6, 7)
+        {
+            notes.push(
+                "a kretprobe follows few calls at once, and before Linux 6.7 the returns of the \
+                 others are dropped uncounted"
+                    .into(),
             );
         }
 

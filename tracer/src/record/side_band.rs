@@ -94,7 +94,7 @@ pub struct Loss {
 pub enum LossReason {
     RingFull = 0,
     CpuOffline = 1,
-    /// An upper bound: events that the kernel dropped because an eBPF program was running.
+    /// An upper bound: events that the kernel dropped because a program or a probe was busy.
     Recursion = 2,
     /// Task, map or switch records; never samples.
     SideBand = 3,

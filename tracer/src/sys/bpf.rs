@@ -14,6 +14,8 @@ const LINK_CREATE: libc::c_int = 28;
 const PERF_EVENT: u64 = 41;
 /// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
 const RECURSION_MISSES: usize = 26;
+/// The place of `perf_event.kprobe.missed` among those of `bpf_link_info`.
+const KPROBE_MISSED: usize = 6;
 
 /// A value whose bytes can be handed to the kernel.
 ///
@@ -83,9 +85,19 @@ pub fn run_once(program: BorrowedFd<'_>) -> io::Result<u32> {
 
 /// How often the kernel skipped a program because another was running on the CPU.
 pub fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
-    let mut info = [0_u64; RECURSION_MISSES + 1];
-    let mut attr = [number(program) | (size_of_val(&info) as u64) << 32, info.as_mut_ptr() as u64];
+    info_word(program, RECURSION_MISSES)
+}
+
+/// How often the kprobe of a link was hit and could not run. It is 0 before Linux 6.7.
+pub fn kprobe_misses(link: BorrowedFd<'_>) -> io::Result<u64> {
+    info_word(link, KPROBE_MISSED)
+}
+
+fn info_word(object: BorrowedFd<'_>, place: usize) -> io::Result<u64> {
+    let mut words = [0_u64; RECURSION_MISSES + 1];
+    let info = &mut words[..=place];
+    let mut attr = [number(object) | (size_of_val(info) as u64) << 32, info.as_mut_ptr() as u64];
     // SAFETY: `info` is writable for its stated size, and being zeroed it holds no address.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attr) }?;
-    Ok(info[RECURSION_MISSES])
+    Ok(info[place])
 }

@@ -78,7 +78,10 @@ impl Programs {
                     }
                 }
                 (Route::Probe, _, Some(probe)) => {
-                    self.attach_to("probe", planned, open_probe(probe, bare, only_process, cpu))?
+                    self.attach_to("probe", planned, open_probe(probe, bare, only_process, cpu))?;
+                    if probe.site == ProbeSite::Kernel {
+                        self.kprobes.push(self.links.len() - 1);
+                    }
                 }
                 _ => {}
             }

@@ -34,6 +34,8 @@ const OPEN_STRINGS: u32 = 1024;
 pub struct Programs {
     /// Closing these detaches the programs.
     pub(super) links: Vec<OwnedFd>,
+    /// Which of those are of kprobes.
+    pub(super) kprobes: Vec<usize>,
     pub(super) ebpf: Ebpf,
     /// The programs whose misses are lost samples.
     pub(super) relaying: Vec<&'static str>,
@@ -115,6 +117,7 @@ impl Programs {
             .transpose()?;
         let mut programs = Self {
             links: Vec::new(),
+            kprobes: Vec::new(),
             ebpf,
             relaying: Vec::new(),
             witnessed: config.witnessed != 0,
@@ -207,10 +210,13 @@ impl Programs {
     fn all_misses(&self) -> i64 {
         let of = |name: &&str| bpf::recursion_misses(self.loaded(name).ok()?).ok();
         let unrelayed = if self.witnessed { self.counters.unrelayed() } else { 0 };
-        self.relaying.iter().filter_map(of).sum::<u64>() as i64 + unrelayed
+        let probes =
+            self.kprobes.iter().filter_map(|&at| bpf::kprobe_misses(self.links[at].as_fd()).ok());
+        self.relaying.iter().filter_map(of).chain(probes).sum::<u64>() as i64 + unrelayed
     }
 
-    /// At most this many samples were lost because a program was already running on their CPU.
+    /// At most this many samples were lost because a program was already running on their CPU, or
+    /// because a kretprobe was already following as many calls as it can.
     pub fn misses(&self) -> u64 {
         (self.all_misses() - self.early_misses).max(0) as u64
     }
