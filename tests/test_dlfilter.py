@@ -26,7 +26,8 @@ def options(library, log, mode="thirds"):
 
 def told(log):
     """What the filter was told of each sample, and then its totals."""
-    rows = log.read_text().splitlines()
+    # Where there is no source line, perf may give the name that addr2line makes up.
+    rows = log.read_text().replace("line=??:0", "line=:0").splitlines()
     return [dict(item.split("=", 1) for item in row.split("\t")) for row in rows]
 
 

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
-from support import BINARY, LSEEK, build, of_type, perf, ptrace_live, run, samples, word
+from support import BINARY, CPUS, LSEEK, build, of_type, perf, ptrace_live, run, samples, word
 from support.recordings import script
 
 EVENTS = [
@@ -148,13 +148,14 @@ def test_parquet_exports_add_up_to_one_data_set(alpha, beta, tmp_path):
 def test_parquet_of_a_long_recording_with_loss(tmp_path):
     path, folder = tmp_path / "perf.data", tmp_path / "tables"
     # The tracer is stopped for the second run of calls, which overflows the ring.
-    steps = '"$0" seek 1000 140000; kill -STOP $PPID; "$0" seek 1001 60000; kill -CONT $PPID'
+    overflow = f'kill -STOP $PPID; "$0" pin {CPUS[0]} seek 1001 100000; kill -CONT $PPID'
+    steps = f'"$0" seek 1000 140000; {overflow}'
     command = ["sh", "-c", steps, build("driven")]
     run(BINARY, "record", "-o", path, "-m", "4M", "-e", LSEEK, "--", *command)
     result = export("parquet", folder, "-i", path)
     [kept] = rows(folder, "syscalls__sys_enter_lseek", "select count(*) as n from {}")
     [lost] = rows(folder, "lost", "select sum(count) as n from {} where reason = 'ring_full'")
-    assert kept["n"] + lost["n"] == 200_000
+    assert kept["n"] + lost["n"] == 240_000
     assert f"{lost['n']} samples were lost" in result.stderr
 
 
