@@ -53,7 +53,9 @@ def test_a_filter_is_told_and_keeps_what_it_does_under_perf(
     common = ["event", "attr", "time", "task", "ip", "addr", "others", "raw", "callchain", "comm"]
     for sample, reference in zip(seen, expected):
         # The C library has several names for a function, and perf picks among them its own way.
-        own = "/driven " in reference["at_ip"] and not reference["at_ip"].startswith("-")
+        # It also takes `_init` to reach into the stubs that follow it.
+        place = reference["at_ip"]
+        own = "/driven " in place and not place.startswith(("-", "_init+"))
         keys = reference.keys() - {"at_addr"} if own else common
         assert {key: sample[key] for key in keys} == {key: reference[key] for key in keys}
         assert bool(sample["at_addr"]) == bool(reference["at_addr"])

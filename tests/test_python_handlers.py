@@ -12,7 +12,7 @@ import pytest
 
 import support
 from python_support import made_up_header, packed, read, record, script, write
-from support import BINARY, LSEEK, build
+from support import BINARY, LSEEK, build, json_lines, samples
 
 PERFS_SCRIPTS = Path("/usr/lib/perf-core/scripts/python")
 
@@ -66,9 +66,13 @@ def test_futex_contention(recorded):
 @pytest.mark.parametrize("args", [(), ("--include-tid", "--kernel")])
 def test_stackcollapse(recorded, args):
     path, source = recorded("-g", "-e", "cpu-clock"), PERFS_SCRIPTS / "stackcollapse.py"
-    ours = script("-i", path, source, *args).stdout
+    lines = samples(json_lines(support.ptrace_live("script", "-g", "-i", path).output))
+    # perf misnames some stubs of the dynamic linker, so the samples before and after are left out.
+    busy = [divmod(line["time"], 10**9) for line in lines if line.get("symbol") == "busy"]
+    selection = ["--time", "{}.{:09},{}.{:09}".format(*busy[0], *busy[-1])]
+    ours = script("-i", path, *selection, source, *args).stdout
     assert re.search(r"^scripted.*;busy \d+$", ours, re.M)
-    assert ours == under_perf(path, source, "--", *args)
+    assert ours == under_perf(path, source, *selection, "--", *args)
 
 
 def test_check_perf_trace_gets_the_fields_that_it_names(recorded):
