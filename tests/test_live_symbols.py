@@ -49,8 +49,7 @@ def test_a_deleted_binary_keeps_its_own_names(waiting, trace, tmp_path, flags, r
         program(tmp_path, *flags, "-DOUTER=other")
     tracer = trace("-p", process.pid, "-e", LSEEK, "-g")
     tell()
-    process.close_stdin()
-    assert [names(call) for call in marked(tracer.finish())] == [PLAIN]
+    assert [names(call) for call in marked(tracer.wait_for(marked))] == [PLAIN]
 
 
 def test_a_binary_that_is_rewritten_in_place(trace, tmp_path):

@@ -53,9 +53,10 @@ def test_failing_calls_are_those_that_strace_shows(tmp_path):
     steps = f"open /missing open /etc/passwd/x open /etc/passwd seek 1000 3 open {'n' * 300} "
     steps += "fork open /in/child exec self threads 3 open /in/thread mark 1000 1"
     command = [build("driven"), *steps.split()]
-    run("strace", "-fZ", "-qq", "-e", "signal=none", "-o", tmp_path / "strace", *command)
-    failure = re.compile(r'\d+ +(\w+)\((?:[^"]*"([^"]*)")?.* = -1 (\w+) ')
-    rows = (tmp_path / "strace").read_text().splitlines()
+    # With a file for each thread, no line is cut in two.
+    run("strace", "-ffZ", "-qq", "-e", "signal=none", "-o", tmp_path / "strace", *command)
+    failure = re.compile(r'(\w+)\((?:[^"]*"([^"]*)")?.* = -1 (\w+) ')
+    rows = [row for path in tmp_path.glob("strace.*") for row in path.read_text().splitlines()]
     expected = Counter(failure.match(row).groups() for row in rows if " = -1 " in row)
 
     selection = ["-e", "syscalls:*", "--spans", "--where", "ret < 0"]
