@@ -6,6 +6,7 @@ import os
 import re
 import signal
 from itertools import accumulate
+from pathlib import Path
 
 import pytest
 
@@ -262,6 +263,9 @@ def test_samples_plus_lost_is_every_call(workload, perf_record, tmp_path):
         target.do("seek 1000 5000")
         recorder.resume()
         recorder.expect(lambda size=written: recorder.path.stat().st_size > size, "a drained ring")
+        # perf frees the ring only after it has written.
+        state = Path(f"/proc/{recorder.pid}/wchan")
+        recorder.expect(lambda state=state: "poll" in state.read_text(), "its next wait")
     done = ptrace_live("script", "-i", recorder.stop())
     lines = json_lines(done.output)
     assert len(of_type(lines, "lost")) == 2
