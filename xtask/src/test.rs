@@ -118,7 +118,7 @@ impl Stage {
                 venv.pytest(&binary)
                     .env("PTRACE_LIVE_PMU_EVENTS_SOURCE", pmu_events()?)
                     .envs(newer_perf()?.map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)))
-                    .arg("--durations=10")
+                    .args(["--durations=10", "--second-try"])
                     .args(pytest)
                     .privileged()
                     .run()
