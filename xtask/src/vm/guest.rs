@@ -47,7 +47,7 @@ const KERNEL_FAULTS: [&str; 3] = ["Kernel panic", "] BUG: ", "] Oops"];
 /// When one emulated CPU translates code that another is patching, QEMU 7.2 can keep the
 /// breakpoint that the kernel had put there for a moment. Enabling a tracepoint patches code.
 const STALE_BREAKPOINT: &str = " int3: 0000 [#1]";
-const MOST_BOOTS: usize = 5;
+const MOST_BOOTS: usize = 8;
 
 pub struct Guest {
     series: Series,
