@@ -44,9 +44,7 @@ impl Selector {
             tids: selection.tids.iter().copied().collect(),
             followed: FxHashSet::default(),
             prune_at: 0,
-            takes_any_task: excluded.is_empty()
-                && !(selection.has_ids() || selection.has_owner())
-                && selection.comms.is_empty(),
+            takes_any_task: excluded.is_empty() && !selection.has_tasks(),
             excluded,
             owners: selection
                 .has_owner()

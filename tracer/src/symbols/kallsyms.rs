@@ -49,7 +49,7 @@ impl Kallsyms {
     pub fn parse(text: &[u8], anchor: &[u8]) -> Option<Self> {
         let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
         let mut lines: Vec<Line> =
-            text.split(|byte| b"\r\n".contains(byte)).filter_map(Line::parse).collect();
+            text.split(|byte| matches!(byte, b'\r' | b'\n')).filter_map(Line::parse).collect();
         lines.sort_by_key(|line| line.address);
         let core = |name| lines.iter().find(|line| line.name == name && line.module.is_empty());
         let anchor = core(anchor).map(|line| line.address);
