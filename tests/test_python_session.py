@@ -389,6 +389,28 @@ def test_ten_million_samples_leave_memory_flat(spawn):
     assert kilobytes[-1] - kilobytes[0] < 4096
 
 
+@pytest.mark.parametrize("then", ["pass", "sys.exit()"])
+def test_a_script_may_fork_while_a_large_file_is_read(tmp_path, then):
+    program = f"""if True:
+        import os, perf, sys
+        seen = []
+        def on_sample(sample):
+            seen.append(sample.sample_tid)
+            if len(seen) == 100_000:
+                if os.fork() == 0:
+                    {then}
+                else:
+                    assert os.wait()[1] == 0
+        perf.session(perf.data(sys.argv[1]), sample=on_sample).process_events()
+        print(seen == list(range(1, 400_001)))
+    """
+    path = tmp_path / "large.data"
+    records = (packed(9, "II", 5, tid) for tid in range(1, 400_001))
+    path.write_bytes(made_up_header(perf.SAMPLE_TID) + b"".join(records))
+    output = support.run(sys.executable, "-c", program, path).stdout
+    assert output == "True\n" * (2 if then == "pass" else 1)
+
+
 def test_the_manuals_example_runs_and_its_names_exist(reference, calls, tmp_path):
     manual = (reference / "perf-script-python.txt").read_text()
     example = manual.partition("content:\n")[2].partition("Make the script")[0]

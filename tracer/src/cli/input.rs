@@ -65,19 +65,15 @@ impl InputArgs {
 
     /// Likewise, for a command that prints as it reads: on a terminal, that is progress enough.
     pub fn open_to_print(&self) -> Result<Stream> {
-        self.open_with(Input::Path(self.path()?.into()), !io::stdout().is_terminal(), true)
+        self.open_input(Input::Path(self.path()?.into()), !io::stdout().is_terminal())
     }
 
     pub fn open_path(&self, path: &Path) -> Result<Stream> {
-        self.open_with(Input::Path(path.into()), true, true)
+        self.open_input(Input::Path(path.into()), true)
     }
 
-    /// Opens any input with these arguments, whatever `-i` says, and without a thread.
+    /// Opens any input with these arguments, whatever `-i` says.
     pub fn open_input(&self, input: Input, progress: bool) -> Result<Stream> {
-        self.open_with(input, progress, false)
-    }
-
-    fn open_with(&self, input: Input, progress: bool, read_ahead: bool) -> Result<Stream> {
         let options = Options {
             time: self.time.clone(),
             dlfilter: self.dlfilter.clone(),
@@ -85,7 +81,6 @@ impl InputArgs {
             symbols: self.symbols.clone(),
             annotate_spans: self.annotate_spans,
             progress,
-            read_ahead,
         };
         perfdata::open(input, &self.selection(), &options)
     }

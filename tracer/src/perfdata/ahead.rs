@@ -1,5 +1,9 @@
 //! Reads on a thread of its own, a few batches ahead of the stream.
+//!
+//! A script may fork, and its child has no such thread. A file gives the same batches each time, so
+//! a child that goes on reading opens it again and skips those that were taken.
 
+use std::process;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
@@ -21,23 +25,26 @@ struct Filled {
     late: u64,
 }
 
-pub(super) struct Ahead {
-    header: Arc<Header>,
-    late: u64,
+struct Worker {
+    process: u32,
     filled: Receiver<Filled>,
-    spent: Vec<Batch>,
     /// The thread ends when it can get no more batches.
-    thread: Option<(Sender<Vec<Batch>>, JoinHandle<()>)>,
+    empty: Sender<Vec<Batch>>,
+    thread: JoinHandle<()>,
 }
 
-impl Ahead {
-    pub fn new(mut reader: Reader) -> Result<Self> {
+impl Worker {
+    fn start(mut reader: Reader, skipped: u64) -> Result<Self> {
         reader.scans_ahead = true;
-        let header = Arc::clone(reader.header());
-        let ((out, filled), (spent, empty)) = (mpsc::channel(), mpsc::channel());
+        let ((out, filled), (empty, spent)) = (mpsc::channel(), mpsc::channel());
         let work = move || {
-            let first = vec![Batch::default(); 2 * SET];
-            for mut batch in std::iter::once(first).chain(empty).flatten() {
+            let mut first = vec![Batch::default(); 2 * SET];
+            for _ in 0..skipped {
+                // These succeeded when they were taken.
+                let _ = reader.fill(&mut first[0]);
+                first[0].clear();
+            }
+            for mut batch in std::iter::once(first).chain(spent).flatten() {
                 let mut totals = Totals::default();
                 let flow = reader.fill(&mut batch);
                 reader.report(&mut totals);
@@ -50,8 +57,49 @@ impl Ahead {
             }
         };
         let thread = thread::Builder::new().name("reader".into()).spawn(work);
-        let thread = Some((spent, thread.context("cannot start a thread")?));
-        Ok(Self { header, late: 0, filled, spent: Vec::new(), thread })
+        let thread = thread.context("cannot start a thread")?;
+        Ok(Self { process: process::id(), filled, empty, thread })
+    }
+
+    fn is_here(&self) -> bool {
+        self.process == process::id()
+    }
+
+    /// Waits for the reader to close its files and erase its progress line.
+    fn end(self) {
+        if self.is_here() {
+            drop(self.empty);
+            let _ = self.thread.join();
+        } else {
+            // The thread may have held the channels' locks at the fork.
+            std::mem::forget(self);
+        }
+    }
+}
+
+pub(super) struct Ahead {
+    header: Arc<Header>,
+    late: u64,
+    /// The thread starts with the first batch that is asked for, and ends with the last.
+    unstarted: Option<Reader>,
+    worker: Option<Worker>,
+    reopen: Box<dyn Fn() -> Result<Reader> + Send>,
+    taken: u64,
+    spent: Vec<Batch>,
+}
+
+impl Ahead {
+    /// `reopen` makes a reader that is as `reader` is now.
+    pub fn new(reader: Reader, reopen: impl Fn() -> Result<Reader> + Send + 'static) -> Self {
+        Self {
+            header: Arc::clone(reader.header()),
+            late: 0,
+            unstarted: Some(reader),
+            worker: None,
+            reopen: Box::new(reopen),
+            taken: 0,
+            spent: Vec::new(),
+        }
     }
 }
 
@@ -61,12 +109,22 @@ impl Source for Ahead {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<Flow> {
-        let filled = self.filled.recv().context("the thread that reads the recording is gone")?;
-        (self.header, self.late) = (filled.header, filled.late);
+        self.worker.take_if(|worker| !worker.is_here()).map(Worker::end);
+        let worker = match &mut self.worker {
+            Some(worker) => worker,
+            none => {
+                let reader = self.unstarted.take().map_or_else(&self.reopen, Ok)?;
+                none.insert(Worker::start(reader, self.taken)?)
+            }
+        };
+        let filled = worker.filled.recv().context("the thread that reads the recording is gone")?;
+        (self.header, self.late, self.taken) = (filled.header, filled.late, self.taken + 1);
         self.spent.push(std::mem::replace(batch, filled.batch));
-        if let (Some((empty, _)), SET) = (&self.thread, self.spent.len()) {
-            // After the last batch, the thread has no use for more.
-            let _ = empty.send(std::mem::take(&mut self.spent));
+        if !matches!(filled.flow, Ok(Flow::More | Flow::Pause)) {
+            self.worker.take().map(Worker::end);
+        } else if self.spent.len() == SET {
+            // Once it has read the last batch, the thread has no use for more.
+            let _ = worker.empty.send(std::mem::take(&mut self.spent));
         }
         filled.flow
     }
@@ -77,11 +135,7 @@ impl Source for Ahead {
 }
 
 impl Drop for Ahead {
-    /// Waits for the reader to erase its progress line.
     fn drop(&mut self) {
-        if let Some((empty, thread)) = self.thread.take() {
-            drop(empty);
-            let _ = thread.join();
-        }
+        self.worker.take().map(Worker::end);
     }
 }

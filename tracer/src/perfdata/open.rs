@@ -31,8 +31,6 @@ pub struct Options {
     pub annotate_spans: bool,
     /// Say how far a long file has been read, if stderr is a terminal.
     pub progress: bool,
-    /// Read a large file on another thread. Not for a process that may fork meanwhile.
-    pub read_ahead: bool,
 }
 
 /// Each of the selection's event patterns may be a list, as users type them after `-e`.
@@ -54,13 +52,22 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     if let Some(time) = &options.time {
         selection.times = time.ranges(reader.header().time_range.unwrap_or_default());
     }
+    let range = reader.header().time_range;
     if options.progress {
         reader.show_progress();
     }
     let large = recording.length.is_some_and(|length| length > READ_AHEAD_SIZE);
-    let ahead = options.read_ahead && large && available_parallelism().is_ok_and(|n| n.get() > 1);
-    let mut source: Box<dyn Source> =
-        if ahead { Box::new(Ahead::new(reader)?) } else { Box::new(reader) };
+    let mut source: Box<dyn Source> = if large && available_parallelism().is_ok_and(|n| n.get() > 1)
+    {
+        let recording = recording.clone();
+        Box::new(Ahead::new(reader, move || {
+            let mut reader = Reader::new(recording.clone())?;
+            reader.set_time_range(range);
+            Ok(reader)
+        }))
+    } else {
+        Box::new(reader)
+    };
     if let Some(itrace) = &options.itrace {
         source = itrace::wrap(source, AuxTrace::read(&recording)?, itrace, &options.symbols)?;
     }

@@ -1,12 +1,13 @@
 //! What different writers and machines put in a file.
 
 use super::made::*;
+use crate::perfdata::ahead::Ahead;
 use crate::perfdata::layout::{TRACING_MAGIC, feature, simpleperf, tool, update};
-use crate::perfdata::{AuxTrace, Input, Options, Recording, open};
+use crate::perfdata::{AuxTrace, Input, Options, Reader, Recording, open};
 use crate::record::attr::{self, branch, flag, read, sample};
 use crate::record::{Attr, Clock, LossReason, Record, kind};
 use crate::select::Selection;
-use crate::stream::{Step, Totals};
+use crate::stream::{Batch, Source, Step, Stream, Totals};
 
 fn words(values: impl IntoIterator<Item = u64>) -> Vec<Value> {
     values.into_iter().map(U64).collect()
@@ -223,12 +224,13 @@ fn closing_totals_count_only_what_lost_records_did_not() {
 fn reading_ahead_gives_the_same_samples_and_the_same_end() {
     let times = (10..3000).flat_map(|time| [sample_at(0, time, 0, 70), round()]);
     let pipe = Made::of(times.chain([sample_at(0, 1, 0, 0), round()]).collect()).pipe();
-    let outcomes = [false, true].map(|read_ahead| {
-        let options = Options { read_ahead, ..Options::default() };
-        let input = || Input::Descriptor(file_with(&pipe[..pipe.len() - 1]).into());
-        // One that is dropped unread must not hang.
-        drop(open(input(), &Selection::default(), &options).unwrap());
-        let mut stream = open(input(), &Selection::default(), &options).unwrap();
+    let reader = || Reader::open(Input::Descriptor(file_with(&pipe[..pipe.len() - 1]).into()));
+    let ahead = || Box::new(Ahead::new(reader().unwrap(), || unreachable!("there is no fork")));
+    // One that is dropped half read must not hang.
+    ahead().fill(&mut Batch::default()).unwrap();
+    let sources: [Box<dyn Source>; 2] = [Box::new(reader().unwrap()), ahead()];
+    let outcomes = sources.map(|source| {
+        let mut stream = Stream::new(source, &Selection::default()).unwrap();
         let mut times = Vec::new();
         loop {
             match stream.advance() {
