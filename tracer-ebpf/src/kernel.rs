@@ -71,12 +71,11 @@ impl Typed {
         Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
     }
 
-    /// The registers that the current task had in user space.
+    /// The registers that a task had in user space.
     #[inline(always)]
-    pub fn user_registers() -> Self {
-        // SAFETY: the helper takes the task that the kernel gave us.
-        Self(unsafe { helper::bpf_task_pt_regs(Self::current_task().0.cast_mut().cast()) }
-            as *const u8)
+    pub fn user_registers(self) -> Self {
+        // SAFETY: the verifier checks that this is a task.
+        Self(unsafe { helper::bpf_task_pt_regs(self.0.cast_mut().cast()) } as *const u8)
     }
 
     /// `offset` must come from the constants.

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArray};
+use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArray, RingBuf};
 
 use crate::abi::{Config, Control, MAX_VALUES, PID_LIMIT, Plan, Step, Token};
 use crate::record::{Call, Scratch};
@@ -45,3 +45,7 @@ pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(3, 0);
 
 #[map]
 pub static RINGS: PerfEventByteArray = PerfEventByteArray::new(0);
+
+/// Only wakes user space; what it holds means nothing.
+#[map]
+pub static BELL: RingBuf = RingBuf::with_byte_size(4096, 0);

@@ -1,9 +1,11 @@
 //! Building a record, and handing it to user space.
 
+use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
+
 use crate::abi::{Head, Plan, counter, flag, next};
 use crate::filter::{self, Verdict};
 use crate::kernel::{self, Context, integer};
-use crate::maps::{CONTROL, COUNTERS, config};
+use crate::maps::{BELL, CONTROL, COUNTERS, config};
 use crate::task::Ids;
 
 /// A record whose raw data has room for `SIZE` bytes.
@@ -36,6 +38,17 @@ const EOPNOTSUPP: i64 = 95;
 #[inline(always)]
 pub fn is_running() -> bool {
     CONTROL.get(0).is_some_and(|control| control.running != 0)
+}
+
+/// Wakes user space, if it has asked for that.
+#[inline(always)]
+fn ring_bell() {
+    if let Some(control) = kernel::element(&CONTROL, 0)
+        && kernel::load(&control.bell_armed) != 0
+    {
+        kernel::store(&mut control.bell_armed, 0);
+        let _ = BELL.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into());
+    }
 }
 
 #[inline(always)]
@@ -110,5 +123,6 @@ impl<const SIZE: usize> Record<SIZE> {
                 self.head.event,
             );
         }
+        ring_bell();
     }
 }

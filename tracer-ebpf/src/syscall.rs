@@ -19,6 +19,7 @@ const RAW_KEY: u64 = 1;
 /// The system call that the current task is in.
 #[derive(Clone, Copy)]
 struct Current {
+    task: Typed,
     ids: Ids,
     number: i64,
     compat: bool,
@@ -26,9 +27,9 @@ struct Current {
 
 impl Current {
     #[inline(always)]
-    fn new(ids: Ids, number: i64) -> Self {
-        let status: u32 = Typed::current_task().get(config!(offsets.task_compat));
-        Self { ids, number, compat: status & config!(offsets.compat_mask) != 0 }
+    fn new(task: Typed, ids: Ids, number: i64) -> Self {
+        let status: u32 = task.get(config!(offsets.task_compat));
+        Self { task, ids, number, compat: status & config!(offsets.compat_mask) != 0 }
     }
 
     /// 32-bit calls have other numbers, and `syscalls:*` leaves them out.
@@ -51,7 +52,7 @@ impl Current {
     #[inline(always)]
     fn begin(&self, record: &mut Scratch, event: u32) -> Option<(&'static Plan, Typed)> {
         let plan = PLANS.get(event.checked_sub(1)?)?;
-        let registers = Typed::user_registers();
+        let registers = self.task.user_registers();
         record.begin(event - 1, plan, self.ids, registers.get(config!(offsets.regs_ip)));
         if self.compat {
             record.head.flags = flag::COMPAT;
@@ -67,8 +68,9 @@ impl Current {
 
 #[inline(always)]
 pub fn enter(context: Context) -> Option<()> {
-    let ids = task::current().filter(|&ids| task::is_selected(ids))?;
-    let call = Current::new(ids, context.argument::<1>() as i64);
+    let task = Typed::current_task();
+    let ids = task::of_current(task).filter(|&ids| task::is_selected(ids))?;
+    let call = Current::new(task, ids, context.argument::<1>() as i64);
     let named = call.named();
     let raw = config!(raw_enter) | config!(raw_span);
     if raw == 0 && named.enter | named.span == 0 || !task::has_traits() || !record::is_running() {
@@ -88,9 +90,10 @@ pub fn enter(context: Context) -> Option<()> {
 
 #[inline(always)]
 pub fn exit(context: Context) -> Option<()> {
-    let ids = task::current().filter(|&ids| task::is_selected(ids))?;
-    let call =
-        Current::new(ids, Typed::user_registers().get::<i32>(config!(offsets.regs_syscall)).into());
+    let task = Typed::current_task();
+    let ids = task::of_current(task).filter(|&ids| task::is_selected(ids))?;
+    let number: i32 = task.user_registers().get(config!(offsets.regs_syscall));
+    let call = Current::new(task, ids, number.into());
     let named = call.named();
     let record = kernel::own_element(&SCRATCH, scratch::SYSCALL_EXIT)?;
     let result = context.argument::<1>();

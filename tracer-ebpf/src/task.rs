@@ -3,7 +3,7 @@
 use aya_log_ebpf::info;
 
 use crate::abi::{MAX_CPUS, MAX_VALUES, mark};
-use crate::kernel::{self, Context, read};
+use crate::kernel::{self, Context, Typed, read};
 use crate::maps::{CGROUPS, CONTROL, MARKS, config};
 
 /// A task's ids in the tracer's pid namespace.
@@ -44,11 +44,19 @@ fn ids_of(task: u64) -> Option<Ids> {
 
 #[inline(always)]
 pub fn current() -> Option<Ids> {
+    of_current(Typed::current_task())
+}
+
+/// The same, for a caller that has the task. Loads cost less than a helper's call.
+#[inline(always)]
+pub fn of_current(task: Typed) -> Option<Ids> {
     if config!(nested) != 0 {
         return ids_of(kernel::current_task());
     }
-    let ids = kernel::pid_and_tid();
-    Some(Ids { pid: (ids >> 32) as u32, tid: ids as u32 })
+    Some(Ids {
+        pid: task.get(config!(offsets.task_tgid)),
+        tid: task.get(config!(offsets.task_pid)),
+    })
 }
 
 /// Notes the pid namespace of the caller.

@@ -27,9 +27,9 @@ ASIDE: dict[str, Any] = {"preexec_fn": lambda: os.sched_setaffinity(0, CPUS[:-1]
 Start = Callable[..., Process]
 
 
-def ours(target: Workload, **options: Any) -> Process:
+def ours(target: Workload, *flags: str, **options: Any) -> Process:
     options.setdefault("stdout", subprocess.DEVNULL)
-    return Tracer("--fail-on-loss", "--pid", target.pid, "-e", LSEEK, **options)
+    return Tracer("--fail-on-loss", "--pid", target.pid, "-e", LSEEK, *flags, **options)
 
 
 def perf_record(target: Workload, **options: Any) -> Process:
@@ -162,18 +162,22 @@ def start_and_stop(bench: Bench) -> Iterator[Row]:
 
 
 def latency(bench: Bench) -> Iterator[Row]:
-    reader, writer = os.pipe()
-    with Workload() as target, ours(target, stdout=writer), open(reader, "rb") as pipe:
-        os.close(writer)
-        # Gaps of several lengths, so that events fall at every phase of the tracer's timers.
-        steps = "sleep 3 stamp 1000 sleep 7 stamp 1000 sleep 31 stamp 1000"
-        target.start(f"repeat {bench.size(200)} {steps}")
-        target.close_stdin()
-        delays = [
-            (time.monotonic_ns() - json.loads(line)["fields"]["offset"]) / 1e6 for line in pipe
-        ]
-    slowest = statistics.quantiles(delays, n=100, method="inclusive")[98]
+    def delays(steps: str) -> list[float]:
+        reader, writer = os.pipe()
+        with Workload() as target, ours(target, stdout=writer), open(reader, "rb") as pipe:
+            os.close(writer)
+            target.start(steps)
+            target.close_stdin()
+            stamps = (json.loads(line)["fields"]["offset"] for line in pipe)
+            return [(time.monotonic_ns() - stamp) / 1e6 for stamp in stamps]
+
+    # Gaps of several lengths, so that events fall at every phase of the tracer's timers.
+    steps = "sleep 3 stamp 1000 sleep 7 stamp 1000 sleep 31 stamp 1000"
+    steady = delays(f"repeat {bench.size(200)} {steps}")
+    slowest = statistics.quantiles(steady, n=100, method="inclusive")[98]
     yield Row("Event to pipe, 99th percentile", "ms", slowest, under=20)
+    rare = delays(f"repeat {bench.size(20)} sleep 707 stamp 1000 sleep 30")
+    yield Row("Event to pipe after a silence, slowest", "ms", max(rare), under=20)
 
 
 def idle(bench: Bench) -> Iterator[Row]:
@@ -182,12 +186,13 @@ def idle(bench: Bench) -> Iterator[Row]:
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
 
     length = bench.size(5000) / 1000
-    with Workload() as target, ours(target) as tool:
-        time.sleep(1)
-        before = busy(tool)
-        time.sleep(length)
-        share = (busy(tool) - before) / 1e9 / length
-    yield Row("Idle, attached", "% of a CPU", 100 * share, under=0.5)
+    for title, engine in ("Idle, attached", "auto"), ("Idle, with `--engine perf`", "perf"):
+        with Workload() as target, ours(target, "--engine", engine) as tool:
+            time.sleep(1)
+            before = busy(tool)
+            time.sleep(length)
+            share = (busy(tool) - before) / 1e9 / length
+        yield Row(title, "% of a CPU", 100 * share, under=0.5)
 
 
 def memory(bench: Bench) -> Iterator[Row]:

@@ -139,6 +139,7 @@ impl TraceArgs {
             ring_size: capture.mmap_pages,
             call_graph: options.call_graph,
             maps: options.symbolizes(),
+            task_events: options.task_events,
             switch_events: options.switch_events,
             buffers: options.buffers,
             duration: capture.duration,

@@ -16,17 +16,19 @@ use super::lifetime::Lifetime;
 use crate::record::Body;
 use crate::stream::{Batch, Totals};
 use crate::sys::kernel;
-use crate::sys::readiness::Readiness;
+use crate::sys::readiness::{Alarm, Readiness};
 use crate::sys::signals::StopSignals;
 
 /// Batches that may wait for a slow sink. After that the rings fill, and the kernel counts the loss.
 pub const QUEUE: usize = 64;
-/// How often the rings are read, and how often while records wait for the watermark.
-const IDLE_TICK: Duration = Duration::from_millis(14);
-const BUSY_TICK: Duration = Duration::from_millis(3);
 const CHECK_NS: u64 = 50_000_000;
+/// How often the rings are read; how often while records wait for the watermark; and how often
+/// while the next sample will wake us.
+const IDLE_TICK: Duration = Duration::from_millis(16);
+const BUSY_TICK: Duration = Duration::from_millis(4);
+const DOZING_TICK: Duration = Duration::from_millis(100);
 /// The sink hears from us at least this often; more often if it holds records back to join spans.
-const HEARTBEAT_NS: u64 = 200_000_000;
+const HEARTBEAT_NS: u64 = 140_000_000;
 const JOINING_HEARTBEAT_NS: u64 = 10_000_000;
 /// Lets an exiting task's last events, and programs that are running, reach the rings.
 const SETTLE: Duration = Duration::from_millis(2);
@@ -107,6 +109,7 @@ impl Control {
         let heartbeat = if setup.plan.has_halves() { JOINING_HEARTBEAT_NS } else { HEARTBEAT_NS };
         let to_stdout = request.to_stdout;
         let wakeups = Readiness::new(setup.lanes.wakeups())?;
+        let alarm = Alarm::new()?;
         let timer = self.timer.as_ref().map(Readiness::new).transpose()?;
         let mut lifetime = request
             .selection
@@ -171,8 +174,12 @@ impl Control {
             if more && !is_full && !is_due {
                 continue;
             }
-            let hurried =
-                self.drain.holds_records() || lifetime.as_ref().is_some_and(Lifetime::is_ending);
+            let tick = match lifetime.as_ref().is_some_and(Lifetime::is_ending) {
+                _ if is_full => IDLE_TICK,
+                false if self.drain.may_doze(now) => DOZING_TICK,
+                false if !self.drain.holds_records() => IDLE_TICK,
+                _ => BUSY_TICK,
+            };
             tokio::select! {
                 biased;
                 () = &mut ended => return Ok(()),
@@ -180,7 +187,7 @@ impl Control {
                 () = tokio::task::yield_now(), if more && !is_full => {}
                 _ = self.queue.reserve(), if is_full => {}
                 () = Readiness::woken(Some(&wakeups)), if !is_full => {}
-                () = sleep(if hurried && !is_full { BUSY_TICK } else { IDLE_TICK }) => {}
+                rung = alarm.after(tick) => rung?,
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::bpf::Relay;
+use super::bpf::{Bell, Programs, Relay};
 use super::copy::{self, Copier};
 use super::lanes::LaneKind;
 use super::losses::Losses;
@@ -33,6 +33,7 @@ pub struct Drain {
     setup: Setup,
     copier: Copier,
     relay: Relay,
+    bell: Option<Bell>,
     losses: Losses,
     side_band: Arc<Event>,
     order: Order,
@@ -50,7 +51,11 @@ impl Drain {
     /// Enables the events.
     pub fn start(mut setup: Setup) -> Result<Self> {
         setup.natives.start(LaneKind::SideBand)?;
+        let rings = setup.programs.as_mut().filter(|_| Bell::suits(&setup.request, &setup.plan));
+        let bell = rings.map(Programs::take_bell).transpose()?;
+        bell.iter().try_for_each(|bell| setup.lanes.watch(bell))?;
         let mut drain = Self {
+            bell,
             copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
             relay: Relay::new(&setup.request, &setup.plan),
             losses: Losses::new(&setup.plan),
@@ -102,6 +107,15 @@ impl Drain {
     /// Records are waiting for the watermark.
     pub fn holds_records(&self) -> bool {
         self.order.oldest().is_some()
+    }
+
+    /// Whether the next sample will wake us. `now` is from before the last [`fill`](Self::fill).
+    pub fn may_doze(&mut self, now: u64) -> bool {
+        let (Some(bell), Some(programs)) = (&mut self.bell, &self.setup.programs) else {
+            return false;
+        };
+        let relays = self.setup.lanes.all.iter().filter(|lane| lane.kind == LaneKind::Relay);
+        bell.is_reliable(programs, relays.map(|lane| lane.last_time).max().unwrap_or(0), now)
     }
 
     /// Puts the next records in `out`. Returns true if more are ready at once.

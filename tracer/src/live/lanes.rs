@@ -119,10 +119,7 @@ impl Lanes {
                     }
                 }
             })?;
-        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        epoll::add(&self.wakeups, &owner, epoll::EventData::new_u64(0), flags)
-            .map_err(io::Error::from)
-            .context("cannot watch a ring")?;
+        self.watch(&owner)?;
         let [horizon, last_time, lost_in_records, lost_reported] = [0; 4];
         self.all.push(Lane {
             kind,
@@ -136,6 +133,14 @@ impl Lanes {
             crowded_at: None,
         });
         Ok(())
+    }
+
+    /// Has [`wakeups`](Self::wakeups) woken whenever `ring` is.
+    pub fn watch(&self, ring: impl AsFd) -> Result<()> {
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&self.wakeups, ring, epoll::EventData::new_u64(0), flags)
+            .map_err(io::Error::from)
+            .context("cannot watch a ring")
     }
 
     pub fn wakeups(&self) -> BorrowedFd<'_> {

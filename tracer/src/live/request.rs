@@ -21,6 +21,8 @@ pub struct Request {
     pub call_graph: Option<CallGraph>,
     /// Also the maps of processes, for symbols.
     pub maps: bool,
+    /// Forks, exits and renames are shown, and so should be as prompt as samples.
+    pub task_events: bool,
     pub switch_events: bool,
     /// Keep the data that `write` and the like point to.
     pub buffers: bool,

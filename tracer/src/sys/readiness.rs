@@ -3,7 +3,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -12,7 +17,10 @@ pub struct Readiness(AsyncFd<OwnedFd>);
 impl Readiness {
     /// Watches a duplicate of `fd`. Must be called inside a tokio runtime.
     pub fn new(fd: impl AsFd) -> io::Result<Self> {
-        let owned = fd.as_fd().try_clone_to_owned()?;
+        Self::of(fd.as_fd().try_clone_to_owned()?)
+    }
+
+    fn of(owned: OwnedFd) -> io::Result<Self> {
         // SAFETY: the `AsyncFd` owns the descriptor, and nothing can replace it.
         Ok(Self(unsafe { AsyncFd::register_with_interest(owned, Interest::READABLE) }?))
     }
@@ -23,5 +31,25 @@ impl Readiness {
             Some(Self(fd)) if let Ok(mut guard) = fd.readable().await => guard.clear_ready(),
             _ => std::future::pending().await,
         }
+    }
+}
+
+/// A timer that wakes its thread once. tokio's also wakes it at each multiple of 64 ms on the way.
+pub struct Alarm(Readiness);
+
+impl Alarm {
+    /// Must be called inside a tokio runtime.
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Readiness::of(timerfd_create(TimerfdClockId::Monotonic, flags)?).map(Self)
+    }
+
+    /// Waits that long, or less if an earlier wait was abandoned and has run out.
+    pub async fn after(&self, delay: Duration) -> io::Result<()> {
+        let it_value = Timespec::try_from(delay).map_err(io::Error::other)?;
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(self.0.0.get_ref(), TimerfdTimerFlags::empty(), &once)?;
+        Readiness::woken(Some(&self.0)).await;
+        Ok(())
     }
 }

@@ -60,6 +60,8 @@ pub struct Config {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Offsets {
+    pub task_pid: u32,
+    pub task_tgid: u32,
     pub task_thread_pid: u32,
     pub task_group_leader: u32,
     /// Of the 32 bits in which `compat_mask` tells a 32-bit system call.
@@ -98,6 +100,8 @@ pub struct Syscall {
 pub struct Control {
     /// Starts and stops every event at once.
     pub running: u64,
+    /// The next sample is to clear this and write to `BELL`.
+    pub bell_armed: u64,
     /// The depth and the address of the tracer's pid namespace.
     pub level: u64,
     pub namespace: u64,

@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod attach;
+mod bell;
 mod counters;
 mod offsets;
 mod programs;
@@ -9,5 +10,6 @@ mod relay;
 mod structs;
 mod tables;
 
+pub use bell::Bell;
 pub use programs::{Programs, check_kernel};
 pub use relay::Relay;

@@ -26,6 +26,8 @@ pub fn of_kernel() -> Result<Offsets> {
         Ok(offsets)
     };
     let common = Offsets {
+        task_pid: task.offset("pid")?,
+        task_tgid: task.offset("tgid")?,
         task_thread_pid: task.offset("thread_pid")?,
         task_group_leader: task.offset("group_leader")?,
         task_compat: task.offset("thread_info")?,

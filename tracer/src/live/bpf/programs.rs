@@ -11,6 +11,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 
 use super::abi::{Control, PID_LIMIT, mark};
+use super::bell::Bell;
 use super::counters::Counters;
 use super::offsets;
 use super::tables::Tables;
@@ -196,6 +197,18 @@ impl Programs {
     fn set_running(&self, running: bool) {
         self.control.words()[offset_of!(Control, running) / 8]
             .store(running.into(), Ordering::SeqCst);
+    }
+
+    pub fn take_bell(&mut self) -> Result<Bell> {
+        Ok(Bell::new(self.ebpf.take_map("BELL").context("no eBPF map BELL")?.try_into()?))
+    }
+
+    pub(super) fn arm_bell(&self) {
+        self.control.words()[offset_of!(Control, bell_armed) / 8].store(1, Ordering::SeqCst);
+    }
+
+    pub(super) fn bell_is_armed(&self) -> bool {
+        self.control.words()[offset_of!(Control, bell_armed) / 8].load(Ordering::SeqCst) != 0
     }
 
     pub fn start(&mut self) {
