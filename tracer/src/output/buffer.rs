@@ -5,8 +5,8 @@ use std::fmt;
 
 /// How far past its end a write may store.
 const SLACK: usize = 64;
-/// The longest text of any number that a [`Pen`] writes.
-pub const NUMBER: usize = 20;
+/// Room for any number that a [`Pen`] writes.
+pub const NUMBER: usize = 32;
 const ZEROS: u64 = 0x3030_3030_3030_3030;
 
 #[derive(Default)]
@@ -16,12 +16,30 @@ pub struct Buffer {
     len: usize,
 }
 
-/// Appends to a [`Buffer`], within the room that was asked for.
-pub struct Pen<'a> {
-    rest: &'a mut [u8],
-    /// Where `rest` ends in the buffer.
-    end: usize,
+/// Appends under `ROOM` bytes, a power of two, to a [`Buffer`]. That is checked once, at the end.
+pub struct Pen<'a, const ROOM: usize> {
+    /// `ROOM` and `SLACK` bytes.
+    window: &'a mut [u8],
+    written: usize,
     len: &'a mut usize,
+}
+
+/// Text that a [`Pen`] writes in one store.
+#[derive(Clone, Copy, Default)]
+pub struct Short {
+    bytes: [u8; Self::MAX],
+    len: u8,
+}
+
+impl Short {
+    pub const MAX: usize = 32;
+
+    /// `None` if the parts together are too long.
+    pub fn of(parts: &[&[u8]]) -> Option<Self> {
+        let (text, mut bytes) = (parts.concat(), [0; Self::MAX]);
+        bytes.get_mut(..text.len())?.copy_from_slice(&text);
+        Some(Self { bytes, len: text.len() as u8 })
+    }
 }
 
 impl Buffer {
@@ -48,12 +66,20 @@ impl Buffer {
         self.bytes[at] = byte;
     }
 
+    /// The `room` bytes after its end with the slack after those, and its length.
     #[inline(always)]
-    pub fn pen(&mut self, room: usize) -> Pen<'_> {
-        if self.bytes.len() < self.len + room + SLACK {
+    fn window(&mut self, room: usize) -> (&mut [u8], &mut usize) {
+        let range = self.len..self.len + room + SLACK;
+        if self.bytes.get(range.clone()).is_none() {
             self.grow(room);
         }
-        Pen { end: self.bytes.len(), rest: &mut self.bytes[self.len..], len: &mut self.len }
+        (&mut self.bytes[range], &mut self.len)
+    }
+
+    #[inline(always)]
+    pub fn pen<const ROOM: usize>(&mut self) -> Pen<'_, ROOM> {
+        let (window, len) = self.window(ROOM);
+        Pen { window, written: 0, len }
     }
 
     #[cold]
@@ -63,12 +89,28 @@ impl Buffer {
 
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) {
-        self.pen(bytes.len()).push(bytes);
+        let (window, len) = self.window(bytes.len());
+        window[..bytes.len()].copy_from_slice(bytes);
+        *len += bytes.len();
     }
 
+    /// Text that was rendered earlier.
     #[inline(always)]
     pub fn append(&mut self, piece: &Self) {
-        self.pen(piece.len).append(piece);
+        // Inline, it would be merged with the copy below into one call of `memcpy`.
+        #[inline(never)]
+        fn copy(piece: &Buffer, to: &mut Buffer) {
+            to.push(piece.bytes());
+        }
+        match piece.bytes.first_chunk::<SLACK>() {
+            Some(from) if piece.len <= SLACK => {
+                let (window, len) = self.window(0);
+                window.copy_from_slice(from);
+                *len += piece.len;
+            }
+            _ if piece.len == 0 => {}
+            _ => copy(piece, self),
+        }
     }
 
     /// So that `write!` needs no `?`: nothing here can fail.
@@ -84,40 +126,23 @@ impl fmt::Write for Buffer {
     }
 }
 
-impl Pen<'_> {
+impl<const ROOM: usize> Pen<'_, ROOM> {
     #[inline(always)]
     fn store(&mut self, bytes: &[u8], counted: usize) {
-        let rest = std::mem::take(&mut self.rest);
-        rest[..bytes.len()].copy_from_slice(bytes);
-        self.rest = &mut rest[counted.min(bytes.len())..];
+        // The remainder changes nothing, but shows the compiler that the store is in bounds.
+        self.window[self.written % ROOM..][..bytes.len()].copy_from_slice(bytes);
+        self.written += counted;
     }
 
+    /// At most `SLACK` bytes.
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) {
         self.store(bytes, bytes.len());
     }
 
-    /// Text that was rendered earlier.
     #[inline(always)]
-    pub fn append(&mut self, piece: &Buffer) {
-        const HALF: usize = SLACK / 2;
-        // Inline, it would be merged with the copies below into one call of `memcpy`.
-        #[inline(never)]
-        fn copy(piece: &Buffer, to: &mut [u8]) {
-            to[..piece.len].copy_from_slice(piece.bytes());
-        }
-        let rest = std::mem::take(&mut self.rest);
-        match (piece.bytes.first_chunk::<SLACK>(), rest.first_chunk_mut::<SLACK>()) {
-            (Some(from), Some(to)) if piece.len <= SLACK => {
-                to[..HALF].copy_from_slice(&from[..HALF]);
-                if piece.len > HALF {
-                    to[HALF..].copy_from_slice(&from[HALF..]);
-                }
-            }
-            _ if piece.len == 0 => {}
-            _ => copy(piece, rest),
-        }
-        self.rest = &mut rest[piece.len..];
+    pub fn short(&mut self, text: &Short) {
+        self.store(&text.bytes, text.len.into());
     }
 
     /// Eight digits, less their leading zeros.
@@ -171,10 +196,11 @@ impl Pen<'_> {
     }
 }
 
-impl Drop for Pen<'_> {
+impl<const ROOM: usize> Drop for Pen<'_, ROOM> {
     #[inline(always)]
     fn drop(&mut self) {
-        *self.len = self.end - self.rest.len();
+        assert!(self.written < ROOM, "a pen wrote more than it asked room for");
+        *self.len += self.written;
     }
 }
 
@@ -223,9 +249,9 @@ mod tests {
         let lanes = (0..10_000).map(|lane| lane * 10_001);
         for number in edges.chain(lanes) {
             let mut buffer = Buffer::default();
-            buffer.pen(NUMBER).unsigned(number);
-            buffer.pen(NUMBER).signed(number as i64);
-            buffer.pen(NUMBER).address(number);
+            buffer.pen::<NUMBER>().unsigned(number);
+            buffer.pen::<NUMBER>().signed(number as i64);
+            buffer.pen::<NUMBER>().address(number);
             assert_eq!(
                 buffer.bytes(),
                 format!("{number}{}\"{number:#x}\"", number as i64).as_bytes()

@@ -21,10 +21,9 @@ pub fn json(text: &[u8], out: &mut Buffer) -> bool {
     if !is_plain(text) {
         return json_escaped(text, out);
     }
-    let mut pen = out.pen(text.len() + 2);
-    pen.push(b"\"");
-    pen.push(text);
-    pen.push(b"\"");
+    out.push(b"\"");
+    out.push(text);
+    out.push(b"\"");
     true
 }
 

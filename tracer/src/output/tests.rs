@@ -141,6 +141,23 @@ fn a_short_record_has_the_fields_that_it_holds() {
 }
 
 #[test]
+fn many_fields_with_names_of_any_length_are_all_written() {
+    for shortest in [1, 25] {
+        let name = |at: usize| format!("{at:n>0$}", shortest + at % (31 - shortest));
+        let (mut fields, mut expected) = (Vec::new(), serde_json::Map::new());
+        for at in 0..100 {
+            let (size, shape) = if at % 7 < 2 { (16, Shape::Array) } else { (8, Shape::Scalar) };
+            fields.push(Field::new("s64", &name(at), 8 + 16 * at, size, true, shape));
+            let value = if size == 8 { json!(i64::MIN) } else { json!([i64::MIN, i64::MIN]) };
+            expected.insert(name(at), value);
+        }
+        let mut recording = Recording::of_tracepoint("test", &fields, 0);
+        recording.sample(&words(&[1 << 63; 201]), &[]);
+        assert_eq!(recording.json(&Options::default())[0]["fields"], Value::Object(expected));
+    }
+}
+
+#[test]
 fn a_32_bit_call_never_gets_a_64_bit_name() {
     let fields = [Field::new("long", "id", 0, 8, true, Shape::Scalar)];
     let mut recording = Recording::of_tracepoint("raw_syscalls", &fields, sample::REGS_USER);

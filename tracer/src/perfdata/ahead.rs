@@ -60,21 +60,6 @@ impl Worker {
         let thread = thread.context("cannot start a thread")?;
         Ok(Self { process: process::id(), filled, empty, thread })
     }
-
-    fn is_here(&self) -> bool {
-        self.process == process::id()
-    }
-
-    /// Waits for the reader to close its files and erase its progress line.
-    fn end(self) {
-        if self.is_here() {
-            drop(self.empty);
-            let _ = self.thread.join();
-        } else {
-            // The thread may have held the channels' locks at the fork.
-            std::mem::forget(self);
-        }
-    }
 }
 
 pub(super) struct Ahead {
@@ -101,6 +86,20 @@ impl Ahead {
             spent: Vec::new(),
         }
     }
+
+    /// In the child of a fork. The thread may have held the channels' locks, so they are not touched.
+    fn forget_foreign_worker(&mut self) {
+        std::mem::forget(self.worker.take_if(|worker| worker.process != process::id()));
+    }
+
+    /// Waits for the reader to close its files and erase its progress line.
+    fn end_worker(&mut self) {
+        self.forget_foreign_worker();
+        if let Some(Worker { empty, thread, .. }) = self.worker.take() {
+            drop(empty);
+            let _ = thread.join();
+        }
+    }
 }
 
 impl Source for Ahead {
@@ -109,7 +108,7 @@ impl Source for Ahead {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<Flow> {
-        self.worker.take_if(|worker| !worker.is_here()).map(Worker::end);
+        self.forget_foreign_worker();
         let worker = match &mut self.worker {
             Some(worker) => worker,
             none => {
@@ -121,7 +120,7 @@ impl Source for Ahead {
         (self.header, self.late, self.taken) = (filled.header, filled.late, self.taken + 1);
         self.spent.push(std::mem::replace(batch, filled.batch));
         if !matches!(filled.flow, Ok(Flow::More | Flow::Pause)) {
-            self.worker.take().map(Worker::end);
+            self.end_worker();
         } else if self.spent.len() == SET {
             // Once it has read the last batch, the thread has no use for more.
             let _ = worker.empty.send(std::mem::take(&mut self.spent));
@@ -136,6 +135,6 @@ impl Source for Ahead {
 
 impl Drop for Ahead {
     fn drop(&mut self) {
-        self.worker.take().map(Worker::end);
+        self.end_worker();
     }
 }

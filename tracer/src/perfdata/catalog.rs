@@ -102,7 +102,7 @@ impl Catalog {
     }
 
     /// The event of a record that is in the file's byte order. A sample with an unknown id has none.
-    #[inline]
+    #[inline(always)]
     pub fn event_of(&self, kind: u32, record: &[u8]) -> Option<&Arc<Event>> {
         let place = match kind {
             _ if self.events.len() <= 1 => None,

@@ -89,7 +89,7 @@ fn is_carried(kind: u32) -> bool {
 }
 
 /// Whether a sample has its fixed fields, its call chain and its raw data.
-#[inline]
+#[inline(always)]
 fn is_whole(sample: &Sample<'_>) -> bool {
     use sample::{ADDR, CALLCHAIN, CPU, ID, IDENTIFIER, IP, PERIOD, RAW, STREAM_ID, TID, TIME};
     let attr = &sample.event().attr;

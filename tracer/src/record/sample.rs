@@ -107,7 +107,9 @@ impl<'a> Sample<'a> {
 
     #[inline]
     fn word(&self, offset: u8) -> Option<u64> {
-        if offset == 0 { None } else { Cursor::at(self.bytes, offset.into()).u64() }
+        let start = usize::from(offset);
+        let word = self.bytes.get(start..start + 8).filter(|_| offset != 0)?;
+        word.as_array().copied().map(u64::from_le_bytes)
     }
 
     #[inline]

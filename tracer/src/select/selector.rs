@@ -63,6 +63,14 @@ impl Selector {
 
     #[inline]
     pub fn sample(&mut self, sample: &Sample<'_>, key: Key, machine: &Machine) -> bool {
+        let is_unasked = self.takes_any_task
+            && self.selection.times.is_empty()
+            && self.selection.cpus.is_empty()
+            && matches!(self.rules[usize::from(key.event)], EventRule::Keep);
+        is_unasked || self.judge(sample, key, machine)
+    }
+
+    fn judge(&mut self, sample: &Sample<'_>, key: Key, machine: &Machine) -> bool {
         let rule = &self.rules[usize::from(key.event)];
         if matches!(rule, EventRule::Drop) || !self.in_time(key.time) || !self.on_cpu(sample.cpu())
         {

@@ -102,7 +102,7 @@ fn registers(name: &str, registers: Option<Registers<'_>>, out: &mut Buffer) {
     let start = out.len();
     for (number, value) in (0..64).filter_map(|number| Some((number, registers.get(number)?))) {
         write!(out, ",\"{number}\":");
-        out.pen(NUMBER).address(value);
+        out.pen::<NUMBER>().address(value);
     }
     out.close(start, *b"{}");
 }

@@ -2,11 +2,14 @@
 
 use super::object::{Key, Originals};
 use crate::output::MAX_BUFFERED;
-use crate::output::buffer::{Buffer, NUMBER, Pen};
+use crate::output::buffer::{Buffer, NUMBER, Pen, Short};
 use crate::tracepoint::{Field, Format, Kind, Shape, Target, Value};
 
 /// Longer arrays are not worth a [`Slot`] for each element.
 const MAX_UNROLLED: usize = 16;
+/// The room for the text of a [`Run`], and how many numbers certainly fit in it.
+const RUN_ROOM: usize = 2048;
+const MAX_SLOTS: usize = RUN_ROOM / (Short::MAX + NUMBER) - 1;
 
 pub struct Fields {
     fields: Vec<(Key, Field)>,
@@ -20,19 +23,16 @@ pub struct Fields {
 #[derive(Default)]
 struct Run {
     slots: Vec<Slot>,
-    /// What follows the last number.
-    tail: Buffer,
-    /// The most that all this takes.
-    room: usize,
+    ends_in_list: bool,
     /// A place in [`Fields::fields`].
     other: Option<usize>,
 }
 
 struct Slot {
     /// All the text between the number before and this one.
-    lead: Buffer,
+    lead: Short,
     /// The offset of eight bytes that hold the number.
-    word: usize,
+    word: u32,
     /// Shifting them up by the first and down by the second leaves the number.
     shifts: (u32, u32),
     notation: Notation,
@@ -46,53 +46,57 @@ enum Notation {
 }
 
 impl Run {
-    /// False if the field is not of numbers at fixed places.
-    fn add(&mut self, key: &Key, field: &Field) -> bool {
+    /// `None` if the field is not of numbers at fixed places, or does not fit.
+    fn add(&mut self, key: &Key, field: &Field) -> Option<()> {
         let (int, count) = match field.kind {
             Kind::Integer(int) | Kind::Pointer(int) => (int, None),
             Kind::Integers(int) | Kind::Pointers(int) if field.shape == Shape::Array => {
                 (int, Some(field.size / usize::from(int.size)))
             }
-            _ => return false,
+            _ => return None,
         };
-        if !matches!(count, None | Some(1..=MAX_UNROLLED)) {
-            return false;
+        let numbers = count.unwrap_or(1);
+        if !(1..=MAX_UNROLLED).contains(&numbers) || self.slots.len() + numbers > MAX_SLOTS {
+            return None;
         }
         let notation = match field.kind {
             Kind::Pointer(_) | Kind::Pointers(_) => Notation::Address,
             _ if int.signed => Notation::Signed,
             _ => Notation::Unsigned,
         };
-        self.tail.append(&key.text);
-        for at in 0..count.unwrap_or(1) {
-            if count.is_some() {
-                self.tail.push(if at == 0 { b"[" } else { b"," });
-            }
-            let lead = std::mem::take(&mut self.tail);
-            self.room += lead.len() + NUMBER + 1;
-            let end = field.offset + (at + 1) * usize::from(int.size);
-            let shifts = (8 * 8_usize.saturating_sub(end) as u32, 64 - 8 * u32::from(int.size));
-            self.slots.push(Slot { lead, word: end.saturating_sub(8), shifts, notation });
+        let offset = u32::from(u16::try_from(field.offset).ok()?);
+        let (close, open) = (usize::from(self.ends_in_list), usize::from(count.is_some()));
+        let first = Short::of(&[&b"]"[..close], key.text.bytes(), &b"["[..open]])?;
+        let (comma, size) = (Short::of(&[b","])?, u32::from(int.size));
+        for at in 0..numbers as u32 {
+            let end = offset + (at + 1) * size;
+            self.slots.push(Slot {
+                lead: if at == 0 { first } else { comma },
+                word: end.saturating_sub(8),
+                shifts: (8 * 8_u32.saturating_sub(end), 64 - 8 * size),
+                notation,
+            });
         }
-        if count.is_some() {
-            self.tail.push(b"]");
-        }
-        true
+        self.ends_in_list = count.is_some();
+        Some(())
     }
 
     #[inline]
     fn write(&self, raw: &[u8], out: &mut Buffer) {
-        let mut pen = out.pen(self.room);
+        let mut pen = out.pen::<RUN_ROOM>();
         for Slot { lead, word, shifts: (up, down), notation } in &self.slots {
-            let word = raw[*word..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word)) << up;
-            pen.append(lead);
+            let word = raw.get(*word as usize..*word as usize + 8).and_then(<[u8]>::as_array);
+            let word = word.map_or(0, |word| u64::from_le_bytes(*word)) << up;
+            pen.short(lead);
             match notation {
                 Notation::Signed => pen.signed(word as i64 >> down),
                 Notation::Unsigned => pen.unsigned(word >> down),
                 Notation::Address => pen.address(word >> down),
             }
         }
-        pen.append(&self.tail);
+        if self.ends_in_list {
+            pen.push(b"]");
+        }
     }
 }
 
@@ -104,7 +108,7 @@ impl Fields {
             shown.map(|field| (Key::new("fields", &field.name), field.clone())).collect();
         let (mut runs, mut run) = (Vec::new(), Run::default());
         for (at, (key, field)) in fields.iter().enumerate() {
-            if format.target.big_endian || !run.add(key, field) {
+            if format.target.big_endian || run.add(key, field).is_none() {
                 runs.push(Run { other: Some(at), ..std::mem::take(&mut run) });
             }
         }
@@ -139,20 +143,20 @@ impl Fields {
                 let start = out.len();
                 for element in list {
                     out.push(b",");
-                    number(&element, &mut out.pen(NUMBER));
+                    number(&element, &mut out.pen::<NUMBER>());
                 }
                 out.close(start, *b"[]");
             }
             Some(value) => {
                 out.append(&key.text);
-                number(&value, &mut out.pen(NUMBER));
+                number(&value, &mut out.pen::<NUMBER>());
             }
         }
     }
 }
 
 #[inline(always)]
-fn number(value: &Value<'_>, pen: &mut Pen<'_>) {
+fn number(value: &Value<'_>, pen: &mut Pen<'_, NUMBER>) {
     match *value {
         Value::Signed(number) => pen.signed(number),
         Value::Unsigned(number) => pen.unsigned(number),

@@ -54,7 +54,7 @@ impl Frames {
             } else {
                 let (frame, start) = (symbolizer.name(scope, place), out.len());
                 out.push(b",{\"ip\":");
-                out.pen(NUMBER).address(ip);
+                out.pen::<NUMBER>().address(ip);
                 let exact =
                     write_names(&frame, format_args!("callchain.{depth}.dso"), out, originals);
                 out.push(b"}");

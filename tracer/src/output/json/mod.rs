@@ -14,7 +14,7 @@ use fields::Fields;
 use frames::Frames;
 use object::{Members, Originals};
 
-use super::buffer::{Buffer, NUMBER};
+use super::buffer::Buffer;
 use super::decode::Resolver;
 use super::escape;
 use super::line::Line;
@@ -41,6 +41,8 @@ struct Plan {
     trace: Option<Trace>,
     /// The `sample_type` bits of what is shown besides the usual.
     extras: u64,
+    /// The last `ip` and period, with their text. A tracepoint's seldom change.
+    place: ((Option<u64>, Option<u64>), Buffer),
 }
 
 /// For what comes from a sample's raw data.
@@ -67,7 +69,7 @@ impl Plan {
             if spans::is_span(event) { "span" } else { "sample" }
         );
         escape::json(event.name.as_bytes(), &mut head);
-        Box::new(Self { head, trace, extras: extras::shown(event) })
+        Box::new(Self { head, trace, extras: extras::shown(event), place: Default::default() })
     }
 }
 
@@ -93,8 +95,8 @@ impl Json {
         });
         self.originals.extend(&task.originals);
 
-        let mut pen = out.pen(plan.head.len() + task.text.len() + 4 * (NUMBER + 12));
-        pen.append(&plan.head);
+        out.append(&plan.head);
+        let mut pen = out.pen::<64>();
         if let Some(time) = sample.time() {
             pen.push(b",\"time\":");
             pen.unsigned(time);
@@ -103,16 +105,17 @@ impl Json {
             pen.push(b",\"cpu\":");
             pen.unsigned(cpu.into());
         }
-        pen.append(&task.text);
-        if let Some(ip) = sample.ip() {
-            pen.push(b",\"ip\":");
-            pen.address(ip);
-        }
-        if let Some(period) = sample.period() {
-            pen.push(b",\"period\":");
-            pen.unsigned(period);
-        }
         drop(pen);
+        out.append(&task.text);
+        let (place @ (ip, period), (last, text)) =
+            ((sample.ip(), sample.period()), &mut plan.place);
+        if place != *last {
+            *last = place;
+            text.truncate(0);
+            text.address("ip", ip);
+            text.number("period", period);
+        }
+        out.append(text);
 
         if let (Some(trace), Some(raw)) = (&mut plan.trace, sample.raw()) {
             let Trace { format, duration, fields, strings } = trace;

@@ -7,10 +7,10 @@ use crate::output::buffer::{Buffer, NUMBER};
 use crate::output::escape;
 
 impl Buffer {
-    /// `name` needs no escaping.
+    /// `name` is short, and needs no escaping.
     #[inline(always)]
     pub(super) fn key(&mut self, name: &str) {
-        let mut pen = self.pen(name.len() + 4);
+        let mut pen = self.pen::<64>();
         pen.push(b",\"");
         pen.push(name.as_bytes());
         pen.push(b"\":");
@@ -20,14 +20,14 @@ impl Buffer {
     pub(super) fn number(&mut self, name: &str, number: Option<impl Into<u64>>) {
         if let Some(number) = number {
             self.key(name);
-            self.pen(NUMBER).unsigned(number.into());
+            self.pen::<NUMBER>().unsigned(number.into());
         }
     }
 
     pub(super) fn address(&mut self, name: &str, address: Option<u64>) {
         if let Some(address) = address {
             self.key(name);
-            self.pen(NUMBER).address(address);
+            self.pen::<NUMBER>().address(address);
         }
     }
 
