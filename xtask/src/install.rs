@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, cache, command, fresh_folder, lock, say};
 
@@ -48,25 +48,82 @@ pub fn unpacked(
     choose: impl FnOnce() -> Result<String>,
     unpack: impl FnOnce(&Path, &Path) -> Result<()>,
 ) -> Result<PathBuf> {
+    cached(name, |work, kept| {
+        let package = choose()?;
+        command("apt-get").args(["download", &package]).current_dir(work).read()?;
+        let tree = work.join("tree");
+        extract(work, &tree)?;
+        unpack(&tree, kept)
+    })
+}
+
+/// The folder `name` of the cache, with the files of some packages of Debian 12's backports. Only
+/// the libraries that they need are installed, and apt's own sources and lists stay as they are.
+pub fn backported(name: &str, wanted: &[&str]) -> Result<PathBuf> {
+    let folder = cached(name, |work, kept| {
+        let mirrors = command("apt-get")
+            .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian"])
+            .arg("Codename: bookworm")
+            .read()?;
+        let mirror = mirrors.lines().next().context("apt has no source of Debian 12")?;
+        fs::write(work.join("sources.list"), format!("deb {mirror} bookworm-backports main\n"))?;
+        fs::create_dir_all(work.join("lists/partial"))?;
+        let apt = |arguments: &[&str]| {
+            let mut apt = command("apt-get");
+            let places = [
+                ("Etc::SourceList", "sources.list"),
+                ("Etc::SourceParts", "none"),
+                ("State::Lists", "lists"),
+                ("Cache", "lists"),
+            ];
+            for (option, place) in places {
+                apt.arg(format!("--option=Dir::{option}={}", work.join(place).display()));
+            }
+            apt.args(arguments).current_dir(work).read()
+        };
+        apt(&["update"])?;
+        apt(&[&["download", "--target-release=bookworm-backports"], wanted].concat())?;
+        let needs = extract(work, kept)?;
+        let libraries = needs.split([',', '\n']).filter_map(|need| need.split_whitespace().next());
+        let libraries: Vec<_> = libraries.filter(|need| need.starts_with("lib")).collect();
+        Ok(fs::write(kept.join("libraries"), libraries.join(" "))?)
+    })?;
+    let libraries = fs::read_to_string(folder.join("libraries"))?;
+    packages(&libraries.split_whitespace().collect::<Vec<_>>())?;
+    Ok(folder)
+}
+
+/// The folder `name` of the cache. The first time, `fill` gets a folder to work in and one to fill.
+fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
     let folder = cache()?.join(name);
     let _lock = lock(name)?;
     if folder.exists() {
         return Ok(folder);
     }
     refresh_lists();
-    let package = choose()?;
-    say(format_args!("unpacking {package} in {}", folder.display()));
+    say(format_args!("unpacking {name} from Debian in {}", folder.display()));
     let work = cache()?.join(format!("{name}.unfinished"));
+    let kept = work.join("kept");
     fresh_folder(&work)?;
-    command("apt-get").args(["download", &package]).current_dir(&work).read()?;
-    let archive = fs::read_dir(&work)?.next().context("apt-get downloaded nothing")??.path();
-    let (tree, kept) = (work.join("tree"), work.join("kept"));
-    command("dpkg-deb").arg("--extract").args([&archive, &tree]).run()?;
     fs::create_dir(&kept)?;
-    unpack(&tree, &kept)?;
+    fill(&work, &kept)?;
     fs::rename(kept, &folder)?;
     fs::remove_dir_all(work)?;
     Ok(folder)
+}
+
+/// Unpacks the packages that lie in `downloads`, and gives a line of what each depends on.
+fn extract(downloads: &Path, tree: &Path) -> Result<String> {
+    let mut needs = Vec::new();
+    for entry in fs::read_dir(downloads)? {
+        let archive = entry?.path();
+        if archive.extension().is_some_and(|extension| extension == "deb") {
+            command("dpkg-deb").arg("--extract").args([&archive, tree]).run()?;
+            needs.push(command("dpkg-deb").arg("--field").arg(&archive).arg("Depends").read()?);
+        }
+    }
+    ensure!(!needs.is_empty(), "apt-get downloaded nothing");
+    Ok(needs.join("\n"))
 }
 
 /// The folder `name` of the cache, with conda-forge's `package` in it. `None` if it is not there

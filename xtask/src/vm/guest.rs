@@ -44,7 +44,7 @@ const MACHINE: Machine = if cfg!(target_arch = "aarch64") {
 /// init.sh prints this, then the command's status.
 const VERDICT: &str = "guest verdict: ";
 const KERNEL_FAULTS: [&str; 3] = ["Kernel panic", "] BUG: ", "] Oops"];
-/// When one emulated CPU translates code that another is patching, QEMU 7.2 can keep the
+/// When one emulated CPU translates code that another is patching, Debian 12's own QEMU can keep the
 /// breakpoint that the kernel had put there for a moment. Enabling a tracepoint patches code.
 const STALE_BREAKPOINT: &str = " int3: 0000 [#1]";
 const MOST_BOOTS: usize = 8;
@@ -52,15 +52,23 @@ const MOST_BOOTS: usize = 8;
 pub struct Guest {
     series: Series,
     kernel: PathBuf,
+    /// The files of a newer QEMU, unless it could not be had.
+    backport: Option<PathBuf>,
     /// Two guests at once would each take more than twice as long.
     _turn: File,
 }
 
 impl Guest {
     pub fn prepare(series: Series) -> Result<Self> {
-        install::packages(&[MACHINE.package, "busybox-static", "cpio"])?;
+        install::packages(&["busybox-static", "cpio"])?;
+        let backport =
+            install::backported("qemu", &[MACHINE.package, "qemu-system-data", "seabios"]);
+        if let Err(error) = &backport {
+            say(format_args!("{error:#}; taking the system's QEMU in place of the backport"));
+            install::packages(&[MACHINE.package])?;
+        }
         let turn = lock("guest")?;
-        Ok(Self { series, kernel: series.fetch()?, _turn: turn })
+        Ok(Self { series, kernel: series.fetch()?, backport: backport.ok(), _turn: turn })
     }
 
     /// Runs `job` as root in the checkout, with only the variables that were set on it.
@@ -107,7 +115,13 @@ impl Guest {
         let (accelerator, cpu) =
             if kvm { ("kvm", "host") } else { ("tcg,thread=multi", MACHINE.emulated_cpu) };
         let options = "quiet panic=-1 oops=panic cpu0_hotplug mitigations=off cryptomgr.notests init_on_alloc=0";
-        let mut qemu = command(MACHINE.qemu);
+        let programs = self.backport.as_ref().map(|tree| tree.join("usr/bin"));
+        let mut qemu = command(programs.unwrap_or_default().join(MACHINE.qemu));
+        if let Some(tree) = &self.backport {
+            for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+                qemu.arg("-L").arg(tree.join(firmware));
+            }
+        }
         qemu.args(["-machine", MACHINE.board, "-accel", accelerator, "-cpu", cpu])
             .args("-smp 4 -m 3G -nodefaults -nic none -display none -no-reboot".split(' '))
             .args(["-append", &format!("console={} {options}", MACHINE.console), "-kernel"])
