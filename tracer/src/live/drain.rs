@@ -246,7 +246,7 @@ impl Drain {
         self.order.add(run);
     }
 
-    /// What is done some twenty times a second.
+    /// What is done ten or twenty times a second.
     pub fn check(&mut self, now: u64) {
         self.recent = [0, self.recent[0]];
         let mut run = Batch::default();

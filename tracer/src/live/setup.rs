@@ -24,6 +24,8 @@ use crate::units::show_size;
 
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
 const DESCRIPTORS_PER_CPU: u64 = 6;
+/// Descriptors for eBPF's maps and programs, and for the links that do not depend on the events.
+const BPF_DESCRIPTORS: u64 = 28;
 /// The most stack that leaves room in a 64 kB record for the largest that eBPF builds.
 const MAX_RELAYED_STACK: u32 = 44 << 10;
 
@@ -49,8 +51,8 @@ impl Setup {
         let first_cpu = online.first().copied().unwrap_or(0);
         let threads = targets.threads().len() as u64;
         let cost = present.len() as u64 * threads.max(targets.cgroups.len() as u64).max(1);
-        let spare =
-            limits::spare_descriptors().saturating_sub(DESCRIPTORS_PER_CPU * online.len() as u64);
+        let spare = limits::spare_descriptors()
+            .saturating_sub(BPF_DESCRIPTORS + DESCRIPTORS_PER_CPU * online.len() as u64);
         leave_out_kernel(&mut specs, &mut notes);
 
         let try_with = |no_bpf| -> Result<_> {
@@ -66,7 +68,7 @@ impl Setup {
             let links = plan
                 .wanted()
                 .filter(|planned| matches!(planned.route, Route::Tracepoint | Route::Probe));
-            limits::reserve_descriptors(2 * links.count() as u64)?;
+            limits::reserve_descriptors(BPF_DESCRIPTORS + 2 * links.count() as u64)?;
             match bpf::check_kernel()
                 .and_then(|()| Programs::load(&request, &plan, &targets, first_cpu))
             {

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Descriptors that are left for files, pipes and eBPF objects.
-const RESERVE: u64 = 24;
+/// Descriptors that are left for files, pipes and timers.
+const RESERVE: u64 = 16;
 
 fn in_use() -> u64 {
     std::fs::read_dir("/proc/self/fd").map_or(0, |entries| entries.count() as u64)
