@@ -6,6 +6,7 @@ import pytest
 
 from support import CPUS, LSEEK, RENAME, lost, numbers, of_type, samples, scaled
 
+OPEN = "syscalls:sys_enter_openat"
 WRITE = "syscalls:sys_enter_write"
 
 
@@ -116,3 +117,25 @@ def test_a_stalled_reader_costs_bounded_memory_and_never_blocks_the_target(workl
     output = tracer.output
     counts = re.findall(rb'"count":(\d+),"reason":"ring_full"', output)
     assert output.count(b'"type":"sample"') + sum(map(int, counts)) == 3_000_000
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("ring", ["4K", "1M"])
+def test_records_of_every_size_keep_their_order_and_their_gaps(workload, trace, ring):
+    """eBPF gathers small records before it writes them, and writes large ones at once."""
+    lengths, rounds = [1, 30, 400, 3000, 4090], scaled(5000)
+    target = workload()
+    target.do(f"pin {CPUS[-1]}")
+    tracer = trace("--engine", "bpf", "-m", ring, "--pid", target.pid, "-e", f"{LSEEK},{OPEN}")
+    paths = ["/" + "x" * length for length in lengths]
+    target.do(f"repeat {rounds} " + " ".join(f"seek 1000 7 open {path}" for path in paths))
+    made = [call for path in paths for call in (*range(7), path)]
+
+    position = 0
+    for line in tracer.stop():
+        if line["type"] == "sample":
+            call = line["decoded"].get("filename", line["fields"].get("offset"))
+            assert call == made[position % len(made)]
+        position += line.get("count", 1)
+    assert position == rounds * len(made)
+    assert ring == "1M" or lost(tracer.lines) >= rounds

@@ -2,7 +2,7 @@
 //! addresses that are passed as numbers are checked when they are read.
 
 use core::ffi::c_void;
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::intrinsics::{AtomicOrdering, atomic_xadd, atomic_xchg};
 use core::mem::MaybeUninit;
 use core::ptr;
 
@@ -206,6 +206,13 @@ pub fn entry<T>(map: &HashMap<u64, T>, task: u64) -> Option<&'static T> {
 pub fn increment(counter: &mut u64) {
     // SAFETY: a reference is valid and aligned.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
+}
+
+/// Gives the old value. No access moves past it, for this CPU or as seen from another.
+#[inline(always)]
+pub fn exchange(place: &mut u64, value: u64) -> u64 {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(place, value) }
 }
 
 /// Calls `step` until it returns 1, at most `limit` times. The verifier checks only one call.

@@ -16,6 +16,7 @@ mod kernel;
 mod maps;
 mod probe;
 mod record;
+mod stage;
 mod syscall;
 mod task;
 mod tracepoint;

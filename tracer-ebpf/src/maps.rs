@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArray, RingBuf};
 
-use crate::abi::{Config, Control, MAX_VALUES, PID_LIMIT, Plan, Step, Token};
+use crate::abi::{Config, Control, MAX_VALUES, PID_LIMIT, Plan, Stage, Step, Token};
 use crate::record::{Call, Scratch};
 
 #[unsafe(no_mangle)]
@@ -17,7 +17,7 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-// User space maps these three into its memory. A look-up by system call would make the kernel
+// User space maps these four into its memory. A look-up by system call would make the kernel
 // drop tracepoints that fire meanwhile.
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -25,6 +25,8 @@ pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub static MARKS: Array<[u8; 8]> = Array::with_max_entries(PID_LIMIT / 8, BPF_F_MMAPABLE);
 #[map]
 pub static COUNTERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static STAGES: Array<Stage> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static PLANS: Array<Plan> = Array::with_max_entries(1, 0);

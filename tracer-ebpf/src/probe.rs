@@ -22,7 +22,7 @@ pub fn relay(context: Context) -> Option<()> {
     }
     let register = |offset: u32| read::<u64>(context.address() + u64::from(offset));
     // A uprobe's program can be preempted, so it cannot use a CPU's scratch space.
-    let head = Head { time: 0, ip: 0, pid: 0, tid: 0, event: 0, flags: 0, len: 0 };
+    let head = Head { time: 0, ip: 0, lost: 0, pid: 0, tid: 0, event: 0, flags: 0, len: 0 };
     let mut record = Record { head, raw: [0; SIZE] };
     record.begin(event, plan, ids, register(config!(offsets.regs_ip)));
     let sp = register(config!(offsets.regs_sp));
@@ -36,6 +36,6 @@ pub fn relay(context: Context) -> Option<()> {
                 register(config!(offsets.function_args[index]));
         }
     }
-    record.emit(context, plan, SIZE);
+    record.emit(context, plan, (record.head.len as usize).min(SIZE));
     Some(())
 }

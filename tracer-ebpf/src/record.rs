@@ -6,6 +6,7 @@ use crate::abi::{Head, Plan, counter, flag, next};
 use crate::filter::{self, Verdict};
 use crate::kernel::{self, Context, integer};
 use crate::maps::{BELL, CONTROL, COUNTERS, config};
+use crate::stage;
 use crate::task::Ids;
 
 /// A record whose raw data has room for `SIZE` bytes.
@@ -52,10 +53,13 @@ fn ring_bell() {
 }
 
 #[inline(always)]
+fn own_counter(counter: u32) -> Option<&'static mut u64> {
+    kernel::element(&COUNTERS, kernel::cpu() * config!(counters_per_cpu) + counter)
+}
+
+#[inline(always)]
 pub fn count(counter: u32) {
-    if let Some(counter) =
-        kernel::element(&COUNTERS, kernel::cpu() * config!(counters_per_cpu) + counter)
-    {
+    if let Some(counter) = own_counter(counter) {
         kernel::increment(counter);
     }
 }
@@ -91,8 +95,16 @@ impl<const SIZE: usize> Record<SIZE> {
     #[inline(always)]
     pub fn begin(&mut self, event: u32, plan: &Plan, ids: Ids, ip: u64) {
         let (time, len) = (kernel::now(), plan.fixed_size.into());
-        self.head =
-            Head { time, ip, pid: ids.pid, tid: ids.tid, event: event as u16, flags: 0, len };
+        self.head = Head {
+            time,
+            ip,
+            lost: 0,
+            pid: ids.pid,
+            tid: ids.tid,
+            event: event as u16,
+            flags: 0,
+            len,
+        };
         let kernel_tid = if config!(nested) != 0 { kernel::pid_and_tid() as u32 } else { ids.tid };
         *integer(&mut self.raw) = u64::from(plan.common_type) | u64::from(kernel_tid) << 32;
     }
@@ -114,10 +126,14 @@ impl<const SIZE: usize> Record<SIZE> {
                 Verdict::Undecided => self.head.flags |= flag::UNFILTERED,
             }
         }
-        let status = context.output(self, size_of::<Head>() + len);
+        self.head.lost = own_counter(counter::RING_FULL).map_or(0, |lost| kernel::load(lost));
+        let status = stage::send(context, self, size_of::<Head>() + len);
         if status < 0 {
             // A CPU has no event until user space opens one, and a dead one after hotplug.
             let offline = status == -ENOENT || status == -EOPNOTSUPP;
+            if let Some(time) = own_counter(counter::LAST_LOSS) {
+                kernel::store(time, self.head.time);
+            }
             count_loss(
                 if offline { counter::CPU_OFFLINE } else { counter::RING_FULL },
                 self.head.event,

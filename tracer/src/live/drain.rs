@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::bpf::{Bell, Programs, Relay};
+use super::bpf::{Bell, Parcel, Programs, Relay};
 use super::copy::{self, Copier};
-use super::lanes::LaneKind;
+use super::lanes::{Lane, LaneKind};
 use super::losses::Losses;
 use super::setup::Setup;
 use super::snapshot;
@@ -45,6 +45,10 @@ pub struct Drain {
     recent: [usize; 2],
     next_scan: u64,
     stopped: bool,
+}
+
+fn is_full(run: &Batch) -> bool {
+    run.size() >= Batch::TARGET_SIZE
 }
 
 impl Drain {
@@ -143,7 +147,15 @@ impl Drain {
             if self.order.size() > MAX_WAITING && self.setup.lanes.all[index].horizon > laggard {
                 self.backlog = true;
             } else {
-                self.read_lane(index, caught_up);
+                let is_behind = match self.setup.lanes.all[index].kind {
+                    LaneKind::Relay => self.read_relayed(index),
+                    LaneKind::Native | LaneKind::SideBand => self.read_native(index),
+                };
+                let lane = &mut self.setup.lanes.all[index];
+                let reached =
+                    if is_behind { lane.last_time.saturating_sub(NESTING) } else { u64::MAX };
+                lane.horizon = lane.horizon.max(reached.min(caught_up));
+                self.backlog |= is_behind;
             }
         }
         let mut run = Batch::default();
@@ -154,16 +166,50 @@ impl Drain {
         self.order.add(run);
     }
 
-    /// Reads at most one batch. `caught_up` is the horizon of a ring that is empty after that.
-    fn read_lane(&mut self, index: usize, caught_up: u64) {
-        let Setup { lanes, natives, programs, .. } = &mut self.setup;
+    /// Reads at most one batch of what the programs wrote. True if there is more.
+    fn read_relayed(&mut self, index: usize) -> bool {
+        let Setup { lanes, programs: Some(programs), .. } = &mut self.setup else { return false };
+        let Lane { cpu, ring, last_time, lost_reported, .. } = &mut lanes.all[index];
+        let (cpu, carrier) = (*cpu, self.relay.carrier());
+        // A gap is known from the next sample, which may never come.
+        let counted = programs.counters.lost(cpu, LossReason::RingFull);
+        let gap_end = programs.counters.time_of_last_loss(cpu);
+        let mut report = |total: u64, time: u64, run: &mut Batch| {
+            if total > *lost_reported {
+                let count = total - std::mem::replace(lost_reported, total);
+                self.losses.ring_full(LaneKind::Relay, cpu, count, time, run);
+            }
+        };
+        let mut take = |parcel: Parcel<'_>, run: &mut Batch| {
+            if parcel.is_sample() {
+                report(parcel.head.lost, parcel.head.time, run);
+                *last_time = parcel.head.time;
+            }
+            self.relay.take(&parcel, cpu, run);
+        };
+
+        let mut run = self.order.new_run();
+        ring.read(|bytes| {
+            if let Some(parcel) = Parcel::in_record(bytes, &carrier) {
+                programs.stages.unpack(cpu, parcel, |parcel| take(parcel, &mut run));
+            }
+            if is_full(&run) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        let is_behind =
+            is_full(&run) || !programs.stages.peek(cpu, |parcel| take(parcel, &mut run));
+        if !is_behind {
+            report(counted, gap_end.max(*last_time), &mut run);
+        }
+        self.recent[0] += run.len();
+        self.order.add(run);
+        is_behind
+    }
+
+    /// Reads at most one batch of the kernel's own records. True if there is more, or may be a gap.
+    fn read_native(&mut self, index: usize) -> bool {
+        let Setup { lanes, natives, .. } = &mut self.setup;
         let lane = &mut lanes.all[index];
         let (kind, cpu, start) = (lane.kind, lane.cpu, lane.ring.tail());
-        let relay_lost = || {
-            programs
-                .as_ref()
-                .map_or(0, |programs| programs.counters.lost(cpu, LossReason::RingFull))
-        };
         // A loss of samples stands at the end of its gap. One of task records stands at the start,
         // as from there on no task's name can be trusted.
         let gap_start = lane.last_time.max(self.order.newest_released());
@@ -181,51 +227,30 @@ impl Drain {
 
         if lane.ring.head() == start {
             // The kernel reports a loss only with the next record, which may never come.
-            let counted = match (kind, lane.crowded_at.take()) {
-                (LaneKind::Relay, _) => relay_lost(),
-                (_, Some(_)) => natives.losses(kind, cpu).map(|(_, lost)| lost).sum(),
-                (_, None) => 0,
-            };
-            if counted > 0 {
+            if lane.crowded_at.take().is_some() {
+                let counted = natives.losses(kind, cpu).map(|(_, lost)| lost).sum();
                 let mut run = Batch::default();
                 report(counted, gap_start, kernel::now(), &mut run);
                 self.order.add(run);
             }
-            lane.horizon = lane.horizon.max(caught_up);
-            return;
+            return false;
         }
 
         let mut run = self.order.new_run();
-        let (mut has_gap, mut is_cut_short) = (false, false);
+        let mut has_gap = false;
         lane.ring.read(|bytes| {
             if Cursor::new(bytes).u32() == Some(kind::LOST) {
                 lane.lost_in_records += Cursor::at(bytes, 16).u64().unwrap_or(0);
                 has_gap = true;
                 return ControlFlow::Continue(());
             }
-            let time = match kind {
-                LaneKind::Relay => self.relay.time(bytes),
-                _ => Some(copy::time(bytes)),
-            };
-            if let Some(time) = time {
-                if std::mem::take(&mut has_gap) {
-                    // A relay's ring also loses patches, which are no samples.
-                    let most = if kind == LaneKind::Relay { relay_lost() } else { u64::MAX };
-                    report(
-                        lane.lost_in_records.min(most),
-                        gap_start.max(lane.last_time),
-                        time,
-                        &mut run,
-                    );
-                }
-                lane.last_time = time;
+            let time = copy::time(bytes);
+            if std::mem::take(&mut has_gap) {
+                report(lane.lost_in_records, gap_start.max(lane.last_time), time, &mut run);
             }
-            match kind {
-                LaneKind::Relay => self.relay.take(bytes, cpu, &mut run),
-                _ => self.copier.copy(bytes, cpu, natives, &mut run),
-            };
-            is_cut_short = run.size() >= Batch::TARGET_SIZE;
-            if is_cut_short { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            lane.last_time = time;
+            self.copier.copy(bytes, cpu, natives, &mut run);
+            if is_full(&run) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
 
         let head = lane.ring.head();
@@ -234,16 +259,10 @@ impl Drain {
             lane.crowded_at = Some(head);
         }
         // Until its loss is counted, the stream must not pass the place of a gap.
-        let is_behind = is_cut_short || lane.crowded_at.is_some();
-        let reached = if is_behind {
-            caught_up.min(lane.last_time.saturating_sub(NESTING))
-        } else {
-            caught_up
-        };
-        lane.horizon = lane.horizon.max(reached);
-        self.backlog |= is_behind;
+        let is_behind = is_full(&run) || lane.crowded_at.is_some();
         self.recent[0] += run.len();
         self.order.add(run);
+        is_behind
     }
 
     /// What is done ten or twenty times a second.

@@ -190,7 +190,9 @@ impl Natives {
             fd.set_output(&lane.owner)
                 .with_context(|| format!("cannot give {} a ring", spec.name))?;
             match (group.reach, group.lane, setting.programs) {
-                (_, LaneKind::Relay, Some(programs)) => programs.set_ring(cpu, &fd)?,
+                (_, LaneKind::Relay, Some(programs)) => {
+                    programs.set_ring(cpu, &fd, lane.ring.size())?
+                }
                 (Reach::GatedCpus, _, Some(programs)) if spec.attr.sample_period > 0 => {
                     programs.gate(&fd, &spec.name)?
                 }

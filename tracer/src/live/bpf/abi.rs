@@ -43,6 +43,8 @@ pub struct Config {
     pub has_spans: u32,
     /// Count runs of the tracepoint relay, to compare with those of the witness.
     pub witnessed: u32,
+    /// Records go through a [`Stage`].
+    pub staged: u32,
     /// The number of `COUNTERS` that each CPU has.
     pub counters_per_cpu: u32,
     /// Events of `raw_syscalls`, as in [`Syscall`].
@@ -77,7 +79,6 @@ pub struct Offsets {
     pub regs_sp: u32,
     /// How much higher the stack pointer is after a function's return than at its entry.
     pub return_pop: u32,
-    pub reserved: u32,
     pub syscall_args: [u32; 6],
     pub compat_args: [u32; 6],
     pub function_args: [u32; 6],
@@ -115,8 +116,10 @@ pub mod counter {
     pub const NO_ROOM: u32 = 2;
     pub const RELAY_RUNS: u32 = 3;
     pub const WITNESS_RUNS: u32 = 4;
+    /// Not a count, but the time of the last record that found no room or no ring.
+    pub const LAST_LOSS: u32 = 5;
     /// From here on, the loss of each event.
-    pub const FIRST_EVENT: u32 = 5;
+    pub const FIRST_EVENT: u32 = 6;
 }
 
 /// How to build the record of one event. An offset of 0 means that it has no such field.
@@ -212,6 +215,8 @@ pub mod flag {
     /// The filter was not applied.
     pub const UNFILTERED: u16 = 4;
     pub const COMPAT: u16 = 8;
+    /// Not a sample, but the records of a [`Stage`](super::Stage).
+    pub const BUNDLE: u16 = 16;
 }
 
 /// What a relayed record starts with. The tracepoint's own record follows.
@@ -220,6 +225,8 @@ pub mod flag {
 pub struct Head {
     pub time: u64,
     pub ip: u64,
+    /// Its CPU's `RING_FULL` counter, which thus tells where each gap ends.
+    pub lost: u64,
     /// `u32::MAX` for a task that has no id in the tracer's pid namespace.
     pub pid: u32,
     pub tid: u32,
@@ -227,4 +234,24 @@ pub struct Head {
     pub flags: u16,
     /// The length of what follows.
     pub len: u32,
+}
+
+pub const STAGE_SIZE: usize = 4096;
+
+/// A CPU's newest records. Writing to a ring costs more than building a record, so they are
+/// gathered here, and written as one bundle when the next does not fit. User space reads them here
+/// too, so none waits for that. A position counts all the bytes that were ever staged.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Stage {
+    /// The most bytes to gather, under `STAGE_SIZE`; 0 until the CPU has a ring.
+    pub capacity: u64,
+    /// A program is using it.
+    pub busy: u64,
+    /// The position after the last whole record.
+    pub end: u64,
+    /// That of the bundle. Its `time` is the position of the first record.
+    pub head: Head,
+    /// Records, each padded to a multiple of 8 bytes. The second half is only for the verifier.
+    pub bytes: [u8; 2 * STAGE_SIZE],
 }

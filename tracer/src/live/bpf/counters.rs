@@ -37,6 +37,10 @@ impl Counters {
         }
     }
 
+    pub fn time_of_last_loss(&self, cpu: u32) -> u64 {
+        self.get(cpu, counter::LAST_LOSS)
+    }
+
     pub fn lost_of_event(&self, event: usize) -> u64 {
         (0..self.cpus).map(|cpu| self.get(cpu, counter::FIRST_EVENT + event as u32)).sum()
     }

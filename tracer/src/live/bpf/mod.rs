@@ -5,11 +5,14 @@ mod attach;
 mod bell;
 mod counters;
 mod offsets;
+mod parcel;
 mod programs;
 mod relay;
+mod stages;
 mod structs;
 mod tables;
 
 pub use bell::Bell;
+pub use parcel::Parcel;
 pub use programs::{Programs, check_kernel};
 pub use relay::Relay;

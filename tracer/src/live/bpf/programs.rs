@@ -10,10 +10,11 @@ use aya::programs::Program;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 
-use super::abi::{Control, PID_LIMIT, mark};
+use super::abi::{Control, PID_LIMIT, Stage, mark};
 use super::bell::Bell;
 use super::counters::Counters;
 use super::offsets;
+use super::stages::Stages;
 use super::tables::Tables;
 use crate::live::plan::Plan;
 use crate::live::request::Request;
@@ -45,6 +46,7 @@ pub struct Programs {
     early_misses: i64,
     control: SharedMemory,
     pub counters: Counters,
+    pub stages: Stages,
     logger: Option<EbpfLogger<ToStderr>>,
 }
 
@@ -94,6 +96,7 @@ impl Programs {
             .map_max_entries("TOKENS", tables.tokens.len().max(1) as u32)
             .map_max_entries("COUNTERS", cpus * config.counters_per_cpu)
             .map_max_entries("RINGS", cpus)
+            .map_max_entries("STAGES", cpus)
             .map_max_entries("CALLS", calls)
             .load(OBJECT)
             .context("eBPF could not be loaded")?;
@@ -110,6 +113,7 @@ impl Programs {
             SharedMemory::map(map(&ebpf, name)?, len).with_context(|| format!("cannot map {name}"))
         };
         let counters = share("COUNTERS", 8 * (cpus * config.counters_per_cpu) as usize)?;
+        let stages = share("STAGES", size_of::<Stage>() * cpus as usize)?;
         let (control, marks) =
             (share("CONTROL", size_of::<Control>())?, share("MARKS", PID_LIMIT as usize)?);
         let logger = request
@@ -125,6 +129,7 @@ impl Programs {
             early_misses: 0,
             control,
             counters: Counters::new(counters, cpus, config.counters_per_cpu),
+            stages: Stages::new(stages, cpus),
             logger,
         };
 
@@ -179,8 +184,9 @@ impl Programs {
             .as_fd())
     }
 
-    /// Has the programs on one CPU write through this event.
-    pub fn set_ring(&self, cpu: u32, event: &PerfEvent) -> Result<()> {
+    /// Has the programs on one CPU write through this event, whose ring has `size` bytes.
+    pub fn set_ring(&self, cpu: u32, event: &PerfEvent, size: usize) -> Result<()> {
+        self.stages.open(cpu, size);
         // It is enabled first, so that it is never in the map and unable to take a sample.
         event.enable()?;
         bpf::set_element(map(&self.ebpf, "RINGS")?, cpu, &event.as_fd().as_raw_fd())

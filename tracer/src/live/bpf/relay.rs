@@ -7,20 +7,21 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::abi::{Head, flag};
+use super::parcel::Parcel;
 use super::tables;
 use crate::live::groups;
 use crate::live::plan::{Plan, Planned};
 use crate::live::request::Request;
 use crate::live::route::Route;
 use crate::record::attr::sample;
-use crate::record::{Cursor, Event, Origin, RecordWriter, Sample, SampleParts, context, misc};
+use crate::record::{Event, Origin, RecordWriter, SampleParts, context, misc};
 use crate::stream::{Batch, Key, checked};
 use crate::tracepoint::{Field, Shape, Target};
 
 /// How long the stream waits for the exit of a call whose string could not be read at its enter.
 const PATCH_WAIT_NS: u64 = 30_000_000;
-/// Room for the fields that a sample gains here, in a record of at most 64 kB.
-const MAX_RECORD: usize = u16::MAX as usize - 64;
+/// Leaves room for a sample's fixed fields, in a record of at most 64 kB.
+const MAX_RECORD: usize = u16::MAX as usize - 128;
 
 struct Rule {
     event: Arc<Event>,
@@ -38,29 +39,21 @@ struct Rule {
 
 pub struct Relay {
     rules: Vec<Rule>,
-    /// The layout of the rings' samples.
-    carrier: Event,
-    /// Samples that lack a string, with their CPU, and the raw data that completes them; by time
-    /// and thread. The two may come through different rings, in either order.
-    waiting: FxHashMap<(u64, u32), (u32, Vec<u8>)>,
+    carrier: Arc<Event>,
+    /// Samples that lack a string, and the raw data that completes them; by time and thread. The
+    /// two may come through different rings, in either order.
+    waiting: FxHashMap<(u64, u32), Incomplete>,
     patches: FxHashMap<(u64, u32), Vec<u8>>,
     raw: RefCell<Vec<u8>>,
 }
 
-#[inline]
-fn split(data: &[u8]) -> Option<(Head, &[u8])> {
-    let mut cursor = Cursor::new(data);
-    let mut fields = Cursor::new(cursor.take(size_of::<Head>())?);
-    let head = Head {
-        time: fields.u64()?,
-        ip: fields.u64()?,
-        pid: fields.u32()?,
-        tid: fields.u32()?,
-        event: fields.u16()?,
-        flags: fields.u16()?,
-        len: fields.u32()?,
-    };
-    Some((head, cursor.take(head.len as usize)?))
+/// A sample that lacks a string.
+struct Incomplete {
+    cpu: u32,
+    head: Head,
+    raw: Vec<u8>,
+    callchain: Vec<u8>,
+    rest: Vec<u8>,
 }
 
 impl Rule {
@@ -118,33 +111,31 @@ impl Relay {
             plan.events.iter().map(|planned| Rule::new(planned, &carrier, runs_filters)).collect();
         Self {
             rules,
-            carrier,
+            carrier: Arc::new(carrier),
             waiting: FxHashMap::default(),
             patches: FxHashMap::default(),
             raw: RefCell::default(),
         }
     }
 
-    /// When a sample was written; not known for a patch, which has the time of its enter.
-    #[inline]
-    pub fn time(&self, bytes: &[u8]) -> Option<u64> {
-        let (head, _) = split(Sample::new(bytes, &self.carrier).raw()?)?;
-        (head.flags & flag::PATCH == 0).then_some(head.time)
+    /// The layout of the rings' samples.
+    pub fn carrier(&self) -> Arc<Event> {
+        Arc::clone(&self.carrier)
     }
 
-    /// Takes a sample from the ring of `cpu`.
+    /// Takes a record of the programs on `cpu`.
     #[inline]
-    pub fn take(&mut self, bytes: &[u8], cpu: u32, out: &mut Batch) -> Option<()> {
-        let data = Sample::new(bytes, &self.carrier).raw()?;
-        let (head, raw) = split(data)?;
-        if head.flags & flag::PATCH != 0 {
+    pub fn take(&mut self, parcel: &Parcel<'_>, cpu: u32, out: &mut Batch) {
+        let &Parcel { head, raw, callchain, rest } = parcel;
+        if parcel.has(flag::PATCH) {
             self.patches.insert((head.time, head.tid), raw.into());
-        } else if head.flags & flag::INCOMPLETE != 0 {
-            self.waiting.insert((head.time, head.tid), (cpu, bytes.into()));
+        } else if parcel.has(flag::INCOMPLETE) {
+            let (raw, callchain, rest) = (raw.into(), callchain.into(), rest.into());
+            self.waiting
+                .insert((head.time, head.tid), Incomplete { cpu, head, raw, callchain, rest });
         } else {
-            self.write(bytes, data, &head, raw, cpu, out);
+            self.write(parcel, cpu, out);
         }
-        Some(())
     }
 
     /// Writes the waiting samples whose patch has come or is overdue, given that every ring has
@@ -153,26 +144,23 @@ impl Relay {
         let settled = |key: &(u64, u32), _: &mut _| {
             self.patches.contains_key(key) || key.0 + PATCH_WAIT_NS < horizon
         };
-        for (key, (cpu, bytes)) in self.waiting.extract_if(settled).collect::<Vec<_>>() {
-            let patch = self.patches.remove(&key);
-            let data = Sample::new(&bytes, &self.carrier).raw().unwrap_or_default();
-            if let Some((head, raw)) = split(data) {
-                let patch = patch.as_deref().filter(|patch| bytes.len() + patch.len() < MAX_RECORD);
-                self.write(&bytes, data, &head, patch.unwrap_or(raw), cpu, out);
-            }
+        for (key, sample) in self.waiting.extract_if(settled).collect::<Vec<_>>() {
+            let Incomplete { cpu, head, raw, callchain, rest } = &sample;
+            let fits = |patch: &Vec<u8>| callchain.len() + patch.len() + rest.len() < MAX_RECORD;
+            let patch = self.patches.remove(&key).filter(fits);
+            let raw = patch.as_ref().unwrap_or(raw);
+            self.write(&Parcel { head: *head, raw, callchain, rest }, *cpu, out);
         }
         self.patches.retain(|key, _| key.0 >= horizon);
         self.waiting.keys().map(|key| key.0 - 1).fold(horizon, u64::min)
     }
 
-    /// `data` is the raw data of the ring's record `bytes`.
     #[inline]
-    fn write(&self, bytes: &[u8], data: &[u8], head: &Head, raw: &[u8], cpu: u32, out: &mut Batch) {
+    fn write(&self, parcel: &Parcel<'_>, cpu: u32, out: &mut Batch) {
+        let &Parcel { head, raw, mut callchain, rest } = parcel;
         let Some(rule) = self.rules.get(usize::from(head.event)) else { return };
         let cleaned = &mut self.raw.borrow_mut();
         rule.clean(raw, cleaned);
-        let mut callchain =
-            Sample::new(bytes, &self.carrier).callchain().unwrap_or_default().bytes();
         if rule.is_syscall && !callchain.is_empty() {
             // The kernel's frames are those of our own program.
             let user = callchain
@@ -184,7 +172,6 @@ impl Relay {
         }
         let abi: u64 = if head.flags & flag::COMPAT != 0 { 1 } else { 2 };
         let registers = [abi.to_le_bytes(), head.ip.to_le_bytes()];
-        let after_data = data.as_ptr_range().end.addr() - bytes.as_ptr().addr();
         let parts = SampleParts {
             ip: head.ip,
             addr: 0,
@@ -195,7 +182,7 @@ impl Relay {
                 .unwrap_or(1),
             callchain,
             raw: cleaned,
-            rest: if rule.adds_registers { registers.as_flattened() } else { &bytes[after_data..] },
+            rest: if rule.adds_registers { registers.as_flattened() } else { rest },
         };
         let mode = if (head.ip as i64) < 0 { misc::KERNEL } else { misc::USER };
         let origin = Origin { pid: head.pid, tid: head.tid, time: head.time, cpu, misc: mode };

@@ -26,7 +26,7 @@ macro_rules! plain {
 }
 
 plain! {
-    Config = 16 * 4 + (16 + 18) * 4 + MAX_VALUES * (4 + 16) + abi::MAX_CPUS / 8 + abi::MAX_SYSCALLS * 8,
+    Config = 17 * 4 + (15 + 18) * 4 + MAX_VALUES * (4 + 16) + abi::MAX_CPUS / 8 + abi::MAX_SYSCALLS * 8,
     abi::Plan = 4 + 12 * 2 + abi::MAX_SLOTS * 6,
     abi::Step = 8 + 4 * 4 + 3 * 2 + 2,
     abi::Token = 5 * 8
@@ -61,6 +61,10 @@ impl Tables {
             patterns: Vec::new(),
         };
         tables.config.counters_per_cpu = counter::FIRST_EVENT + plan.events.len() as u32;
+        // The kernel adds a call graph to what is written to a ring, so each sample must go alone.
+        // On arm64, eBPF has an atomic exchange only from Linux 5.18.
+        let exchanges = cfg!(target_arch = "x86_64") || kernel::is_at_least(5, 18);
+        tables.config.staged = u32::from(request.call_graph.is_none() && exchanges);
         let runs_filters = runs_filters();
         for planned in plan.wanted().filter(|planned| planned.route.is_relayed()) {
             let format =
@@ -201,6 +205,7 @@ fn config(selection: &Selection, targets: &Targets, offsets: Offsets) -> Result<
         has_spans: 0,
         // From 6.7 the kernel counts the misses of tracepoint programs itself.
         witnessed: (!kernel::is_at_least(6, 7)).into(),
+        staged: 0,
         counters_per_cpu: 0,
         raw_enter: 0,
         raw_exit: 0,
