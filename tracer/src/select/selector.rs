@@ -63,7 +63,7 @@ impl Selector {
 
     #[inline]
     pub fn sample(&mut self, sample: &Sample<'_>, key: Key, machine: &Machine) -> bool {
-        let is_unasked = self.takes_any_task
+        let is_unasked = (self.takes_any_task || key.checked & checked::TASK == checked::TASK)
             && self.selection.times.is_empty()
             && self.selection.cpus.is_empty()
             && matches!(self.rules[usize::from(key.event)], EventRule::Keep);
