@@ -44,7 +44,7 @@ def calls(bench: Bench, count: int) -> tuple[Path, int]:
 def race(
     bench: Bench, title: str, samples: int, ours: list[object], theirs: list[object], goal: float
 ) -> Row:
-    times = bench.medians(5, lambda: seconds(*ours), lambda: seconds("perf", "script", *theirs))
+    times = bench.medians(11, lambda: seconds(*ours), lambda: seconds("perf", "script", *theirs))
     our_rate, their_rate = (samples / time / 1e6 for time in times)
     peer = "`perf script -s`" if "-s" in theirs else "`perf script`"
     return Row(f"{title}, {samples:,} samples", "M/s", our_rate, (peer, their_rate), at_least=goal)
