@@ -172,4 +172,6 @@ def starter(kind):
 spawn = starter(Process)
 trace = starter(Tracer)
 workload = starter(Workload)
-perf_record = starter(PerfRecord)
+# perf now and then writes a sample twice if it drains a ring that is being written. With this much
+# room it drains only as it stops. A later -m wins.
+perf_record = starter(lambda path, *args, **options: PerfRecord(path, "-m", "4M", *args, **options))

@@ -29,7 +29,7 @@ def write(path: Path, source: str) -> Path:
 
 
 def record(path: Path, *args: object) -> Path:
-    support.perf("record", "--no-buildid-cache", "--no-bpf-event", "-o", path, *args)
+    support.perf("record", "--no-buildid-cache", "--no-bpf-event", "-m", "4M", "-o", path, *args)
     return path
 
 

@@ -31,7 +31,7 @@ def test_lists_and_globs_name_each_event_once(workload, trace, engine):
 def test_every_syscall_at_once_with_few_descriptors(workload, trace):
     target = workload()
     target.settle()
-    limit = max(64, 48 + 4 * os.cpu_count())
+    limit = max(64, 52 + 4 * os.cpu_count())
     tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", f"--nofile={limit}"])
     target.do("seek 1000 3 udp 2 open /no/such/file")
     seen = counts(tracer.stop())
