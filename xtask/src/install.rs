@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
@@ -34,11 +35,16 @@ pub fn packages(packages: &[&str]) -> Result<()> {
         .run()
 }
 
-/// The package that `metapackage` now stands for.
+/// The kernel package that `metapackage` now stands for.
 pub fn resolve(metapackage: &str) -> Result<String> {
-    let listing = command("apt-cache").args(["depends", metapackage]).read()?;
-    let first = listing.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
-    first.map(str::to_owned).with_context(|| format!("apt knows no {metapackage}"))
+    image_behind(command("apt-cache"), metapackage)
+}
+
+fn image_behind(mut apt_cache: Command, metapackage: &str) -> Result<String> {
+    let listing = apt_cache.args(["depends", metapackage]).read()?;
+    let mut needs = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+    let image = needs.find(|need| need.starts_with("linux-image-"));
+    image.map(str::to_owned).with_context(|| format!("apt knows no {metapackage}"))
 }
 
 /// The folder `name` of the cache. The first time, `unpack` fills it from the tree of files in
@@ -57,32 +63,68 @@ pub fn unpacked(
     })
 }
 
-/// The folder `name` of the cache, with the files of some packages of Debian 12's backports. Only
-/// the libraries that they need are installed, and apt's own sources and lists stay as they are.
-pub fn backported(name: &str, wanted: &[&str]) -> Result<PathBuf> {
-    let folder = cached(name, |work, kept| {
+/// apt for another of Debian's suites. The system's own sources and lists stay as they are.
+pub struct Suite<'a> {
+    work: &'a Path,
+}
+
+impl<'a> Suite<'a> {
+    fn open(name: &str, work: &'a Path) -> Result<Self> {
         let mirrors = command("apt-get")
             .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian"])
             .arg("Codename: bookworm")
             .read()?;
         let mirror = mirrors.lines().next().context("apt has no source of Debian 12")?;
-        fs::write(work.join("sources.list"), format!("deb {mirror} bookworm-backports main\n"))?;
+        fs::write(work.join("sources.list"), format!("deb {mirror} {name} main\n"))?;
         fs::create_dir_all(work.join("lists/partial"))?;
-        let apt = |arguments: &[&str]| {
-            let mut apt = command("apt-get");
-            let places = [
-                ("Etc::SourceList", "sources.list"),
-                ("Etc::SourceParts", "none"),
-                ("State::Lists", "lists"),
-                ("Cache", "lists"),
-            ];
-            for (option, place) in places {
-                apt.arg(format!("--option=Dir::{option}={}", work.join(place).display()));
-            }
-            apt.args(arguments).current_dir(work).read()
-        };
-        apt(&["update"])?;
-        apt(&[&["download", "--target-release=bookworm-backports"], wanted].concat())?;
+        let suite = Self { work };
+        suite.apt("apt-get").arg("update").read()?;
+        Ok(suite)
+    }
+
+    fn apt(&self, program: &str) -> Command {
+        let mut apt = command(program);
+        let places = [
+            ("Etc::SourceList", "sources.list"),
+            ("Etc::SourceParts", "none"),
+            ("State::Lists", "lists"),
+            ("Cache", "lists"),
+        ];
+        for (option, place) in places {
+            apt.arg(format!("--option=Dir::{option}={}", self.work.join(place).display()));
+        }
+        apt.current_dir(self.work);
+        apt
+    }
+
+    /// Like [`resolve`], in this suite.
+    pub fn resolve(&self, metapackage: &str) -> Result<String> {
+        image_behind(self.apt("apt-cache"), metapackage)
+    }
+}
+
+/// Like [`unpacked`], with packages of another suite.
+pub fn unpacked_from(
+    suite: &str,
+    name: &str,
+    choose: impl FnOnce(&Suite<'_>) -> Result<Vec<String>>,
+    unpack: impl FnOnce(&Path, &Path) -> Result<()>,
+) -> Result<PathBuf> {
+    cached(name, |work, kept| {
+        let suite = Suite::open(suite, work)?;
+        suite.apt("apt-get").arg("download").args(choose(&suite)?).read()?;
+        let tree = work.join("tree");
+        extract(work, &tree)?;
+        unpack(&tree, kept)
+    })
+}
+
+/// The folder `name` of the cache, with the files of some packages of Debian 12's backports. Only
+/// the libraries that they need are installed.
+pub fn backported(name: &str, wanted: &[&str]) -> Result<PathBuf> {
+    let folder = cached(name, |work, kept| {
+        let mut apt = Suite::open("bookworm-backports", work)?.apt("apt-get");
+        apt.args(["download", "--target-release=bookworm-backports"]).args(wanted).read()?;
         let needs = extract(work, kept)?;
         let libraries = needs.split([',', '\n']).filter_map(|need| need.split_whitespace().next());
         let libraries: Vec<_> = libraries.filter(|need| need.starts_with("lib")).collect();

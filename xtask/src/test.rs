@@ -127,7 +127,7 @@ impl Stage {
                 let test = "tests/test_live_selection.py::test_a_command_is_traced_from_its_exec";
                 Venv::open()?.pytest(&install_package()?).arg(test).privileged().run()
             }
-            Self::Vm => vm::test(&[], pytest),
+            Self::Vm => vm::test(&[], false, pytest),
         }
     }
 }

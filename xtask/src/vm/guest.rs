@@ -115,6 +115,7 @@ impl Guest {
         let (accelerator, cpu) =
             if kvm { ("kvm", "host") } else { ("tcg,thread=multi", MACHINE.emulated_cpu) };
         let options = "quiet panic=-1 oops=panic cpu0_hotplug mitigations=off cryptomgr.notests init_on_alloc=0";
+        let own = self.series.options();
         let programs = self.backport.as_ref().map(|tree| tree.join("usr/bin"));
         let mut qemu = command(programs.unwrap_or_default().join(MACHINE.qemu));
         if let Some(tree) = &self.backport {
@@ -124,7 +125,7 @@ impl Guest {
         }
         qemu.args(["-machine", MACHINE.board, "-accel", accelerator, "-cpu", cpu])
             .args("-smp 4 -m 3G -nodefaults -nic none -display none -no-reboot".split(' '))
-            .args(["-append", &format!("console={} {options}", MACHINE.console), "-kernel"])
+            .args(["-append", &format!("console={} {options} {own}", MACHINE.console), "-kernel"])
             .arg(self.kernel.join("vmlinuz"));
         qemu
     }

@@ -14,50 +14,63 @@ const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "
 const MODULES: &[&str] =
     &["9p", "9pnet", "9pnet_virtio", "fscache", "netfs", "virtio", "virtio_pci*", "virtio_ring"];
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Series {
     #[value(name = "6.1")]
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    /// The newest of Debian 13's backports: 7.2 or later, where eBPF programs can be preempted
+    #[value(name = "7")]
+    V7,
 }
 
 impl Series {
-    pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
+    pub const ALL: [Self; 3] = [Self::V6_1, Self::V6_12, Self::V7];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::V7 => "7",
         }
     }
 
-    /// Debian 12's generic flavour: the smaller cloud one has no 9p.
-    fn metapackage(self) -> String {
-        match self {
-            Self::V6_1 => format!("linux-image-{ARCHITECTURE}"),
-            Self::V6_12 => format!("linux-image-6.12-{ARCHITECTURE}"),
-        }
+    /// What it adds to the kernel's command line.
+    pub fn options(self) -> &'static str {
+        if self == Self::V7 { "preempt=full" } else { "" }
     }
 
-    /// A folder with `vmlinuz` and `modules/`, downloaded the first time.
+    /// A folder with `vmlinuz` and `modules/`, downloaded the first time. It is the generic
+    /// flavour: the smaller cloud one has no 9p.
     pub fn fetch(self) -> Result<PathBuf> {
-        let choose = || {
-            let package = install::resolve(&self.metapackage())?;
+        let folder = format!("linux-{}", self.name());
+        let series = if self == Self::V6_12 { "6.12-" } else { "" };
+        let metapackage = format!("linux-image-{series}{ARCHITECTURE}");
+        let checked = |package: String| {
             ensure!(
                 package.starts_with(&format!("linux-image-{}.", self.name())),
-                "apt offers {package}, not Linux {}: the guests need Debian 12's packages",
+                "apt offers {package}, not Linux {}",
                 self.name()
             );
             Ok(package)
         };
-        install::unpacked(&format!("linux-{}", self.name()), choose, keep_kernel)
+        if self != Self::V7 {
+            let choose = || checked(install::resolve(&metapackage)?);
+            return install::unpacked(&folder, choose, keep_kernel);
+        }
+        let choose = |suite: &install::Suite<'_>| {
+            let image = checked(suite.resolve(&metapackage)?)?;
+            Ok(["binary", "modules"].map(|part| image.replace("image", part)).into())
+        };
+        install::unpacked_from("trixie-backports", &folder, choose, keep_kernel)
     }
 }
 
 fn keep_kernel(tree: &Path, folder: &Path) -> Result<()> {
-    let find = |pattern: &str| command("find").arg(tree).args(["-name", pattern]).read();
-    fs::rename(find("vmlinuz-*")?, folder.join("vmlinuz")).context("the package has no kernel")?;
+    let find =
+        |pattern: &str| command("find").arg(tree).args(["-type", "f", "-name", pattern]).read();
+    fs::rename(find("vmlinuz*")?, folder.join("vmlinuz")).context("the package has no kernel")?;
     let modules = folder.join("modules");
     fs::create_dir(&modules)?;
     for name in MODULES {

@@ -7,6 +7,7 @@ mod guest;
 mod kernel;
 
 use std::env;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -24,6 +25,9 @@ pub struct Options {
     /// The kernels to boot, one after the other [default: all]
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Series>,
+    /// Run the whole live suite in each guest, not only in the newest
+    #[arg(long)]
+    whole: bool,
     /// Run this shell command in place of the tests; $PTRACE_LIVE is the binary
     #[arg(long, conflicts_with = "pytest", value_name = "COMMAND")]
     run: Option<String>,
@@ -51,14 +55,17 @@ pub fn soak(options: &SoakOptions) -> Result<()> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Some(line) = &options.run else { return test(&options.kernel, &options.pytest) };
+    let Some(line) = &options.run else {
+        return test(&options.kernel, options.whole, &options.pytest);
+    };
     let mut shell = crate::shell::command("sh");
     shell.args(["-c", line]).env("PTRACE_LIVE", build_tracer(false)?);
-    in_each(&options.kernel, &shell)
+    in_each(&options.kernel, |_| &shell)
 }
 
-/// Runs the tests that are marked `live` or `guest`.
-pub fn test(kernels: &[Series], arguments: &[String]) -> Result<()> {
+/// Runs the tests that are marked `live` or `guest`. Unless `whole` is set or tests are named, the
+/// older kernels get only those that are marked `versioned` too.
+pub fn test(kernels: &[Series], whole: bool, arguments: &[String]) -> Result<()> {
     install::packages(test::PACKAGES)?;
     let binary = build_tracer(false)?;
     let venv = Venv::open()?;
@@ -71,18 +78,22 @@ pub fn test(kernels: &[Series], arguments: &[String]) -> Result<()> {
         .privileged()
         .run()?;
 
-    let mut pytest = venv.pytest(&binary);
-    pytest.args(["--color=no", "--durations=10"]).args(arguments);
-    for name in ["PTRACE_LIVE_CORPUS", "PTRACE_LIVE_REFERENCE"] {
-        pytest.envs(env::var_os(name).map(|folder| (name, folder)));
-    }
-    in_each(kernels, &pytest)
+    let [all, versioned] = [&[][..], &["-m", "versioned"]].map(|choice| {
+        let mut pytest = venv.pytest(&binary);
+        pytest.args(["--color=no", "--durations=10"]).args(choice).args(arguments);
+        for name in ["PTRACE_LIVE_CORPUS", "PTRACE_LIVE_REFERENCE"] {
+            pytest.envs(env::var_os(name).map(|folder| (name, folder)));
+        }
+        pytest
+    });
+    let whole = whole || !arguments.is_empty();
+    in_each(kernels, |series| if whole || series == Series::V7 { &all } else { &versioned })
 }
 
-fn in_each(kernels: &[Series], command: &std::process::Command) -> Result<()> {
+fn in_each<'a>(kernels: &[Series], job: impl Fn(Series) -> &'a Command) -> Result<()> {
     let mut failures = Vec::new();
     for &series in if kernels.is_empty() { &Series::ALL } else { kernels } {
-        if let Err(error) = Guest::prepare(series)?.run(command, TIME_LIMIT) {
+        if let Err(error) = Guest::prepare(series)?.run(job(series), TIME_LIMIT) {
             say(format_args!("{error:#}"));
             failures.push(series.name());
         }
