@@ -1,9 +1,11 @@
 //! Address spaces. They are shared and copied on write, so whoever keeps a sample can keep the
-//! space that it was taken in.
+//! space that it was taken in. A copy shares all that it has not changed, so a child costs only
+//! what it maps itself.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
 use rustc_hash::FxHashMap;
 
 use crate::record::{FileId, Mmap, misc};
@@ -43,38 +45,75 @@ impl Mapping {
     }
 }
 
+/// The addresses from `first` to `last`. Two that overlap are equal, so among those that do not, a
+/// look-up finds one that it touches.
+#[derive(Clone, Copy, Debug)]
+struct Extent {
+    first: u64,
+    last: u64,
+}
+
+impl Extent {
+    /// The map is not empty.
+    fn of(map: &Mapping) -> Self {
+        Self { first: map.start, last: map.end - 1 }
+    }
+}
+
+impl Ord for Extent {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.first > other.last).cmp(&(self.last < other.first))
+    }
+}
+
+impl PartialOrd for Extent {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Extent {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Extent {}
+
 /// Maps that do not overlap.
 #[derive(Clone, Debug, Default)]
 pub struct Space {
-    by_start: BTreeMap<u64, Mapping>,
+    maps: RedBlackTreeMapSync<Extent, Mapping>,
 }
 
 impl Space {
     pub fn find(&self, address: u64) -> Option<&Mapping> {
-        let (_, map) = self.by_start.range(..=address).next_back()?;
-        (address < map.end).then_some(map)
+        self.maps.get(&Extent { first: address, last: address })
     }
 
+    /// From the lowest address up.
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
-        self.by_start.values()
+        self.maps.values()
     }
 
     /// Adds a map in place of whatever it covers.
     fn insert(&mut self, new: Mapping) {
-        let overlapping = self.by_start.range(..new.end).rev().map(|(_, old)| old);
-        let covered: Vec<Mapping> =
-            overlapping.take_while(|old| old.end > new.start).cloned().collect();
-        for old in covered {
-            self.by_start.remove(&old.start);
+        while let Some(old) = self.maps.get(&Extent::of(&new)).cloned() {
+            self.maps.remove_mut(&Extent::of(&old));
             if old.end > new.end {
                 let pgoff = old.pgoff.wrapping_add(new.end - old.start);
-                self.by_start.insert(new.end, Mapping { start: new.end, pgoff, ..old.clone() });
+                self.add(Mapping { start: new.end, pgoff, ..old.clone() });
             }
             if old.start < new.start {
-                self.by_start.insert(old.start, Mapping { end: new.start, ..old });
+                self.add(Mapping { end: new.start, ..old });
             }
         }
-        self.by_start.insert(new.start, new);
+        self.add(new);
+    }
+
+    fn add(&mut self, map: Mapping) {
+        self.maps.insert_mut(Extent::of(&map), map);
     }
 }
 
@@ -141,5 +180,10 @@ mod tests {
         assert_eq!(spans(1), [(100, 200, 0)]);
         assert_eq!(spans(2), [(100, 120, 0), (120, 130, 0), (130, 200, 30)]);
         assert!(maps.process(2).unwrap().find(200).is_none());
+
+        maps.insert(&map(2, 110, 30, b"c"), misc::USER);
+        let found = |at| maps.process(2).unwrap().find(at).map(|m| (m.start, m.end, m.pgoff));
+        let expected = [None, Some((100, 110, 0)), Some((110, 140, 0)), Some((140, 200, 40))];
+        assert_eq!([99, 109, 125, 140].map(found), expected);
     }
 }
