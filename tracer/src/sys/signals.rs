@@ -1,6 +1,8 @@
-//! The signals that ask for a clean stop.
+//! The signals that ask for a clean stop. Unsafe because only `sigaction` tells what is ignored.
+#![allow(unsafe_code)]
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -13,24 +15,44 @@ pub fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
 }
 
+fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, the call only writes to `action`, for which zeroes are valid.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// SIGINT, SIGTERM and SIGHUP. Once this is made, they no longer end the process.
-pub struct StopSignals([Signal; 3]);
+///
+/// A SIGHUP that is ignored, as under `nohup`, stays so. An ignored SIGINT does not: a shell ignores
+/// it for each background job of a script, which still stops its tracer with it.
+pub struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+    hangup: Option<Signal>,
+}
 
 impl StopSignals {
     /// Must be called inside a tokio runtime.
     pub fn new() -> io::Result<Self> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        let [interrupt, terminate, hangup] = kinds.map(signal);
-        Ok(Self([interrupt?, terminate?, hangup?]))
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: (!is_ignored(libc::SIGHUP))
+                .then(|| signal(SignalKind::hangup()))
+                .transpose()?,
+        })
     }
 
     /// Waits for the next, and gives its number.
     pub async fn next(&mut self) -> i32 {
-        let [interrupt, terminate, hangup] = &mut self.0;
+        let Self { interrupt, terminate, hangup } = self;
         tokio::select! {
             _ = interrupt.recv() => libc::SIGINT,
             _ = terminate.recv() => libc::SIGTERM,
-            _ = hangup.recv() => libc::SIGHUP,
+            Some(()) = async { hangup.as_mut()?.recv().await } => libc::SIGHUP,
         }
     }
 }
