@@ -8,9 +8,12 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
+use super::show::DEFAULT_STACK_BYTES;
+use crate::counters::{Counters, Subject};
 use crate::event::Catalog;
+use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::live::{Request, Session};
-use crate::output::Style;
+use crate::output::{CallGraph, Style};
 use crate::record::Engine;
 use crate::select::{EventChoice, Selection};
 use crate::sys::{cpus, kernel, procs};
@@ -26,13 +29,15 @@ pub struct DoctorArgs {
 /// Says how something is, or fails with the cause and the remedy.
 type Check = fn() -> Result<String>;
 
-const CHECKS: [(&str, Check); 14] = [
+const CHECKS: [(&str, Check); 16] = [
     ("kernel", || Ok(format!("Linux {} on {}", kernel::release(), std::env::consts::ARCH))),
     ("cpus", online_cpus),
     ("pid_namespace", pid_namespace),
     ("perf_events", || {
-        open("cpu-clock", Engine::Perf).map(|_| "software events can be sampled".into())
+        open("cpu-clock", Engine::Perf).map(|_| with_limits("software events can be sampled"))
     }),
+    ("call_chains", call_chains),
+    ("counters", counters),
     ("tracefs", tracefs),
     ("perf_engine", || {
         open("sched:sched_process_exit", Engine::Perf)
@@ -41,7 +46,7 @@ const CHECKS: [(&str, Check); 14] = [
     ("bpf_engine", || {
         open("sched:sched_process_exit", Engine::Bpf).map(|_| "eBPF loads and attaches".into())
     }),
-    ("hardware_pmu", || open("cycles", Engine::Perf).map(|_| "cycles can be sampled".into())),
+    ("hardware_pmu", || open("cycles", Engine::Perf).map(|_| with_limits("cycles can be sampled"))),
     ("kprobes", || probes("kprobe", "CONFIG_KPROBE_EVENTS")),
     ("uprobes", || probes("uprobe", "CONFIG_UPROBE_EVENTS")),
     ("cgroup_v2", cgroups),
@@ -50,13 +55,19 @@ const CHECKS: [(&str, Check); 14] = [
     ("open_files", open_files),
 ];
 
+/// What needs no tracepoint, with the check that shows it to work.
+const EXAMPLES: [(&str, &str); 2] = [
+    ("call_chains", "ptrace-live -e cpu-clock -F 99 -g -- COMMAND"),
+    ("counters", "ptrace-live stat --format text -- COMMAND"),
+];
+
 /// Exits with 1 if no engine can trace a tracepoint.
 pub fn run(args: DoctorArgs) -> Result<u8> {
-    let mut can_trace = false;
+    let mut working = Vec::new();
     for (name, check) in CHECKS {
         let outcome = check();
         let ok = outcome.is_ok();
-        can_trace |= ok && name.ends_with("_engine");
+        working.extend(ok.then_some(name));
         let message = outcome.unwrap_or_else(|error| format!("{error:#}"));
         let line = match args.format {
             Style::Json => json!({"type": "check", "time": kernel::now(), "name": name, "ok": ok, "message": message}).to_string(),
@@ -64,20 +75,55 @@ pub fn run(args: DoctorArgs) -> Result<u8> {
         };
         writeln!(std::io::stdout(), "{line}")?;
     }
-    ensure!(can_trace, "neither engine can trace here; the checks above say what to mend");
+    let examples = EXAMPLES.iter().filter(|(check, _)| working.contains(check));
+    let examples: String = examples.map(|(_, command)| format!("\n  {command}")).collect();
+    ensure!(
+        working.iter().any(|name| name.ends_with("_engine")),
+        "neither engine can trace tracepoints here; the checks above say what to mend{}{examples}",
+        if examples.is_empty() { "" } else { ". These do work:" }
+    );
     Ok(0)
+}
+
+fn own_process() -> Selection {
+    Selection { pids: vec![std::process::id()], ..Selection::default() }
+}
+
+fn request(event: &str, engine: Engine) -> Request {
+    let events = vec![EventChoice { patterns: vec![event.into()], filter: None }];
+    Request {
+        selection: Selection { events, ..own_process() },
+        engine: Some(engine),
+        duration: Some(Duration::ZERO),
+        ..Request::default()
+    }
 }
 
 /// Opens an event on this process, and never enables it.
 fn open(event: &str, engine: Engine) -> Result<Session> {
-    let events = vec![EventChoice { patterns: vec![event.into()], filter: None }];
-    let selection = Selection { pids: vec![std::process::id()], events, ..Selection::default() };
-    Session::open(Request {
-        selection,
-        engine: Some(engine),
-        duration: Some(Duration::ZERO),
-        ..Request::default()
-    })
+    Session::open(request(event, engine))
+}
+
+fn with_limits(works: &str) -> String {
+    match privilege::kernel_is_forbidden() {
+        true => format!("{works}, for your own processes in user space; {KERNEL_FORBIDDEN}"),
+        false => works.into(),
+    }
+}
+
+fn call_chains() -> Result<String> {
+    for kind in [CallGraph::Fp, CallGraph::Dwarf { stack: DEFAULT_STACK_BYTES }] {
+        Session::open(Request { call_graph: Some(kind), ..request("cpu-clock", Engine::Perf) })?;
+    }
+    Ok(with_limits("-g and --call-graph dwarf work"))
+}
+
+fn counters() -> Result<String> {
+    let mut specs = Catalog::new().parse_counters("task-clock")?;
+    privilege::confine_to_user_space(&mut specs);
+    let counters = Counters::open(&specs, Subject::of(&own_process(), false)?)?;
+    ensure!(counters.open_events() > 0, "this machine cannot count task-clock");
+    Ok(with_limits("`stat` works"))
 }
 
 fn online_cpus() -> Result<String> {

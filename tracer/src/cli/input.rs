@@ -14,7 +14,7 @@ use crate::perfdata::{self, Input, Options};
 use crate::select::Selection;
 use crate::select::time::TimeSpec;
 use crate::stream::Stream;
-use crate::{dlfilter, itrace, symbols};
+use crate::{dlfilter, itrace, note, symbols};
 
 static DEFAULT_PATHS: LazyLock<[PathBuf; 1]> = LazyLock::new(|| ["perf.data".into()]);
 
@@ -82,7 +82,10 @@ impl InputArgs {
             annotate_spans: self.annotate_spans,
             progress,
         };
-        perfdata::open(input, &self.selection(), &options)
+        let selection = self.selection();
+        let stream = perfdata::open(input, &selection, &options)?;
+        selection.notes(stream.header()).iter().for_each(|note| note!("ptrace-live: {note}"));
+        Ok(stream)
     }
 
     fn path(&self) -> Result<&Path> {

@@ -4,7 +4,7 @@ use crate::output::{CallGraph, Options, Style};
 use crate::{symbols, units};
 
 /// As in perf.
-const DEFAULT_STACK_BYTES: u32 = 8192;
+pub(super) const DEFAULT_STACK_BYTES: u32 = 8192;
 /// The most that the kernel takes.
 const MAX_STACK_BYTES: u64 = 65528;
 
@@ -58,7 +58,7 @@ fn call_graph(text: &str) -> Result<CallGraph, String> {
     match text.split_once(',') {
         None if text == "fp" => Ok(CallGraph::Fp),
         None if text == "dwarf" => Ok(CallGraph::Dwarf { stack: DEFAULT_STACK_BYTES }),
-        Some(("dwarf", size)) => match units::size(size, 1)?.next_multiple_of(8) {
+        Some(("dwarf", size)) => match units::size(size.trim(), 1)?.next_multiple_of(8) {
             stack @ ..=MAX_STACK_BYTES => Ok(CallGraph::Dwarf { stack: stack as u32 }),
             _ => Err(format!("the kernel copies at most {MAX_STACK_BYTES} bytes of stack")),
         },

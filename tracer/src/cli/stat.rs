@@ -12,6 +12,8 @@ use super::list::VendorArgs;
 use super::selection::TaskArgs;
 use crate::counters::report::{self, Report};
 use crate::counters::{Counters, Subject, Who};
+use crate::event::EventSpec;
+use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::metrics::{self, Setting};
 use crate::output::Style;
 use crate::sys::child::{Child, HeldCommand};
@@ -84,6 +86,20 @@ fn plan(args: &StatArgs, subject: &Subject) -> Result<Report> {
     Ok(Report::new(specs, asked, planned, !args.no_merge))
 }
 
+/// Keeps to user space if the kernel's side is forbidden, and gives the note that says so.
+fn confine(specs: &mut [EventSpec]) -> Option<String> {
+    privilege::confine_to_user_space(specs).then(|| {
+        for spec in specs.iter_mut().filter(|spec| spec.needs_kernel()) {
+            spec.unavailable.get_or_insert_with(|| {
+                format!(
+                    "it needs the kernel's side; only user space is seen, as {KERNEL_FORBIDDEN}"
+                )
+            });
+        }
+        format!("; only user space is counted, as {KERNEL_FORBIDDEN}")
+    })
+}
+
 struct Run<'a> {
     args: &'a StatArgs,
     report: Report,
@@ -150,7 +166,8 @@ pub fn run(args: StatArgs) -> Result<u8> {
         subject.who = Who::Command { pid: held.pid() };
         subject.follow = args.tasks.follows_command();
     }
-    let report = plan(&args, &subject)?;
+    let mut report = plan(&args, &subject)?;
+    let limits = confine(&mut report.specs).unwrap_or_default();
     let mut counters = Counters::open(&report.specs, subject)?;
     if counters.may_miss_threads {
         note!(
@@ -161,7 +178,7 @@ pub fn run(args: StatArgs) -> Result<u8> {
     let mut waiter = Waiter::new().context("cannot watch for signals")?;
     counters.start()?;
     let (open, all) = (counters.open_events(), report.specs.iter().filter(|it| it.tool.is_none()));
-    note!("tracing: counting {open} of {} events", all.count());
+    note!("tracing: counting {open} of {} events{limits}", all.count());
     let mut run =
         Run { args: &args, report, counters, started: Instant::now(), has_printed: false };
     let mut child = held.map(HeldCommand::release).transpose()?;

@@ -7,6 +7,7 @@ pub mod generic;
 pub mod listing;
 mod modifiers;
 mod nearest;
+pub mod privilege;
 mod probe;
 mod resolve;
 mod spec;

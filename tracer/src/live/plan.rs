@@ -34,6 +34,8 @@ pub struct Plan {
     /// In the order of the header, which has the side-band event after them.
     pub events: Vec<Planned>,
     pub header: Header,
+    /// What the selection leaves out that its author may not expect.
+    pub notes: Vec<String>,
 }
 
 impl Plan {
@@ -98,7 +100,7 @@ impl Plan {
         {
             planned.rule = rule;
         }
-        Ok(Self { events: planned, header })
+        Ok(Self { events: planned, header, notes: request.selection.notes(&joined) })
     }
 
     /// The events that can have a selected sample.

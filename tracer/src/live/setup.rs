@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::bpf::{self, Programs};
+use super::groups;
 use super::hotplug::Hotplug;
 use super::lanes::{LaneKind, Lanes};
 use super::native::{Group, Natives, Reach, Setting};
@@ -12,13 +13,11 @@ use super::plan::Plan;
 use super::request::Request;
 use super::route::{self, Means, Route};
 use super::targets::Targets;
-use super::{events, groups};
-use crate::error::errno;
+use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::event::{EventSpec, ProbeSite};
 use crate::output::CallGraph;
 use crate::record::Engine;
-use crate::record::attr::{flag, sample};
-use crate::sys::perf_event::{PerfEvent, Scope};
+use crate::record::attr::sample;
 use crate::sys::{cpus, kernel, limits};
 use crate::units::show_size;
 
@@ -53,7 +52,9 @@ impl Setup {
         let cost = present.len() as u64 * threads.max(targets.cgroups.len() as u64).max(1);
         let spare = limits::spare_descriptors()
             .saturating_sub(BPF_DESCRIPTORS + DESCRIPTORS_PER_CPU * online.len() as u64);
-        leave_out_kernel(&mut specs, &mut notes);
+        if privilege::confine_to_user_space(&mut specs) {
+            notes.push(format!("only user space is sampled, as {KERNEL_FORBIDDEN}"));
+        }
 
         let try_with = |no_bpf| -> Result<_> {
             let routes = route::choose(&request, &specs, &Means { no_bpf, cost, spare })?;
@@ -86,6 +87,7 @@ impl Setup {
                 }
             }
         }
+        notes.append(&mut plan.notes);
         if plan.wanted().any(|planned| planned.route == Route::Gated) {
             notes.push(
                 "sampling events are filtered in eBPF, so all tasks on a CPU share one period, and \
@@ -165,26 +167,5 @@ impl Setup {
         [LaneKind::SideBand, LaneKind::Native]
             .into_iter()
             .try_for_each(|lane| self.natives.start(lane))
-    }
-}
-
-/// As perf does, samples only user space where the kernel's side is forbidden.
-fn leave_out_kernel(specs: &mut [EventSpec], notes: &mut Vec<String>) {
-    let mut unsaid = specs
-        .iter_mut()
-        .filter(|spec| {
-            !events::has_fields(spec) && !spec.attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER)
-        })
-        .peekable();
-    let mut attr = crate::sys::kernel::dummy_event();
-    attr.set(flag::EXCLUDE_KERNEL, false);
-    let refusal = || {
-        PerfEvent::open(&attr, Scope::Thread(0), None, None)
-            .err()
-            .and_then(|error| errno(&error.into()))
-    };
-    if unsaid.peek().is_some() && refusal() == Some(libc::EACCES) {
-        unsaid.for_each(|spec| spec.attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true));
-        notes.push("only user space is sampled, as kernel.perf_event_paranoid forbids more without CAP_PERFMON".into());
     }
 }

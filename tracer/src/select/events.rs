@@ -1,5 +1,6 @@
 //! What `-e`, `--where` and `--min-duration` make of each event.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -16,6 +17,8 @@ use crate::tracepoint::{Arch, Target};
 
 /// How many events a message lists.
 const LISTED_EVENTS: usize = 40;
+/// How many events a note names, and how many such notes there are.
+const NOTED_EVENTS: usize = 4;
 /// The letters that perf appends to an event's name.
 const MODIFIERS: &str = "ukhpPGHSDIWebRX";
 
@@ -32,7 +35,7 @@ impl EventRule {
     /// A span goes by the names of its halves too. With `--spans`, halves that are among the events
     /// are kept whole or not at all, as a filter can only be decided once they are joined.
     pub fn for_each(selection: &Selection, header: &Header) -> Result<Vec<Self>> {
-        rules(selection, &header.events, header.arch())
+        rules(selection, &header.events, header.arch(), &mut Misfits::new())
     }
 
     fn new(condition: &Condition, event: &Event) -> Result<Self> {
@@ -52,6 +55,39 @@ impl EventRule {
     }
 }
 
+/// Why a filter does not fit an event, by the event's place.
+type Misfits = BTreeMap<usize, String>;
+
+/// A note for each reason why events that `-e` names are dropped whole by a filter.
+pub(super) fn dropped_by_filters(selection: &Selection, header: &Header) -> Vec<String> {
+    let has_filter = |it: &EventChoice| it.filter.is_some() || selection.filter.is_some();
+    if !selection.events.iter().any(has_filter) {
+        return Vec::new();
+    }
+    let mut misfits = Misfits::new();
+    let rules = rules(selection, &header.events, header.arch(), &mut misfits).unwrap_or_default();
+    let mut by_reason: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for (&place, why) in &misfits {
+        if rules.get(place) == Some(&EventRule::Drop) {
+            let name = header.events[place].name.escape_debug().to_string();
+            by_reason.entry(why).or_default().push(name);
+        }
+    }
+    let note = |(why, mut names): (&str, Vec<String>)| {
+        let more = names.len().saturating_sub(NOTED_EVENTS);
+        names.truncate(NOTED_EVENTS);
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let why = why.replace(char::is_control, " ");
+        format!("--where drops every sample of {}{more} ({why})", names.join(", "))
+    };
+    let mut notes: Vec<String> = by_reason.into_iter().map(note).collect();
+    if notes.len() > NOTED_EVENTS {
+        notes.truncate(NOTED_EVENTS);
+        notes.push("--where drops further events that it does not fit".into());
+    }
+    notes
+}
+
 /// An event that can be selected, with every name that it goes by.
 struct Candidate<'a> {
     place: usize,
@@ -63,6 +99,7 @@ fn rules(
     selection: &Selection,
     events: &[Arc<Event>],
     arch: Option<Arch>,
+    misfits: &mut Misfits,
 ) -> Result<Vec<EventRule>> {
     let (candidates, halves) = candidates(events, selection.spans);
     let everything = [EventChoice { patterns: vec!["*".into()], filter: None }];
@@ -75,12 +112,12 @@ fn rules(
         } else {
             candidates.iter().collect()
         };
-        for (candidate, condition) in fitting(choice.filter.as_deref(), named, arch)? {
+        for (candidate, condition) in fitting(choice.filter.as_deref(), named, arch, misfits)? {
             alternatives[candidate.place].push(condition);
         }
     }
     let chosen = candidates.iter().filter(|candidate| !alternatives[candidate.place].is_empty());
-    let chosen = fitting(selection.filter.as_deref(), chosen.collect(), arch)?;
+    let chosen = fitting(selection.filter.as_deref(), chosen.collect(), arch, misfits)?;
     if selection.min_duration.is_some() && !chosen.iter().any(|(it, _)| spans::is_span(it.event)) {
         return Err(usage("--min-duration is for spans, and none of the selected events is one"));
     }
@@ -192,17 +229,21 @@ fn fitting<'a, 'b>(
     filter: Option<&str>,
     candidates: Vec<&'a Candidate<'b>>,
     arch: Option<Arch>,
+    misfits: &mut Misfits,
 ) -> Result<Vec<(&'a Candidate<'b>, Condition)>> {
     let events: Vec<&Event> = candidates.iter().map(|candidate| candidate.event).collect();
     let conditions = match filter {
         Some(text) => Filter::parse(text)?.bind(&events, arch)?,
-        None => vec![Some(Condition::Always(true)); events.len()],
+        None => vec![Ok(Condition::Always(true)); events.len()],
     };
-    Ok(candidates
-        .into_iter()
-        .zip(conditions)
-        .filter_map(|(it, condition)| Some((it, condition?)))
-        .collect())
+    let mut fitting = Vec::new();
+    for (candidate, condition) in candidates.into_iter().zip(conditions) {
+        match condition {
+            Ok(condition) => fitting.push((candidate, condition)),
+            Err(why) => drop(misfits.insert(candidate.place, why)),
+        }
+    }
+    Ok(fitting)
 }
 
 /// `--min-duration`, which asks nothing of an event that is no span.

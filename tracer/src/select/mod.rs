@@ -16,6 +16,8 @@ pub use events::EventRule;
 pub use owner::OwnerProbe;
 pub use selector::Selector;
 
+use crate::record::Header;
+
 /// Different fields must all match, and the values of one are alternatives. An empty one matches
 /// everything. `pids` and `tids` count as one field.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +60,16 @@ impl Selection {
 
     pub fn has_owner(&self) -> bool {
         !self.cgroups.is_empty() || !self.uids.is_empty()
+    }
+
+    /// What it leaves out of a stream with this header, where its author may have meant otherwise.
+    pub fn notes(&self, header: &Header) -> Vec<String> {
+        let spaced = self.comms.iter().find(|name| name.trim_ascii().contains(&b' '));
+        let spaced = spaced.map(|name| {
+            let name = String::from_utf8_lossy(name);
+            format!("--comms takes {name:?} as one name, as only commas and newlines part names")
+        });
+        events::dropped_by_filters(self, header).into_iter().chain(spaced).collect()
     }
 
     /// Whether any task is left out.

@@ -30,13 +30,13 @@ impl Filter {
         Ok(Self { text: text.into(), expression })
     }
 
-    /// What it asks of each event; `None` for those that it does not fit. Fails if that is all of
-    /// them. `arch` numbers the syscalls and errors that it names.
+    /// What it asks of each event, or why it does not fit that one. Fails if it fits
+    /// none. `arch` numbers the syscalls and errors that it names.
     pub(super) fn bind(
         &self,
         events: &[&Event],
         arch: Option<Arch>,
-    ) -> Result<Vec<Option<Condition>>> {
+    ) -> Result<Vec<Result<Condition, String>>> {
         let bind = |event: &&Event| bind::bind(&self.expression, event.format.as_deref(), arch);
         let bound: Vec<_> = events.iter().map(bind).collect();
         if bound.iter().all(Result::is_err) {
@@ -57,7 +57,7 @@ impl Filter {
                 return Err(mistake.report(&self.text, &concerned));
             }
         }
-        Ok(bound.into_iter().map(Result::ok).collect())
+        Ok(bound.into_iter().map(|bound| bound.map_err(|mistake| mistake.message)).collect())
     }
 }
 
