@@ -71,8 +71,10 @@ pub fn run(mut args: ExportArgs) -> Result<u8> {
         }
         let totals = stream.totals();
         samples += totals.samples();
-        if totals.lost() > 0 || totals.uncounted_gaps > 0 {
+        if totals.lost() > 0 && totals.uncounted_gaps == 0 {
             note!("ptrace-live: {} has gaps: {} samples were lost", path.display(), totals.lost());
+        } else if let Some(losses) = totals.losses_in_words() {
+            note!("ptrace-live: {} has gaps; {losses}", path.display());
         }
     }
     export.close()?;

@@ -43,6 +43,7 @@ pub fn run(args: FilterArgs) -> Result<u8> {
     // What could be read of a damaged recording makes a whole file.
     if outcome.as_ref().err().is_none_or(anyhow::Error::is::<Damage>) {
         note!("wrote {} samples to {output}", stream.totals().samples());
+        super::script::warn(&stream.totals());
     }
     outcome.map(|()| 0)
 }

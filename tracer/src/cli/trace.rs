@@ -27,7 +27,8 @@ say what to trace with -e, for example:
 `ptrace-live list` shows the events, and `ptrace-live --help` the options.";
 
 /// The exit status after a loss, under `--fail-on-loss`.
-const LOSS: u8 = 3;
+pub(super) const LOSS: u8 = 3;
+const MAX_RING: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct TraceArgs {
@@ -84,9 +85,12 @@ fn engine() -> impl TypedValueParser<Value = EngineChoice> {
 }
 
 fn ring_size(text: &str) -> Result<u64, String> {
-    const MAX: u64 = 1 << 30;
     let size = units::size(text, rustix::param::page_size() as u64)?;
-    if size > MAX { Err(format!("a ring is at most {}", units::show_size(MAX))) } else { Ok(size) }
+    if size > MAX_RING {
+        Err(format!("a ring is at most {}", units::show_size(MAX_RING)))
+    } else {
+        Ok(size)
+    }
 }
 
 /// Where a recording goes.
@@ -189,32 +193,52 @@ fn closing_line(totals: &Totals, ring_size: u64) -> String {
     if totals.unpaired > 0 {
         line += &format!(", {} enters or exits left out for want of a partner", totals.unpaired);
     }
-    for reason in LossReason::ALL {
-        let count = totals.lost_to(reason);
-        let advice = match reason {
-            _ if count == 0 => continue,
-            LossReason::RingFull => format!(
-                "found a ring full: try -m {}, a faster reader, or a narrower selection",
-                units::show_size(4 * ring_size)
-            ),
-            LossReason::CpuOffline => "came from a CPU that had just come online".into(),
-            LossReason::Recursion => {
-                "at most came while an eBPF program or a kprobe was busy: for tracepoints, \
-                 --engine perf avoids that"
-                    .into()
-            }
-            LossReason::SideBand => {
-                "task, map or switch records were lost too, so some names are missing".into()
-            }
-            LossReason::Dropped => "were dropped before they reached a ring".into(),
-        };
-        line += &format!("; {count} {advice}");
+    if totals.of_unknown_tasks > 0 {
+        line += &format!(", {} left out as their task was unknown", totals.of_unknown_tasks);
     }
-    if totals.uncounted_gaps > 0 {
-        line += &format!(
-            "; CPU hotplug left {} gaps that the kernel did not count",
-            totals.uncounted_gaps
-        );
+    for reason in LossReason::ALL {
+        if let count @ 1.. = totals.lost_to(reason) {
+            line += &format!("; {count} {}", cause(reason, ring_size));
+        }
+        if let gaps @ 1.. = totals.gaps_from(reason) {
+            let noun = if gaps == 1 { "gap" } else { "gaps" };
+            line +=
+                &format!("; in {gaps} {noun} of unknown size, events {}", cause(reason, ring_size));
+        }
     }
     line
+}
+
+/// What became of lost events, and what to change.
+fn cause(reason: LossReason, ring_size: u64) -> String {
+    match reason {
+        LossReason::RingFull if ring_size < MAX_RING => format!(
+            "found a ring full: try -m {}, a faster reader, or a narrower selection",
+            units::show_size(MAX_RING.min(4 * ring_size))
+        ),
+        LossReason::RingFull => {
+            "found a ring full: try a faster reader, or a narrower selection".into()
+        }
+        LossReason::CpuOffline => "came from a CPU that had just come online".into(),
+        LossReason::Recursion => {
+            "at most came while an eBPF program or a kprobe was busy: for tracepoints, \
+             --engine perf avoids that"
+                .into()
+        }
+        LossReason::SideBand => {
+            "of the side band (task, map and switch records) were lost, so some names are missing"
+                .into()
+        }
+        LossReason::Dropped => "were dropped before they reached a ring".into(),
+        LossReason::Throttled => {
+            "were throttled by the kernel: try a lower -F or a longer period, or raise the sysctl \
+             kernel.perf_event_max_sample_rate"
+                .into()
+        }
+        LossReason::Detached => {
+            "were cut off, as an exec (set-uid, set-gid or the like) detached perf from its task: \
+             --engine bpf, as root, stays attached"
+                .into()
+        }
+    }
 }

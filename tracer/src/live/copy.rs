@@ -97,7 +97,7 @@ impl Copier {
         }
         // The kernel gives 0 for a task outside our pid namespace.
         let hidden = self.nested && record.task().0 == Some(0);
-        if hidden && !is_sample {
+        if hidden && !is_sample && record.kind() != kind::THROTTLE {
             return None;
         }
         out.push_with(Key { time, event: index, checked: rule.checked }, |out| {

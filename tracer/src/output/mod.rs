@@ -20,11 +20,12 @@ use decode::Resolver;
 pub use decode::syscall_arch;
 use json::Json;
 use line::Line;
+use rustc_hash::FxHashMap;
 pub use stdout::Stdout;
 use text::Text;
 
 use crate::itrace::TraceError;
-use crate::record::{Body, Header};
+use crate::record::{Body, Header, Record, kind};
 use crate::stream::{Item, Sink, Totals};
 use crate::{note, symbols};
 
@@ -32,6 +33,8 @@ use crate::{note, symbols};
 const WRITE_SIZE: usize = 128 << 10;
 /// No true line comes near this. Past it, those of a format whose fields overlap get no more fields.
 const MAX_BUFFERED: usize = 8 << 20;
+/// The kernel may throttle an event at every tick. A CPU gets one line for that in this long.
+const THROTTLE_LINE_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -97,6 +100,8 @@ pub struct Printer<W> {
     meta_is_due: bool,
     /// The latest time of any line so far; 0 if none had one.
     latest: u64,
+    /// When each CPU last had a line for throttling.
+    throttled: FxHashMap<Option<u32>, u64>,
 }
 
 impl Printer<Stdout> {
@@ -119,6 +124,7 @@ impl<W: Write> Printer<W> {
             resolver: Resolver::new(options, header)?,
             meta_is_due: options.meta,
             latest: 0,
+            throttled: FxHashMap::default(),
         })
     }
 
@@ -134,6 +140,19 @@ impl<W: Write> Printer<W> {
         self.meta_is_due = false;
         self.latest = time;
         self.line(&Line::meta(header, time));
+    }
+
+    fn repeats_throttling(&mut self, record: &Record<'_>) -> bool {
+        if record.kind() != kind::THROTTLE {
+            return false;
+        }
+        let (cpu, time) = (record.sample_id().cpu, record.time());
+        let repeats =
+            self.throttled.get(&cpu).is_some_and(|last| last.abs_diff(time) < THROTTLE_LINE_NS);
+        if !repeats {
+            self.throttled.insert(cpu, time);
+        }
+        repeats
     }
 
     fn write(&mut self) -> Result<()> {
@@ -156,7 +175,7 @@ impl<W: Write> Sink for Printer<W> {
         let sample = item.record.sample();
         if sample.is_none() {
             self.resolver.observe(item);
-            if !self.options.shows(item) {
+            if !self.options.shows(item) || self.repeats_throttling(&item.record) {
                 return Ok(());
             }
         }

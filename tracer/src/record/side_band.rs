@@ -100,11 +100,22 @@ pub enum LossReason {
     SideBand = 3,
     /// The PMU or a filter dropped them before they reached a ring.
     Dropped = 4,
+    /// The kernel paused an event that sampled too fast.
+    Throttled = 5,
+    /// The kernel took a task's own events from it, as it does at a set-uid or set-gid exec.
+    Detached = 6,
 }
 
 impl LossReason {
-    pub const ALL: [Self; 5] =
-        [Self::RingFull, Self::CpuOffline, Self::Recursion, Self::SideBand, Self::Dropped];
+    pub const ALL: [Self; 7] = [
+        Self::RingFull,
+        Self::CpuOffline,
+        Self::Recursion,
+        Self::SideBand,
+        Self::Dropped,
+        Self::Throttled,
+        Self::Detached,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -113,6 +124,8 @@ impl LossReason {
             Self::Recursion => "recursion",
             Self::SideBand => "side_band",
             Self::Dropped => "dropped",
+            Self::Throttled => "throttled",
+            Self::Detached => "detached",
         }
     }
 }
@@ -153,6 +166,7 @@ impl<'a> Record<'a> {
             kind::LOST_SAMPLES => {
                 Body::Lost(Loss { count: Some(cursor.u64()?), reason: LossReason::Dropped })
             }
+            kind::THROTTLE => Body::Lost(Loss { count: None, reason: LossReason::Throttled }),
             _ => return None,
         })
     }

@@ -24,6 +24,9 @@ pub struct Selector {
     /// Live, the given ids belong to tasks that exist, so a new task with one of them is another.
     live: bool,
     takes_any_task: bool,
+    /// Task records were lost, so a task that the machine does not know may be a selected one.
+    missed_tasks: bool,
+    of_unknown_tasks: u64,
 }
 
 impl Selector {
@@ -51,6 +54,8 @@ impl Selector {
                 .then(|| Owners::new(selection, header, probe))
                 .transpose()?,
             live: header.live,
+            missed_tasks: false,
+            of_unknown_tasks: 0,
             selection: selection.clone(),
         })
     }
@@ -86,21 +91,51 @@ impl Selector {
             return true;
         }
         let (pid, tid) = (sample.pid(), sample.tid());
-        (key.checked & checked::IDS != 0 || self.has_id(pid, tid) || self.involves(sample, machine))
-            && (key.checked & checked::NAME != 0 || self.has_name(tid, machine))
+        let has_id = key.checked & checked::IDS != 0
+            || self.has_id(pid, tid)
+            || self.involves(sample, machine);
+        let has_name = key.checked & checked::NAME != 0 || self.has_name(tid, machine);
+        if self.missed_tasks && !(has_id && has_name) {
+            let thread = tid.and_then(|tid| machine.tasks.thread(tid));
+            let may_have_id = has_id || self.follows() && thread.is_none();
+            let may_have_name = has_name || thread.is_none_or(|thread| thread.comm.is_none());
+            self.of_unknown_tasks += u64::from(may_have_id && may_have_name);
+        }
+        has_id
+            && has_name
             && (key.checked & checked::OWNER != 0
                 || self.owners.as_mut().is_none_or(|owners| owners.sample(sample)))
     }
 
+    /// How many samples were left out because what would decide on them was in lost task records.
+    pub fn of_unknown_tasks(&self) -> u64 {
+        self.of_unknown_tasks
+    }
+
+    fn follows(&self) -> bool {
+        self.selection.follow && self.selection.has_ids()
+    }
+
     /// Takes note of a record that is not a sample, and says whether it is selected. `machine`
     /// has already seen it. A fork is selected if either of its tasks is.
-    pub fn side_band(&mut self, record: &Record<'_>, machine: &Machine) -> bool {
+    pub fn side_band(&mut self, record: &Record<'_>, key: Key, machine: &Machine) -> bool {
         if let Some(owners) = &mut self.owners {
             owners.observe(record, machine);
+        }
+        if key.checked & checked::IDS != 0 && record.is_snapshot() {
+            // The source found a followed process, whose fork may have been lost.
+            self.followed.extend(record.task().0);
         }
         let cpu = record.sample_id().cpu;
         let wanted = match record.body() {
             Body::Lost(loss) => {
+                self.missed_tasks |= loss.reason == LossReason::SideBand;
+                // Unlike a ring's loss, throttling is known to be of one event.
+                if loss.reason == LossReason::Throttled
+                    && self.rules[usize::from(key.event)] == EventRule::Drop
+                {
+                    return false;
+                }
                 let everywhere = cpu.is_none() || loss.reason == LossReason::SideBand;
                 return (everywhere || self.on_cpu(cpu)) && self.in_time(record.time());
             }
@@ -125,7 +160,7 @@ impl Selector {
             self.pids.remove(&task.tid);
             self.tids.remove(&task.tid);
         }
-        if task.pid == task.ppid || !self.selection.follow || !self.selection.has_ids() {
+        if task.pid == task.ppid || !self.follows() {
             return;
         }
         if self.has_id(Some(task.ppid), Some(task.ptid)) {

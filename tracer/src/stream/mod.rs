@@ -138,6 +138,7 @@ impl Stream {
 
     pub fn totals(&self) -> Totals {
         let mut totals = self.totals.clone();
+        totals.of_unknown_tasks = self.selector.of_unknown_tasks();
         self.source.report(&mut totals);
         totals
     }
@@ -188,7 +189,7 @@ impl Stream {
             Some(sample) => self.selector.sample(sample, key, &self.machine),
             None => {
                 self.machine.apply(&record);
-                self.selector.side_band(&record, &self.machine)
+                self.selector.side_band(&record, key, &self.machine)
             }
         };
         let item =

@@ -14,7 +14,10 @@ pub struct Totals {
     pub uncounted_gaps: u64,
     /// Enters and exits that were left out because user space could not join them into a span.
     pub unpaired: u64,
+    /// Samples that were left out because their task's name or parent was in records that were lost.
+    pub of_unknown_tasks: u64,
     lost: [u64; LossReason::ALL.len()],
+    gaps: [u64; LossReason::ALL.len()],
 }
 
 impl Totals {
@@ -32,6 +35,26 @@ impl Totals {
         self.lost[reason as usize]
     }
 
+    /// How many of the uncounted gaps have this reason.
+    pub fn gaps_from(&self, reason: LossReason) -> u64 {
+        self.gaps[reason as usize]
+    }
+
+    /// Every kind of loss with its count, in words; `None` if there was none.
+    pub fn losses_in_words(&self) -> Option<String> {
+        let counts = [
+            (self.lost(), "samples lost".into()),
+            (self.lost_to(LossReason::SideBand), "task and map records lost".into()),
+            (self.of_unknown_tasks, "samples left out as their task was unknown".into()),
+        ];
+        let gaps = LossReason::ALL.map(|reason| {
+            (self.gaps_from(reason), format!("gaps of unknown size ({})", reason.name()))
+        });
+        let some = counts.into_iter().chain(gaps).filter(|(count, _)| *count > 0);
+        let parts: Vec<String> = some.map(|(count, what)| format!("{what}: {count}")).collect();
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
     pub fn lost_anything(&self) -> bool {
         self.uncounted_gaps > 0 || self.lost.iter().any(|&count| count > 0)
     }
@@ -40,7 +63,10 @@ impl Totals {
         let lost = &mut self.lost[loss.reason as usize];
         match loss.count {
             Some(count) => *lost = lost.saturating_add(count),
-            None => self.uncounted_gaps += 1,
+            None => {
+                self.uncounted_gaps += 1;
+                self.gaps[loss.reason as usize] += 1;
+            }
         }
     }
 }

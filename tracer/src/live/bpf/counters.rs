@@ -33,7 +33,7 @@ impl Counters {
             LossReason::RingFull => self.get(cpu, counter::RING_FULL),
             LossReason::CpuOffline => self.get(cpu, counter::CPU_OFFLINE),
             LossReason::Dropped => self.get(cpu, counter::NO_ROOM),
-            LossReason::Recursion | LossReason::SideBand => 0,
+            _ => 0,
         }
     }
 

@@ -21,7 +21,7 @@ use super::line::Line;
 use super::memo::Memo;
 use crate::itrace::TraceError;
 use crate::machine::Comm;
-use crate::record::{Body, Event, Sample, UNKNOWN};
+use crate::record::{Body, Event, LossReason, Sample, UNKNOWN};
 use crate::spans;
 use crate::stream::Item;
 use crate::tracepoint::{Field, Format};
@@ -154,6 +154,9 @@ impl Json {
         match record.body() {
             Body::Lost(loss) => {
                 begin("lost", 0, out);
+                if loss.reason == LossReason::Detached {
+                    write_task(item, pid, tid, out, &mut self.originals);
+                }
                 out.number("count", loss.count);
                 write!(out, ",\"reason\":\"{}\"", loss.reason.name());
             }
