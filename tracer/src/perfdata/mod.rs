@@ -17,6 +17,7 @@ mod inflate;
 mod input;
 pub mod layout;
 mod merge;
+mod off_cpu;
 mod open;
 mod progress;
 mod reader;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::merge::Merge;
+use super::off_cpu::Unpacker;
 use super::progress::Progress;
 use super::scan::{Scanned, Scanner};
-use super::{Input, Recording};
+use super::{Damage, Fault, Input, Recording};
 use crate::record::Header;
 use crate::stream::{Batch, Flow, Source, Totals};
 
@@ -20,10 +21,12 @@ const PATIENCE: u16 = 200;
 /// How many runs to scan before the caller gets a turn, if none of them gives it a record.
 const RUNS_PER_TURN: u32 = 256;
 
-/// Gives every record that can be read, and then any [`Damage`](super::Damage).
+/// Gives every record that can be read, and then any [`Damage`].
 pub struct Reader {
+    name: String,
     scanner: Scanner,
     merge: Merge,
+    off_cpu: Unpacker,
     header: Arc<Header>,
     run: Batch,
     scanned: Scanned,
@@ -51,8 +54,10 @@ impl Reader {
         let written =
             recording.length.and_then(|_| recording.file.metadata().ok()?.modified().ok());
         let mut reader = Self {
+            name: name.clone(),
             scanner: Scanner::new(recording)?,
             merge: Merge::default(),
+            off_cpu: Unpacker::default(),
             header: Arc::default(),
             run: Batch::default(),
             scanned: Scanned::More,
@@ -91,7 +96,7 @@ impl Reader {
 
     fn refresh_header(&mut self) {
         if std::mem::take(&mut self.scanner.decoder.changed) {
-            self.header = self.scanner.decoder.catalog.header().into();
+            self.header = self.off_cpu.header(self.scanner.decoder.catalog.header()).into();
         }
     }
 
@@ -150,8 +155,16 @@ impl Source for Reader {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<Flow> {
-        let flow = self.deliver(batch);
+        let mut flow = self.deliver(batch);
         self.refresh_header();
+        self.off_cpu.unpack(batch, self.scanner.decoder.catalog.endian);
+        if let (Ok(Flow::End), count @ 1..) = (&flow, self.off_cpu.left_out) {
+            let fault =
+                Fault::invalid(format!("{count} off-CPU samples were left out, as too short"));
+            flow =
+                Err(Damage { file: self.name.clone(), offset: self.scanner.position().0, fault }
+                    .into());
+        }
         match (&flow, &mut self.progress) {
             (Ok(Flow::More | Flow::Pause), Some(progress)) => progress.update(|| {
                 let (scanned, size) = self.scanner.position();
