@@ -21,6 +21,7 @@ pub mod export;
 pub mod glob;
 #[doc(hidden)]
 pub mod itrace;
+mod list;
 #[doc(hidden)]
 pub mod live;
 #[doc(hidden)]

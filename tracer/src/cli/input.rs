@@ -1,13 +1,12 @@
 //! The arguments of commands that read a recording.
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
 
+use super::lists::{self, List};
 use super::selection::SelectionArgs;
 use crate::error::usage;
 use crate::perfdata::{self, Input, Options};
@@ -27,8 +26,8 @@ pub struct InputArgs {
     #[command(flatten)]
     selection: SelectionArgs,
     /// The same as --comms
-    #[arg(short = 'c', value_name = "NAME,...", value_delimiter = ',', help_heading = "Selection")]
-    short_comms: Vec<OsString>,
+    #[arg(short = 'c', value_name = "NAME,...", value_parser = lists::comms(), help_heading = "Selection")]
+    short_comms: Vec<List<Vec<u8>>>,
     /// These times: seconds as in 12.5,13 with either end open, or shares as in 10%/2 or 0%-10%
     #[arg(long, value_name = "START,STOP", help_heading = "Selection")]
     time: Option<TimeSpec>,
@@ -54,7 +53,7 @@ impl InputArgs {
     /// All but `--time`, which depends on the file.
     pub fn selection(&self) -> Selection {
         let mut selection = self.selection.selection();
-        selection.comms.extend(self.short_comms.iter().cloned().map(OsString::into_vec));
+        selection.comms.extend(lists::all(&self.short_comms));
         selection
     }
 

@@ -5,6 +5,7 @@ mod export;
 mod filter;
 mod input;
 mod list;
+mod lists;
 pub mod python;
 mod record;
 mod script;
@@ -14,7 +15,7 @@ mod stat;
 mod trace;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
@@ -22,6 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Usage;
 use crate::note;
+use crate::sys::draft::{Draft, Whole};
 
 static ARGUMENTS: std::sync::OnceLock<Vec<OsString>> = std::sync::OnceLock::new();
 
@@ -122,10 +124,22 @@ fn dispatch(cli: Cli) -> Result<u8> {
             print(&|text| clap_mangen::Man::new(Cli::command()).render(text))
         }
         Some(Command::Man { output: Some(folder) }) => fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| write_man_pages(&folder))
             .with_context(|| format!("cannot write the man pages to {}", folder.display()))
             .map(|()| 0),
     }
+}
+
+fn write_man_pages(folder: &Path) -> io::Result<()> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    let write = |command: &clap::Command| {
+        let page = clap_mangen::Man::new(command.clone());
+        let mut file = Draft::new(&folder.join(page.get_filename()), 0o666)?;
+        page.render(&mut file).and_then(|()| file.close())
+    };
+    let pages = command.get_subcommands().chain([&command]).map(write);
+    pages.collect::<io::Result<Vec<_>>>()?.into_iter().try_for_each(Whole::rename)
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -1,26 +1,24 @@
 //! The selection's flags, which every command shares.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
+use super::lists::{self, List};
 use crate::select::{EventChoice, Selection};
-use crate::sys::cpus;
-use crate::{sys, units};
+use crate::units;
 
 /// Which tasks, on which CPUs.
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct TaskArgs {
     /// Every thread of these processes, including threads that start later
-    #[arg(short, long, value_name = "N,...", value_delimiter = ',', value_parser = value_parser!(u32).range(..=i32::MAX as i64))]
-    pid: Vec<u32>,
+    #[arg(short, long, value_name = "N,...", value_parser = lists::ids)]
+    pid: Vec<List<u32>>,
     /// These threads
-    #[arg(short, long, value_name = "N,...", value_delimiter = ',', value_parser = value_parser!(u32).range(..=i32::MAX as i64))]
-    tid: Vec<u32>,
+    #[arg(short, long, value_name = "N,...", value_parser = lists::ids)]
+    tid: Vec<List<u32>>,
     /// Also the processes that the selected ones start (the default for a COMMAND)
     #[arg(long, overrides_with = "no_follow")]
     follow: bool,
@@ -28,28 +26,20 @@ pub struct TaskArgs {
     #[arg(long)]
     no_follow: bool,
     /// These CPUs, as in 0,2-5
-    #[arg(short = 'C', long, value_name = "LIST", value_parser = cpu_list)]
-    cpu: Vec<CpuList>,
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = lists::cpus)]
+    cpu: Vec<List<u32>>,
     /// Tasks that have one of these names at the time of the event
-    #[arg(long, visible_alias = "comm", value_name = "NAME,...", value_delimiter = ',')]
-    comms: Vec<OsString>,
+    #[arg(long, visible_alias = "comm", value_name = "NAME,...", value_parser = lists::comms())]
+    comms: Vec<List<Vec<u8>>>,
     /// Tasks in this cgroup v2 subtree
     #[arg(long, value_name = "PATH")]
     cgroup: Vec<PathBuf>,
     /// Tasks of these users, by name or number
-    #[arg(long, value_name = "USER,...", value_delimiter = ',', value_parser = sys::users::id)]
-    uid: Vec<u32>,
+    #[arg(long, value_name = "USER,...", value_parser = lists::uids)]
+    uid: Vec<List<u32>>,
     /// The whole machine, less the tracer itself (the default without a COMMAND)
     #[arg(short = 'a', long, conflicts_with_all = ["pid", "tid"])]
     all_cpus: bool,
-}
-
-#[derive(Clone)]
-struct CpuList(Vec<u32>);
-
-fn cpu_list(text: &str) -> Result<CpuList, String> {
-    let cpus = cpus::parse_list(text)?;
-    if cpus.is_empty() { Err("the list is empty".into()) } else { Ok(CpuList(cpus)) }
 }
 
 impl TaskArgs {
@@ -60,13 +50,13 @@ impl TaskArgs {
             values
         };
         Selection {
-            pids: sorted(self.pid.clone()),
-            tids: sorted(self.tid.clone()),
+            pids: sorted(lists::all(&self.pid)),
+            tids: sorted(lists::all(&self.tid)),
             follow: self.follow,
-            cpus: sorted(self.cpu.iter().flat_map(|list| list.0.clone()).collect()),
-            comms: self.comms.iter().cloned().map(OsString::into_vec).collect(),
+            cpus: sorted(lists::all(&self.cpu)),
+            comms: lists::all(&self.comms),
             cgroups: self.cgroup.clone(),
-            uids: self.uid.clone(),
+            uids: lists::all(&self.uid),
             ..Selection::default()
         }
     }

@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::modifiers;
 use crate::error::usage;
+use crate::list;
 
 /// The longest `-e` list, in bytes.
 const MAX_LIST: usize = 1 << 17;
 
 const PROBE_PREFIXES: [&str; 4] = ["uprobe:", "uretprobe:", "kprobe:", "kretprobe:"];
 
-/// What stands between two commas of a list.
+/// One item of a list.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Item<'a> {
     Event(&'a str),
@@ -59,7 +60,13 @@ pub fn with_modifiers(event: &str, more: &str) -> String {
 /// The length of the event that `text` starts with.
 fn event_len(text: &str) -> Result<usize, &'static str> {
     if is_probe(text) {
-        return Ok(text.find([',', '}']).unwrap_or(text.len()));
+        // A space before the function is part of the binary's path.
+        let in_path = |at| text.starts_with('u') && text[..at].matches(':').count() < 2;
+        let ends = |&(at, letter): &(usize, char)| match letter {
+            ' ' => !in_path(at),
+            _ => letter == '}' || list::is_separator(letter),
+        };
+        return Ok(text.char_indices().find(ends).map_or(text.len(), |(at, _)| at));
     }
     let (mut in_terms, mut quoted) = (false, false);
     for (at, letter) in text.char_indices() {
@@ -68,65 +75,58 @@ fn event_len(text: &str) -> Result<usize, &'static str> {
         match letter {
             '\'' if in_terms => quoted = !quoted,
             '/' if !quoted && !is_length() => in_terms = !in_terms,
-            ',' | '{' | '}' if !in_terms => return Ok(at),
+            _ if in_terms => {}
+            _ if matches!(letter, '{' | '}') || list::is_separator(letter) => return Ok(at),
             _ => {}
         }
     }
     if in_terms { Err("its terms lack the closing '/'") } else { Ok(text.len()) }
 }
 
-fn take_event<'a>(rest: &mut &'a str) -> Result<&'a str, &'static str> {
-    let text = rest.trim_start();
-    let (event, after) = text.split_at(event_len(text)?);
-    *rest = after;
-    Ok(event.trim_end())
-}
-
-fn named(event: &str) -> Result<&str, &'static str> {
-    if event.is_empty() { Err("an event's name is missing") } else { Ok(event) }
-}
-
-/// Reads a group from its `{` on.
-fn take_group<'a>(rest: &mut &'a str) -> Result<Item<'a>, &'static str> {
-    let mut members = Vec::new();
+/// Where the `{` and the `}` are, if `text` starts with a group. What stands before the `{` is the
+/// group's name, which means nothing.
+fn braces(text: &str) -> Result<Option<(usize, usize)>, &'static str> {
+    let open = event_len(text)?;
+    match text[open..].chars().next() {
+        Some('{') => {}
+        Some('}') => return Err("a '}' closes no group"),
+        _ => return Ok(None),
+    }
+    let mut at = open;
     loop {
-        *rest = &rest[1..];
-        let member = take_event(rest)?;
-        match rest.chars().next() {
-            Some(',') => members.push(named(member)?),
-            Some('}') => break members.push(named(member)?),
-            Some(_) => return Err("a group cannot hold a group"),
+        at += 1 + event_len(&text[at + 1..])?;
+        match text[at..].chars().next() {
+            Some('}') => return Ok(Some((open, at))),
+            Some('{') => return Err("a group cannot hold a group"),
+            Some(_) => {}
             None => return Err("a group lacks its '}'"),
         }
     }
-    let (tail, after) = rest.split_at(rest.find(',').unwrap_or(rest.len()));
-    *rest = after;
-    let modifiers = match tail[1..].trim() {
+}
+
+fn item_len(text: &str) -> Result<usize, &'static str> {
+    let Some((_, close)) = braces(text)? else { return event_len(text) };
+    let tail = &text[close + 1..];
+    let tail = Some(tail.trim_ascii_start()).filter(|it| it.starts_with(':')).unwrap_or(tail);
+    Ok(text.len() - tail.len() + tail.find(list::is_separator).unwrap_or(tail.len()))
+}
+
+fn item(text: &str) -> Result<Item<'_>, &'static str> {
+    let Some((open, close)) = braces(text)? else { return Ok(Item::Event(text)) };
+    let modifiers = match text[close + 1..].trim() {
         "" => "",
         tail => tail.strip_prefix(':').ok_or("only ':' and modifiers can follow a group")?,
     };
-    Ok(Item::Group { members, modifiers })
+    Ok(Item::Group { members: list::split(&text[open + 1..close], event_len)?, modifiers })
 }
 
 pub fn items(list: &str) -> Result<Vec<Item<'_>>> {
     if list.len() > MAX_LIST {
         return Err(usage(format!("an event list can have at most {MAX_LIST} bytes")));
     }
-    let bad = |why| usage(format!("bad event list '{list}': {why}"));
-    let (mut items, mut rest) = (Vec::new(), list);
-    loop {
-        let event = take_event(&mut rest).map_err(bad)?;
-        // What stands before a `{` is the group's name, which means nothing.
-        items.push(match rest.chars().next() {
-            Some('{') => take_group(&mut rest).map_err(bad)?,
-            Some('}') => return Err(bad("a '}' closes no group")),
-            _ => Item::Event(named(event).map_err(bad)?),
-        });
-        match rest.strip_prefix(',') {
-            Some(after) => rest = after,
-            None => return Ok(items),
-        }
-    }
+    list::split(list, item_len)
+        .and_then(|items| items.into_iter().map(item).collect())
+        .map_err(|why| usage(format!("bad event list '{list}': {why}")))
 }
 
 /// The events of an `-e` list, globs unexpanded. A group gives its members, each with the group's
@@ -163,8 +163,24 @@ mod tests {
     }
 
     #[test]
+    fn spaces_split_only_between_events() {
+        let list = "cs faults\n{a b,} :u cpu/event=1, umask=2/ uprobe:/my bin/x:f kprobe:g cs,\n";
+        let expected = [
+            "cs",
+            "faults",
+            "a:u",
+            "b:u",
+            "cpu/event=1, umask=2/",
+            "uprobe:/my bin/x:f",
+            "kprobe:g",
+            "cs",
+        ];
+        assert_eq!(split_list(list).unwrap(), expected);
+    }
+
+    #[test]
     fn broken_lists_are_bad_usage() {
-        for bad in ["", "a,", ",a", "{a", "a}", "{}", "{a,{b}}", "{a}u", "cpu/event=1"] {
+        for bad in ["", "a,,", ",a", "{a", "a}", "{}", "{a,{b}}", "{a}u", "cpu/event=1"] {
             assert!(split_list(bad).unwrap_err().is::<crate::error::Usage>(), "{bad}");
         }
     }

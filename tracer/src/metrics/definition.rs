@@ -115,10 +115,8 @@ impl Metrics {
     pub(super) fn select(&self, list: &str, pmu: Option<&str>) -> Result<Vec<&Definition>> {
         let fits = |it: &&Definition| pmu.is_none() || it.pmu.is_none() || it.pmu.as_deref() == pmu;
         let mut chosen: Vec<&Definition> = Vec::new();
-        for wanted in list.split(',').map(str::trim) {
-            if wanted.is_empty() {
-                return Err(usage(format!("a metric's name is missing in '{list}'")));
-            }
+        let bad = |why| usage(format!("bad list of metrics '{list}': {why}"));
+        for wanted in crate::list::words(list).map_err(bad)? {
             let pattern = if wanted == "all" { "*".into() } else { wanted.to_lowercase() };
             let glob = Glob::new(pattern.as_bytes());
             let is_meant = |metric: &&Definition| {

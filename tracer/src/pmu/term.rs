@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::Result;
 
 use crate::error::usage;
+use crate::list;
 use crate::record::Attr;
 
 /// A decimal number, or a hexadecimal one after `0x`.
@@ -21,17 +22,29 @@ pub struct Term<'a> {
     pub value: Option<&'a str>,
 }
 
+/// A value may hold spaces, so one ends a term only before another `name=`.
+fn term_len(text: &str) -> usize {
+    let mut quoted = false;
+    let ends = |&(at, letter): &(usize, char)| {
+        quoted ^= letter == '\'';
+        let is_before_term = || {
+            let next = text[at + 1..].split(list::is_separator).next().unwrap_or_default();
+            next.find('=').is_some_and(|equals| equals > 0)
+        };
+        !quoted
+            && (matches!(letter, ',' | '\n') || letter.is_ascii_whitespace() && is_before_term())
+    };
+    text.char_indices().find(ends).map_or(text.len(), |(at, _)| at)
+}
+
 impl<'a> Term<'a> {
     /// Reads `event=0x3c,edge,name='a,b'`.
     pub fn list(text: &'a str) -> Result<Vec<Self>> {
         if text.trim().is_empty() {
             return Ok(Vec::new());
         }
-        let mut quoted = false;
-        let terms = text.split(|letter| {
-            quoted ^= letter == '\'';
-            letter == ',' && !quoted
-        });
+        let terms = list::split(text, |rest| Ok(term_len(rest)));
+        let terms = terms.map_err(|why| usage(format!("bad terms '{text}': {why}")))?;
         let term = |term: &'a str| {
             let (name, value) = term.split_once('=').map_or((term, None), |(n, v)| (n, Some(v)));
             let value = value.map(|value| value.trim().trim_matches('\''));
@@ -40,7 +53,7 @@ impl<'a> Term<'a> {
             }
             Ok(Self { name: name.trim(), value })
         };
-        terms.map(term).collect()
+        terms.into_iter().map(term).collect()
     }
 
     /// The name of an event that it may stand for: `cycles`, or `event=cycles`.

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use crate::list;
+
 /// Stretches of a recording.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TimeSpec {
@@ -39,18 +41,23 @@ impl FromStr for TimeSpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.contains('%') {
-            let slices = text.split(',').map(|slice| shares(slice.trim()));
+            let slices = list::ranges(text, &['-', '/'])?.into_iter().map(shares);
             return slices.collect::<Result<_, _>>().map(Self::Relative);
         }
-        let mut words = text.split_whitespace().peekable();
-        let mut ranges = Vec::new();
-        while let Some(word) = words.next() {
-            // `1, 2` is one range.
-            let stop = words.next_if(|next| word.ends_with(',') && !next.contains(','));
-            ranges.push(times(&[word, stop.unwrap_or("")].concat())?);
-        }
-        if ranges.is_empty() { Err(EXPECTED.into()) } else { Ok(Self::Absolute(ranges)) }
+        let ranges = list::split(text, |rest| Ok(stretch_len(rest)))?.into_iter().map(times);
+        ranges.collect::<Result<_, _>>().map(Self::Absolute)
     }
+}
+
+/// The length of the `START,STOP` that `text` starts with. `1, 2` is one, and `1, 2,3` is two.
+fn stretch_len(text: &str) -> usize {
+    let after = text.split_once(',').map_or("", |(_, after)| after);
+    let stop = after.trim_ascii_start();
+    let word = stop.split_ascii_whitespace().next().unwrap_or_default();
+    if stop.len() < after.len() && word.contains(',') {
+        return text.len() - after.len();
+    }
+    text.len() - stop.len() + word.strip_suffix(',').unwrap_or(word).len()
 }
 
 const EXPECTED: &str = "expected START,STOP in seconds, as in 12.5,13; or 10%/2, or 0%-10%";
@@ -61,7 +68,7 @@ fn times(text: &str) -> Result<RangeInclusive<u64>, String> {
         "" => Ok(0),
         _ => nanoseconds(text).ok_or(format!("{text:?} is not seconds with up to nine decimals")),
     };
-    match (parse(start)?, parse(stop)?) {
+    match (parse(start.trim())?, parse(stop.trim())?) {
         (start, 0) => Ok(start..=u64::MAX),
         (start, stop) if start <= stop => Ok(start..=stop),
         _ => Err(format!("{text} stops before it starts")),
@@ -105,6 +112,8 @@ mod tests {
         assert_eq!(ranges("1.5,2"), [(1_500_000_000, 2_000_000_000)]);
         assert_eq!(ranges("1.5, 2"), ranges("1.5,2"));
         assert_eq!(ranges(",.000000007 3,"), [(0, 7), (3_000_000_000, u64::MAX)]);
+        assert_eq!(ranges("1 , 2\n3,4, 5,6,"), ranges("1,2 3,4 5,6"));
+        assert_eq!(ranges("1, 2,3"), ranges("1,0 2,3"));
         assert_eq!(ranges(","), [(0, u64::MAX)]);
     }
 
@@ -112,13 +121,15 @@ mod tests {
     fn percentages() {
         assert_eq!(ranges("10%"), [(1000, 1099)]);
         assert_eq!(ranges("10%/2,10%/10"), [(1100, 1199), (1900, 2000)]);
+        assert_eq!(ranges("10% / 2 10%/10,"), ranges("10%/2,10%/10"));
         assert_eq!(ranges("0%-12.5%,30%-100%"), [(1000, 1124), (1300, 2000)]);
     }
 
     #[test]
     fn nonsense_is_refused() {
-        let times = ["", "1", "2,1", "a,b", "1,2,3", "+1,2", "0.1234567891,", "99999999999,"];
-        let shares = ["%", "0%", "101%", "10%/0", "10%/11", "20%-10%", "nan%", "10%-20", "5%,"];
+        let times =
+            ["", "1", "1 2", "2,1", "a,b", "1,2,3", "+1,2", "0.1234567891,", "99999999999,"];
+        let shares = ["%", "0%", "101%", "10%/0", "10%/11", "20%-10%", "nan%", "10%-20", "5%,,"];
         for bad in times.into_iter().chain(shares) {
             assert!(bad.parse::<TimeSpec>().is_err(), "{bad}");
         }

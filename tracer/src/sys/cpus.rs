@@ -4,6 +4,8 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
+use crate::list;
+
 /// One more than the highest CPU number that a list may hold: the kernel's own limit.
 pub const MAX_CPUS: u32 = 8192;
 
@@ -14,7 +16,8 @@ pub fn parse_list(text: &str) -> Result<Vec<u32>, String> {
         _ => Err(format!("'{text}' is not a CPU number from 0 to {}", MAX_CPUS - 1)),
     };
     let mut cpus = std::collections::BTreeSet::new();
-    for range in text.trim().split_terminator(',') {
+    let ranges = if text.trim().is_empty() { Vec::new() } else { list::ranges(text, &['-'])? };
+    for range in ranges {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (first, last): (u32, u32) = (number(first)?, number(last)?);
         if first > last {

@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod child;
 pub mod cpus;
+pub mod draft;
 pub mod kernel;
 pub mod limits;
 pub mod perf_event;

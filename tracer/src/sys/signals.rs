@@ -1,4 +1,4 @@
-//! The signals that ask for a clean stop. Unsafe because only `sigaction` tells what is ignored.
+//! The signals that would end a run. Unsafe because asking for and setting their actions is.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -13,6 +13,15 @@ use super::readiness::Readiness;
 
 pub fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
+}
+
+/// Makes a write past `ulimit -f` fail like any other. Unlike `SIG_IGN`, a handler is not passed
+/// on to the traced command.
+pub fn survive_file_size_limit() {
+    extern "C" fn nothing(_: libc::c_int) {}
+    let handler: extern "C" fn(libc::c_int) = nothing;
+    // SAFETY: a handler that does nothing is async-signal-safe.
+    unsafe { libc::signal(libc::SIGXFSZ, handler as libc::sighandler_t) };
 }
 
 fn is_ignored(signal: i32) -> bool {
