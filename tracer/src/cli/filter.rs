@@ -42,6 +42,7 @@ pub fn run(args: FilterArgs) -> Result<u8> {
     let outcome = stream.run(&mut writer);
     // What could be read of a damaged recording makes a whole file.
     if outcome.as_ref().err().is_none_or(anyhow::Error::is::<Damage>) {
+        writer.into_file()?.commit()?;
         note!("wrote {} samples to {output}", stream.totals().samples());
         super::script::warn(&stream.totals());
     }

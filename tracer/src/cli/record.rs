@@ -8,7 +8,6 @@ use anyhow::Result;
 use super::filter::Compression;
 use super::trace::{Destination, TraceArgs};
 use crate::perfdata::write::{FlightRecorder, Limits, Output, Trigger, Writer};
-use crate::select::Selection;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -57,7 +56,7 @@ pub fn run(args: RecordArgs) -> Result<u8> {
     let destination =
         if matches!(output, Output::Stdout) { Destination::Stdout } else { Destination::File };
     let Some(window) = flight.last else {
-        let mut writer = Writer::new(output, compression.level, &Selection::default());
+        let mut writer = Writer::in_place(output, compression.level);
         return trace.run_into(destination, &mut writer);
     };
     for trigger in &flight.trigger {

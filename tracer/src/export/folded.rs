@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Export, Names, comm, label};
 use crate::error::usage;
 use crate::note;
+use crate::output::escape::is_unsafe;
 use crate::perfdata::write::Output;
 use crate::record::{Event, Header, Sample};
 use crate::stream::Item;
@@ -156,17 +157,23 @@ impl Export for Folded {
         }
         let mut stacks: Vec<_> = self.stacks.drain().filter(|&(_, weight)| weight > 0).collect();
         stacks.sort_unstable();
-        let mut out = BufWriter::new(self.output.create()?);
+        let file = self.output.create()?;
+        let mut out = BufWriter::new(file.as_file());
         let written = stacks.iter().try_for_each(|(stack, weight)| {
             out.write_all(stack)?;
             writeln!(out, " {weight}")
         });
-        written.and_then(|()| out.flush()).with_context(|| format!("cannot write {}", self.output))
+        written
+            .and_then(|()| out.flush())
+            .with_context(|| format!("cannot write {}", self.output))?;
+        drop(out);
+        file.commit()
     }
 }
 
 /// The format has no quoting, so a name's `;` becomes `:`, as with perf's own script. So that a name
-/// cannot make its line a comment, a leading `#` is escaped like the control characters.
+/// cannot make its line a comment, a leading `#` is escaped like all that could end a line or
+/// steer a terminal.
 fn escape(name: &[u8], out: &mut Vec<u8>) {
     let is_plain = |&byte: &u8| byte != b';' && (b' '..=b'~').contains(&byte);
     if name.iter().all(is_plain) && !name.starts_with(b"#") {
@@ -176,7 +183,7 @@ fn escape(name: &[u8], out: &mut Vec<u8>) {
         let _ = match letter {
             ';' => write!(out, ":"),
             '#' if at == 0 => write!(out, "\\#"),
-            _ if letter.is_control() => write!(out, "{}", letter.escape_default()),
+            _ if is_unsafe(letter) => write!(out, "{}", letter.escape_default()),
             _ => write!(out, "{letter}"),
         };
     }
@@ -189,5 +196,8 @@ mod tests {
         let mut out = Vec::new();
         super::escape(b"#a;b\n\x1b[0m \xff\xc3\xa9#", &mut out);
         assert_eq!(String::from_utf8(out).unwrap(), "\\#a:b\\n\\u{1b}[0m \u{fffd}é#");
+        let mut out = Vec::new();
+        super::escape("a\u{2028}b\u{202e}".as_bytes(), &mut out);
+        assert_eq!(out, br"a\u{2028}b\u{202e}");
     }
 }

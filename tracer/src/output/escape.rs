@@ -3,7 +3,7 @@
 use super::buffer::Buffer;
 
 /// Controls, line separators, and the marks that reorder what a terminal shows.
-fn is_unsafe(c: char) -> bool {
+pub fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

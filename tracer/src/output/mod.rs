@@ -3,7 +3,7 @@
 
 mod buffer;
 mod decode;
-mod escape;
+pub(crate) mod escape;
 mod itrace;
 mod json;
 mod line;

@@ -19,6 +19,7 @@ use crate::note;
 use crate::record::attr::sample::{ADDR, DATA_SRC, WEIGHT, WEIGHT_STRUCT};
 use crate::record::{Body, Event, Header, Sample};
 use crate::stream::Item;
+use crate::sys::draft::Whole;
 use crate::tracepoint::{Field, Format, Kind, Value};
 
 /// How much the rows of all tables may take before the largest table's are written.
@@ -54,6 +55,8 @@ pub struct Parquet {
     tables: BTreeMap<usize, (Table, Plan)>,
     /// Every file of this export.
     paths: FxHashSet<PathBuf>,
+    /// Those that are written. They get their names together, so a failed export adds no rows.
+    written: Vec<Whole>,
     unchecked: usize,
 }
 
@@ -68,8 +71,8 @@ impl Parquet {
         if folder == Path::new("-") || folder.exists() && !folder.is_dir() {
             return Err(usage("--format parquet writes a folder; give -o the name of one"));
         }
-        let (tables, paths) = Default::default();
-        Ok(Self { folder: folder.into(), symbols, tables, paths, unchecked: 0 })
+        let (tables, paths, written) = Default::default();
+        Ok(Self { folder: folder.into(), symbols, tables, paths, written, unchecked: 0 })
     }
 
     /// A table with the columns that all have. Its file is named after the host and the first row,
@@ -197,11 +200,15 @@ impl Export for Parquet {
     }
 
     fn end(&mut self) -> Result<()> {
-        std::mem::take(&mut self.tables).into_values().try_for_each(|(table, _)| table.close())
+        for (table, _) in std::mem::take(&mut self.tables).into_values() {
+            self.written.extend(table.close()?);
+        }
+        Ok(())
     }
 
     fn close(&mut self) -> Result<()> {
-        Ok(())
+        let named = self.written.drain(..).try_for_each(Whole::rename);
+        named.with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 }
 

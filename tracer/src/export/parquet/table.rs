@@ -1,7 +1,6 @@
 //! One recording's part of a table: one Parquet file.
 
-use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,12 +11,13 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
 use super::column::{Cell, Column};
+use crate::sys::draft::{Draft, PRIVATE, Whole};
 
 pub struct Table {
     path: PathBuf,
     pub columns: Vec<Column>,
     /// Opened when there is a row group to write, as a recording may have thousands of events.
-    writer: Option<SerializedFileWriter<File>>,
+    writer: Option<SerializedFileWriter<Draft>>,
 }
 
 impl Table {
@@ -44,19 +44,13 @@ impl Table {
         self.write_row_group().with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    pub fn close(mut self) -> Result<()> {
+    /// `None` if it has no rows.
+    pub fn close(mut self) -> Result<Option<Whole>> {
         self.flush()?;
-        let partial = self.partial();
-        let Some(writer) = &mut self.writer else { return Ok(()) };
-        let closed = writer.finish().map_err(anyhow::Error::from);
-        let renamed = closed.and_then(|_| Ok(fs::rename(partial, &self.path)?));
-        renamed.with_context(|| format!("cannot write {}", self.path.display()))
-    }
-
-    /// Its name until it is whole, which neither Spark nor a glob takes for part of the table.
-    fn partial(&self) -> PathBuf {
-        let name = self.path.file_stem().unwrap_or_default().to_string_lossy();
-        self.path.with_file_name(format!(".{name}.partial"))
+        let Some(writer) = self.writer else { return Ok(None) };
+        let closed = writer.into_inner().map_err(anyhow::Error::from);
+        let closed = closed.and_then(|draft| Ok(Some(draft.close()?)));
+        closed.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     fn write_row_group(&mut self) -> Result<()> {
@@ -77,7 +71,7 @@ impl Table {
         Ok(())
     }
 
-    fn create(&self) -> Result<SerializedFileWriter<File>> {
+    fn create(&self) -> Result<SerializedFileWriter<Draft>> {
         let fields = self.columns.iter().map(Column::schema).collect::<Result<_, _>>()?;
         let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
         let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
@@ -89,17 +83,7 @@ impl Table {
         if let Some(folder) = self.path.parent() {
             fs::create_dir_all(folder)?;
         }
-        let _ = fs::remove_file(self.partial());
-        let file =
-            OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.partial())?;
+        let file = Draft::new(&self.path, PRIVATE)?;
         Ok(SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?)
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        if self.writer.is_some() {
-            let _ = fs::remove_file(self.partial());
-        }
     }
 }

@@ -192,7 +192,7 @@ impl Export for Perfetto {
     }
 
     fn close(&mut self) -> Result<()> {
-        self.trace.flush()
+        self.trace.close()
     }
 }
 

@@ -1,6 +1,5 @@
 //! The trace file: its packets, and the tracks that they lie on.
 
-use std::fs::File;
 use std::io::Write;
 
 use anyhow::{Context, Result};
@@ -13,7 +12,7 @@ use super::proto::{
 use super::text;
 use crate::machine::{Comm, Machine};
 use crate::note;
-use crate::perfdata::write::Output;
+use crate::perfdata::write::{Output, OutputFile};
 use crate::record::{Header, SampleId};
 
 const WRITE_SIZE: usize = 256 << 10;
@@ -29,7 +28,7 @@ enum Track {
 
 pub struct Trace {
     output: Output,
-    file: Option<File>,
+    file: Option<OutputFile>,
     buffer: Vec<u8>,
     /// Several recordings are aligned by the wall clock.
     on_wall_clock: bool,
@@ -135,9 +134,15 @@ impl Trace {
         if self.buffer.len() < WRITE_SIZE { Ok(()) } else { self.flush() }
     }
 
+    pub fn close(&mut self) -> Result<()> {
+        self.flush()?;
+        self.file.take().map_or(Ok(()), OutputFile::commit)
+    }
+
     pub fn flush(&mut self) -> Result<()> {
-        if let Some(file) = &mut self.file {
-            file.write_all(&self.buffer)
+        if let Some(file) = &self.file {
+            file.as_file()
+                .write_all(&self.buffer)
                 .with_context(|| format!("cannot write {}", self.output))?;
         }
         self.buffer.clear();

@@ -23,6 +23,20 @@ const ROUND_SIZE: usize = 512 << 10;
 /// A file is flushed at the first pause after this long. Small pieces compress badly.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
+fn pipe_start() -> Vec<u8> {
+    let mut start = MAGIC.to_vec();
+    start.u64(PIPE_HEADER_SIZE as u64);
+    start
+}
+
+/// What a file has in the place of its header until it is finished.
+pub fn unfinished_start() -> Vec<u8> {
+    let (mut start, number) = (pipe_start(), u64::from(feature::VERSION).to_le_bytes());
+    start.tool_record(tool::FEATURE, 0, &[&number, &features::string(UNFINISHED.as_bytes())]);
+    debug_assert_eq!(start.len(), FILE_HEADER_SIZE);
+    start
+}
+
 pub struct Container {
     file: File,
     is_pipe: bool,
@@ -58,17 +72,7 @@ impl Container {
     }
 
     pub fn begin(&mut self, header: &Header) -> io::Result<()> {
-        let mut start = MAGIC.to_vec();
-        start.u64(PIPE_HEADER_SIZE as u64);
-        if !self.is_pipe {
-            let number = u64::from(feature::VERSION).to_le_bytes();
-            start.tool_record(
-                tool::FEATURE,
-                0,
-                &[&number, &features::string(UNFINISHED.as_bytes())],
-            );
-            debug_assert_eq!(start.len(), FILE_HEADER_SIZE);
-        }
+        let mut start = if self.is_pipe { pipe_start() } else { unfinished_start() };
         features::put_records(&mut start, header, 0, self.compression(), self.is_pipe)?;
         start.tool_record(tool::FINISHED_ROUND, 0, &[]);
         self.write(&start)?;

@@ -8,6 +8,7 @@ mod flight;
 mod ids;
 mod keep;
 mod output;
+mod rotation;
 mod signals;
 mod told;
 mod tracing;
@@ -18,7 +19,8 @@ use anyhow::{Context, Result};
 use container::Container;
 pub use flight::{FlightRecorder, Limits, Trigger};
 use keep::Keeper;
-pub use output::Output;
+pub use output::{Output, OutputFile};
+use rotation::Rotation;
 
 use crate::note;
 use crate::record::Header;
@@ -30,14 +32,44 @@ pub struct Writer {
     output: Output,
     zstd_level: Option<i32>,
     keeper: Keeper,
-    /// Made by [`Sink::begin`], so that a run which never starts leaves the last recording alone.
+    /// Made by [`Sink::begin`].
     container: Option<Container>,
+    /// Until it is given its name.
+    file: Option<OutputFile>,
+    /// Whether a file has its name from the start, so that it can be read however it ends.
+    in_place: bool,
+    /// From then until it is finished.
+    rotation: Option<Rotation>,
+    /// Whether the stream ever got past its header.
+    started: bool,
 }
 
 impl Writer {
-    /// `selection` is the one that a recording is read with. A live stream needs none.
+    /// `selection` is the one that a recording is read with. A live stream needs none. A file has no
+    /// name until that of [`into_file`](Self::into_file) is committed.
     pub fn new(output: Output, zstd_level: Option<i32>, selection: &Selection) -> Self {
-        Self { output, zstd_level, keeper: Keeper::new(selection), container: None }
+        let (keeper, container, file, rotation) = (Keeper::new(selection), None, None, None);
+        Self {
+            output,
+            zstd_level,
+            keeper,
+            container,
+            file,
+            in_place: false,
+            rotation,
+            started: false,
+        }
+    }
+
+    /// For a trace, which cannot be made again: what reached the file stays there.
+    pub fn in_place(output: Output, zstd_level: Option<i32>) -> Self {
+        let mut writer = Self::new(output, zstd_level, &Selection::default());
+        writer.in_place = true;
+        writer
+    }
+
+    pub fn into_file(mut self) -> Result<OutputFile> {
+        self.file.take().with_context(|| format!("nothing was written to {}", self.output))
     }
 
     #[inline]
@@ -52,18 +84,24 @@ impl Writer {
 
 impl Sink for Writer {
     fn begin(&mut self, header: &Arc<Header>) -> Result<()> {
-        signals::survive_file_size_limit();
         let file = self.output.create()?;
-        self.container = Some(Container::new(file, self.output.is_stream(), self.zstd_level)?);
+        let (own, is_pipe) = (file.as_file().try_clone()?, self.output.is_stream());
+        self.container = Some(Container::new(own, is_pipe, self.zstd_level)?);
         self.write(|keeper, container| {
             container.begin(&keeper.header(header))?;
             keeper.begin(header, container.records());
             container.flush()
-        })
+        })?;
+        match self.in_place {
+            true => self.rotation = file.expose()?,
+            false => self.file = Some(file),
+        }
+        Ok(())
     }
 
     #[inline]
     fn record(&mut self, item: &Item<'_>) -> Result<()> {
+        self.started = true;
         self.write(|keeper, container| {
             container.declare(item.header)?;
             if keeper.prepare(item, container.records()) {
@@ -74,6 +112,7 @@ impl Sink for Writer {
     }
 
     fn pause(&mut self) -> Result<()> {
+        self.started = true;
         self.write(|_, container| container.pause())
     }
 
@@ -81,7 +120,20 @@ impl Sink for Writer {
         if self.keeper.dropped_aux_data() {
             note!("the hardware trace was left out, as it cannot be split by task");
         }
-        self.write(|keeper, container| container.finish(&keeper.header(header)))
+        self.write(|keeper, container| container.finish(&keeper.header(header)))?;
+        if let Some(rotation) = self.rotation.take() {
+            rotation.settle();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    /// A trace that never started, as when its command cannot be run, leaves all as it was.
+    fn drop(&mut self) {
+        if let Some(rotation) = self.rotation.take().filter(|_| !self.started) {
+            rotation.undo();
+        }
     }
 }
 

@@ -1,17 +1,18 @@
 //! Where a recording or an export goes.
 
-use std::ffi::OsString;
 use std::fmt;
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Access, AtFlags, CWD};
 
+use super::rotation::{self, Rotation, is_same_file};
 use crate::error::usage;
+use crate::sys::draft::{Draft, PRIVATE, Whole, folder_of};
+use crate::sys::signals::survive_file_size_limit;
 
 #[derive(Clone, Debug)]
 pub enum Output {
@@ -36,16 +37,10 @@ impl Output {
             }
             Ok(found) if !found.is_file() || is_descriptor(path) => Self::Stream(path.into()),
             _ => {
-                let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
                 let wanted = Access::WRITE_OK | Access::EXEC_OK;
-                rustix::fs::accessat(
-                    CWD,
-                    folder.unwrap_or(Path::new(".")),
-                    wanted,
-                    AtFlags::EACCESS,
-                )
-                .map_err(io::Error::from)
-                .with_context(|| format!("cannot create {}", path.display()))?;
+                rustix::fs::accessat(CWD, folder_of(path), wanted, AtFlags::EACCESS)
+                    .map_err(io::Error::from)
+                    .with_context(|| format!("cannot create {}", path.display()))?;
                 Self::File(path.into())
             }
         })
@@ -60,17 +55,28 @@ impl Output {
         Ok(output)
     }
 
-    /// Fails if setting an existing file aside would replace one of `inputs`.
+    /// Fails if writing it would destroy one of `inputs`.
     pub fn spare(&self, inputs: &[PathBuf]) -> Result<()> {
-        let Self::File(path) = self else { return Ok(()) };
-        let old = with_suffix(path, "old");
-        let Ok(found) = fs::symlink_metadata(&old) else { return Ok(()) };
-        let is_old = |input| fs::metadata(input).is_ok_and(|input| is_same_file(&input, &found));
-        if path.exists() && inputs.iter().any(is_old) {
-            let (path, old) = (path.display(), old.display());
-            return Err(usage(format!(
-                "{path} would be moved onto the input {old}; give another -o"
-            )));
+        let is_input = |found: io::Result<Metadata>| {
+            let Some(found) = found.ok().filter(Metadata::is_file) else { return false };
+            inputs.iter().flat_map(fs::metadata).any(|input| is_same_file(&input, &found))
+        };
+        let in_place = match self {
+            Self::Stdout => stdout().and_then(|stdout| stdout.metadata()),
+            Self::Stream(path) => fs::metadata(path),
+            Self::File(path) => {
+                let mut replaced = rotation::moves(path).into_iter().map(|(_, to)| to);
+                let Some(input) = replaced.find(|to| is_input(fs::symlink_metadata(to))) else {
+                    return Ok(());
+                };
+                let input = input.display();
+                return Err(usage(format!(
+                    "{self} would be moved onto the input {input}; give another -o"
+                )));
+            }
+        };
+        if is_input(in_place) {
+            return Err(usage(format!("{self} is the input itself; give -o the file's name")));
         }
         Ok(())
     }
@@ -79,19 +85,53 @@ impl Output {
         !matches!(self, Self::File(_))
     }
 
-    /// A new file is private to its owner, and an existing one becomes `.old`.
-    pub fn create(&self) -> Result<File> {
-        let mut options = OpenOptions::new();
-        options.write(true).mode(0o600);
+    /// A new file is private to its owner, and changes nothing until it is given its name.
+    pub fn create(&self) -> Result<OutputFile> {
+        survive_file_size_limit();
         let file = match self {
-            Self::Stdout => stdout(),
-            Self::Stream(path) => options.truncate(true).open(path),
-            Self::File(path) => {
-                set_aside(path)?;
-                options.create_new(true).open(path)
+            Self::Stdout => stdout().map(OutputFile::Stream),
+            Self::Stream(path) => {
+                File::options().write(true).truncate(true).open(path).map(OutputFile::Stream)
             }
+            Self::File(path) => Draft::new(path, PRIVATE).map(OutputFile::Draft),
         };
         file.with_context(|| format!("cannot create {self}"))
+    }
+}
+
+/// An [`Output`] that is being written.
+pub enum OutputFile {
+    Stream(File),
+    Draft(Draft),
+}
+
+impl OutputFile {
+    pub fn as_file(&self) -> &File {
+        match self {
+            Self::Stream(file) => file,
+            Self::Draft(draft) => draft.file(),
+        }
+    }
+
+    /// It is whole: a file takes its name, and the one that had it becomes `.old`.
+    pub fn commit(self) -> Result<()> {
+        let Self::Draft(draft) = self else { return Ok(()) };
+        let failed = format!("cannot write {}", draft.path().display());
+        Rotation::start(draft.close().context(failed)?).map(Rotation::settle)
+    }
+
+    /// Names a file that goes on being written.
+    pub(super) fn expose(self) -> Result<Option<Rotation>> {
+        let Self::Draft(draft) = self else { return Ok(None) };
+        let failed = format!("cannot create {}", draft.path().display());
+        Rotation::start(draft.close_unsynced().context(failed)?).map(Some)
+    }
+
+    /// It is whole, and takes its name with no regard for the file that had it.
+    pub(super) fn replace(self) -> Result<()> {
+        let Self::Draft(draft) = self else { return Ok(()) };
+        let failed = format!("cannot write {}", draft.path().display());
+        draft.close().and_then(Whole::rename).context(failed)
     }
 }
 
@@ -104,35 +144,10 @@ impl fmt::Display for Output {
     }
 }
 
-/// Frees the name. An empty file is not worth the loss of the one that is `.old` already.
-pub(super) fn set_aside(path: &Path) -> Result<()> {
-    let old = with_suffix(path, "old");
-    match fs::symlink_metadata(path) {
-        Ok(found) if found.len() == 0 => fs::remove_file(path),
-        // `rename` does nothing if both names are links to one file.
-        Ok(found) if fs::symlink_metadata(&old).is_ok_and(|old| is_same_file(&old, &found)) => {
-            fs::remove_file(path)
-        }
-        Ok(_) => fs::rename(path, &old),
-        Err(_) => Ok(()),
-    }
-    .with_context(|| format!("cannot move {} to {}", path.display(), old.display()))
-}
-
-pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = OsString::from(path);
-    name.extend([".".as_ref(), std::ffi::OsStr::new(suffix)]);
-    name.into()
-}
-
 fn stdout() -> io::Result<File> {
     io::stdout().as_fd().try_clone_to_owned().map(File::from)
 }
 
 fn is_descriptor(path: &Path) -> bool {
     ["/dev/fd", "/dev/stderr", "/proc"].iter().any(|folder| path.starts_with(folder))
-}
-
-fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }

@@ -1,4 +1,4 @@
-//! The signals that a recording handles. Unsafe only because installing a handler is.
+//! The signal that asks the flight recorder for a file. Unsafe only because installing a handler is.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,13 +7,6 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// When SIGUSR2 last came, or 0.
 static REQUESTED: AtomicU64 = AtomicU64::new(0);
-
-/// Makes a write past `ulimit -f` fail like any other. Unlike `SIG_IGN`, a handler is not passed
-/// on to the traced command.
-pub fn survive_file_size_limit() {
-    extern "C" fn nothing(_: libc::c_int) {}
-    install(libc::SIGXFSZ, nothing);
-}
 
 pub fn listen_for_requests() {
     extern "C" fn request(_: libc::c_int) {
@@ -42,7 +35,7 @@ pub fn now() -> u64 {
 }
 
 fn install(signal: libc::c_int, handler: extern "C" fn(libc::c_int)) {
-    // SAFETY: the handlers above only read the clock and store an atomic, which is
+    // SAFETY: the handler above only reads the clock and stores an atomic, which is
     // async-signal-safe.
     unsafe { libc::signal(signal, handler as libc::sighandler_t) };
 }

@@ -165,7 +165,9 @@ fn samples(seen: &[Seen]) -> Vec<&Seen> {
 fn write(path: &Path, mut stream: Stream, selection: &Selection, pipe: bool, zstd: bool) {
     File::create(path).unwrap();
     let output = if pipe { Output::Stream(path.into()) } else { Output::File(path.into()) };
-    stream.run(&mut Writer::new(output, zstd.then_some(1), selection)).unwrap();
+    let mut writer = Writer::new(output, zstd.then_some(1), selection);
+    stream.run(&mut writer).unwrap();
+    writer.into_file().unwrap().expose().unwrap().into_iter().for_each(Rotation::settle);
 }
 
 fn read(path: &Path) -> (Vec<Seen>, Result<Arc<Header>>) {
@@ -262,7 +264,7 @@ proptest! {
         let (header, all) = (header(2, 1, Target::HOST), Selection::default());
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut source = stream(&header, &scenes, &all);
-        let mut writer = Writer::new(Output::File(file.path().into()), zstd.then_some(1), &all);
+        let mut writer = Writer::in_place(Output::File(file.path().into()), zstd.then_some(1));
         writer.begin(&header).unwrap();
         while source.advance().unwrap() == Step::Record {
             writer.record(&source.item()).unwrap();

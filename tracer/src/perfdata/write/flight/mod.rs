@@ -3,7 +3,6 @@
 mod past;
 mod trigger;
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -13,13 +12,14 @@ use anyhow::{Context, Result, anyhow};
 
 use self::past::{Dump, Past};
 pub use self::trigger::Trigger;
-use super::output::{set_aside, with_suffix};
+use super::rotation::{Rotation, with_suffix};
 use super::{Output, signals};
 use crate::error::usage;
 use crate::note;
 use crate::record::Header;
 use crate::select::{EventChoice, Selection, Selector};
 use crate::stream::{Batch, Item, Key, Sink, Totals};
+use crate::sys::draft::Whole;
 
 /// A source that has gone quiet has delivered every record that is older than this.
 const SOURCE_LAG: u64 = 500_000_000;
@@ -54,7 +54,10 @@ pub struct FlightRecorder {
     quiet_until: u64,
     /// The last number in a file's name.
     stamp: u128,
-    writing: Option<JoinHandle<Result<()>>>,
+    /// Whether the file at `path` is one of this run's.
+    has_path: bool,
+    /// It gives the new `has_path`.
+    writing: Option<JoinHandle<Result<bool>>>,
 }
 
 impl FlightRecorder {
@@ -83,6 +86,7 @@ impl FlightRecorder {
             matched: None,
             quiet_until: 0,
             stamp: 0,
+            has_path: false,
             writing: None,
         })
     }
@@ -134,21 +138,21 @@ impl FlightRecorder {
     #[cold]
     fn save(&mut self, end: u64, cause: &'static str) -> Result<()> {
         self.wait()?;
-        let is_first = self.stamp == 0;
+        let mut has_path = self.has_path;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         self.stamp = now.as_millis().max(self.stamp + 1);
         let (dump, latest) = (self.dump(end), self.path.clone());
         let name = with_suffix(&latest, &self.stamp.to_string());
         self.writing = Some(thread::Builder::new().name("dump".into()).spawn(move || {
             let samples = dump.write(&name, false)?;
-            if is_first {
-                set_aside(&latest)?;
-            }
             // Where the file system has no links, the numbered name has to do.
-            let link = with_suffix(&latest, "partial");
-            let _ = fs::hard_link(&name, &link).and_then(|()| fs::rename(&link, &latest));
+            match Whole::link(&name, &latest) {
+                Ok(link) if has_path => drop(link.rename()),
+                Ok(link) => has_path = Rotation::start(link).map(Rotation::settle).is_ok(),
+                Err(_) => {}
+            }
             note!("wrote {} with {samples} samples ({cause})", name.display());
-            Ok(())
+            Ok(has_path)
         })?);
         Ok(())
     }
@@ -166,7 +170,10 @@ impl FlightRecorder {
 
     fn wait(&mut self) -> Result<()> {
         let Some(writing) = self.writing.take() else { return Ok(()) };
-        writing.join().map_err(|_| anyhow!("writing {} failed", self.path.display()))?
+        let outcome = writing.join();
+        self.has_path =
+            outcome.map_err(|_| anyhow!("writing {} failed", self.path.display()))??;
+        Ok(())
     }
 }
 
@@ -221,7 +228,7 @@ impl Sink for FlightRecorder {
             self.save(requested, "SIGUSR2")?;
         }
         self.wait()?;
-        self.dump(end).write(&self.path, self.stamp == 0).map(drop)
+        self.dump(end).write(&self.path, !self.has_path).map(drop)
     }
 }
 

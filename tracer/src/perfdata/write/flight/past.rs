@@ -1,14 +1,12 @@
 //! The records that the flight recorder holds, and the files that it makes of them.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::machine::Machine;
-use crate::perfdata::write::output::{set_aside, with_suffix};
 use crate::perfdata::write::{Output, Writer};
 use crate::record::{Cursor, Header, Record, kind};
 use crate::select::Selection;
@@ -97,9 +95,7 @@ impl Dump {
     pub fn write(self, path: &Path, keep_old: bool) -> Result<u64> {
         let Self { past: Past { mut machine, programs, batches, .. }, ref header, start, .. } =
             self;
-        let partial = with_suffix(path, "partial");
-        let _ = fs::remove_file(&partial);
-        let output = Output::File(partial.clone());
+        let output = Output::File(path.into());
         let mut writer = Writer::new(output, self.zstd_level, &Selection::default());
         writer.begin(header)?;
         let mut samples = 0;
@@ -117,10 +113,8 @@ impl Dump {
         // Each batch is let go once it is written.
         batches.into_iter().try_for_each(|batch| batch.iter().try_for_each(&mut replay))?;
         writer.finish(header, &Totals::default())?;
-        if keep_old {
-            set_aside(path)?;
-        }
-        fs::rename(&partial, path).with_context(|| format!("cannot create {}", path.display()))?;
+        let file = writer.into_file()?;
+        if keep_old { file.commit() } else { file.replace() }?;
         Ok(samples)
     }
 }
