@@ -8,6 +8,9 @@ use crate::maps::{STEPS, TOKENS};
 /// Bounds the time that one event can take. Past it, user space decides.
 const MAX_TURNS: u32 = 8192;
 
+/// No step, and below both verdicts.
+const UNDECIDED: u64 = next::DROP as u64 - 1;
+
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub enum Verdict {
@@ -54,14 +57,15 @@ extern "C" fn turn(_: u64, shared: &mut Run) -> i64 {
     } else if step.subject <= subject::CPU {
         Some(run.compare(step))
     } else {
-        run.find_text(step)
+        run.find_text(step);
+        None
     };
     if let Some(holds) = outcome {
         run.step = if holds { step.on_true } else { step.on_false }.into();
         run.at = 0;
     }
     kernel::copy(shared, size_of::<Run>(), address_of(&run));
-    i64::from(run.step >= next::DROP.into())
+    i64::from(run.step >= UNDECIDED)
 }
 
 impl Run {
@@ -85,9 +89,9 @@ impl Run {
         }
     }
 
-    /// Starts matching a text. One that is not known matches nothing.
+    /// Starts matching a text. One that is not known is left to user space, which counts it.
     #[inline(always)]
-    fn find_text(&mut self, step: &Step) -> Option<bool> {
+    fn find_text(&mut self, step: &Step) {
         let field = self.raw + u64::from(step.offset);
         let (start, len) = match step.subject {
             subject::COMM => (self.comm, 16),
@@ -99,7 +103,9 @@ impl Run {
             }
         };
         (self.at, self.end, self.token, self.retry_at) = (start, start + len, step.first_token, 0);
-        (len == 0).then_some(false)
+        if len == 0 {
+            self.step = UNDECIDED;
+        }
     }
 
     /// Gives the outcome of the match once it is known.

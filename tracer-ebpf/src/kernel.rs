@@ -29,7 +29,7 @@ impl Context {
         aya_ebpf::programs::RawTracePointContext::new(self.0)
     }
 
-    /// An argument of a raw tracepoint.
+    /// An argument of a raw tracepoint, or a word of a tracepoint's record.
     #[inline(always)]
     pub fn argument<const N: usize>(self) -> u64 {
         // SAFETY: the kernel refuses to attach a program that reads past the arguments.

@@ -17,6 +17,7 @@ mod maps;
 mod probe;
 mod record;
 mod stage;
+mod strings;
 mod syscall;
 mod task;
 mod tracepoint;
@@ -50,8 +51,19 @@ programs! {
     }
 
     "raw_tp" syscall_exit(context) {
-        syscall::exit(context);
+        syscall::exit(context, context.argument::<1>());
         0
+    }
+
+    /// The same two on the events of `raw_syscalls`, where the kernel does not let them be preempted.
+    "tracepoint" syscall_enter_event(context) {
+        syscall::enter(context);
+        1
+    }
+
+    "tracepoint" syscall_exit_event(context) {
+        syscall::exit(context, context.argument::<2>());
+        1
     }
 
     /// The probe is ours alone, so the result affects nobody else.
@@ -66,12 +78,18 @@ programs! {
     }
 
     "raw_tp" new_task(context) {
+        task::note_preemption();
         task::mark_child(context);
         0
     }
 
     "raw_tp" renamed(context) {
         task::mark_exec(context);
+        0
+    }
+
+    "raw_tp" task_exit(_) {
+        syscall::forget_task();
         0
     }
 

@@ -1,17 +1,13 @@
-//! `syscalls:*` and `raw_syscalls:*`, built from the `sys_enter` and `sys_exit` raw tracepoints.
+//! `syscalls:*` and `raw_syscalls:*`, built at the `sys_enter` and `sys_exit` tracepoints.
 
 use aya_ebpf::bindings::BPF_ANY;
 
-use crate::abi::{MAX_STRINGS, MAX_SYSCALLS, Plan, Syscall, counter, flag};
+use crate::abi::{MAX_SYSCALLS, Plan, Syscall, counter, flag};
 use crate::kernel::{self, Context, Typed, integer};
 use crate::maps::{CALLS, CONFIG, PLANS, SCRATCH, config};
 use crate::record::{self, Call, Scratch, scratch};
+use crate::strings;
 use crate::task::{self, Ids};
-
-/// The longest path, with its NUL.
-const PATH_MAX: usize = 4096;
-/// How much of a buffer is kept: as much as recent kernels keep by default.
-const MAX_BUFFER: u64 = 63;
 
 /// Keeps the keys of `raw_syscalls` spans apart from the others; a task's address is even.
 const RAW_KEY: u64 = 1;
@@ -48,6 +44,19 @@ impl Current {
         }
     }
 
+    /// How often the task has left a CPU.
+    #[inline(always)]
+    fn switches(&self) -> u64 {
+        self.task.get::<u64>(config!(offsets.task_nvcsw))
+            + self.task.get::<u64>(config!(offsets.task_nivcsw))
+    }
+
+    #[inline(always)]
+    fn has_seccomp(&self) -> bool {
+        let offset = config!(offsets.task_seccomp_mode);
+        offset != 0 && kernel::read::<u32>(kernel::current_task() + u64::from(offset)) != 0
+    }
+
     /// Starts the record of an event, which is given as index + 1. Gives the user's registers too.
     #[inline(always)]
     fn begin(&self, record: &mut Scratch, event: u32) -> Option<(&'static Plan, Typed)> {
@@ -73,15 +82,20 @@ pub fn enter(context: Context) -> Option<()> {
     let call = Current::new(task, ids, context.argument::<1>() as i64);
     let named = call.named();
     let raw = config!(raw_enter) | config!(raw_span);
-    if raw == 0 && named.enter | named.span == 0 || !task::has_traits() || !record::is_running() {
+    if raw == 0 && named.enter | named.span == 0 || !record::is_running() {
         return None;
     }
-    let record = kernel::own_element(&SCRATCH, scratch::SYSCALL_ENTER)?;
-    if config!(has_spans) != 0 {
-        open_span(&call, record, config!(raw_span), RAW_KEY);
-        open_span(&call, record, named.span.into(), 0);
+    let (record, has_owner) =
+        (kernel::own_element(&SCRATCH, scratch::SYSCALL_ENTER)?, task::has_owner());
+    // A span goes by the name that its task has at the exit.
+    if config!(has_spans) != 0
+        && !(has_owner
+            && open_span(&call, record, config!(raw_span), RAW_KEY)
+                & open_span(&call, record, named.span.into(), 0))
+    {
+        task::set_watched(ids.tid, false);
     }
-    if task::on_selected_cpu() {
+    if has_owner && task::on_selected_cpu() && task::has_name() {
         emit_enter(context, &call, record, config!(raw_enter));
         emit_enter(context, &call, record, named.enter.into());
     }
@@ -89,30 +103,38 @@ pub fn enter(context: Context) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn exit(context: Context) -> Option<()> {
+pub fn exit(context: Context, result: u64) -> Option<()> {
     let task = Typed::current_task();
     let ids = task::of_current(task).filter(|&ids| task::is_selected(ids))?;
     let number: i32 = task.user_registers().get(config!(offsets.regs_syscall));
     let call = Current::new(task, ids, number.into());
     let named = call.named();
     let record = kernel::own_element(&SCRATCH, scratch::SYSCALL_EXIT)?;
-    let result = context.argument::<1>();
     if named.has_strings != 0 {
         patch_enter(context, &call, record, result);
     }
     // Enters are taken even if the exit is not wanted, so that none is left for a later exit.
-    let wanted = task::on_selected_cpu() && task::has_traits() && record::is_running();
+    let watched = record::is_running() && task::has_owner();
+    let wanted = watched && task::on_selected_cpu() && task::has_name();
     if config!(has_spans) != 0 {
+        let exit = Exit { result, wanted, was_watched: task::set_watched(ids.tid, watched) };
         if config!(raw_span) != 0 {
-            close_span(context, &call, record, RAW_KEY, wanted.then_some(result));
+            close_span(context, &call, record, config!(raw_span), RAW_KEY, exit);
         }
-        close_span(context, &call, record, 0, wanted.then_some(result));
+        close_span(context, &call, record, named.span.into(), 0, exit);
     }
     if wanted {
         emit_exit(context, &call, record, config!(raw_exit), result);
         emit_exit(context, &call, record, named.exit.into(), result);
     }
     Some(())
+}
+
+/// The current task has ended, in a call that does not return.
+#[inline(always)]
+pub fn forget_task() {
+    let _ = CALLS.remove(kernel::current_task());
+    let _ = CALLS.remove(kernel::current_task() | RAW_KEY);
 }
 
 #[inline(always)]
@@ -124,39 +146,9 @@ fn build_enter(call: &Current, record: &mut Scratch, event: u32) -> Option<&'sta
         if call.compat { &CONFIG.offsets.compat_args } else { &CONFIG.offsets.syscall_args };
     (0..6).for_each(|index| args[index] = registers.get(kernel::load(&places[index])));
     if plan.slot_count != 0 {
-        read_strings(record, plan, true);
+        strings::read(record, plan, 0);
     }
     Some(plan)
-}
-
-/// Appends what the arguments point to. Anything unreadable, or too long to be right, is left out.
-#[inline(never)]
-fn read_strings(record: &mut Scratch, plan: &Plan, readable: bool) {
-    record.set_len(plan.fixed_size.into());
-    record.head.flags &= !flag::INCOMPLETE;
-    for index in 0..MAX_STRINGS {
-        if index >= usize::from(kernel::load(&plan.slot_count)) {
-            break;
-        }
-        let slot = &plan.slots[index];
-        let (start, address) = (record.len(), *integer::<u64>(record.at(slot.base)));
-        *integer::<u32>(record.at(slot.offset)) = 0;
-        let len = if !readable || slot.base == 0 || address == 0 {
-            continue;
-        } else if slot.length == 0 {
-            kernel::copy_user_string(record.at(start), PATH_MAX + 1, address)
-        } else {
-            let len = kernel::load(&(*integer::<u64>(record.at(slot.length))).min(MAX_BUFFER))
-                & MAX_BUFFER;
-            if kernel::copy_user(record.at(start), len as usize, address) { len as i64 } else { -1 }
-        };
-        if len < 0 {
-            record.head.flags |= flag::INCOMPLETE;
-        } else if len <= PATH_MAX as i64 && start + len as usize <= record::OFFSET_MASK {
-            *integer(record.at(slot.offset)) = start as u32 | (len as u32) << 16;
-            record.set_len(start + len as usize);
-        }
-    }
 }
 
 /// Keeps the start of a record for the call's exit.
@@ -167,25 +159,29 @@ fn keep(record: &Scratch, key: u64) -> bool {
         .is_ok()
 }
 
-/// Moves the current task's kept record to `record`, and gives its plan if it is of this call.
+/// Moves the current task's kept record to `record`, if it has one.
 #[inline(always)]
-fn take(call: &Current, record: &mut Scratch, key: u64) -> Option<&'static Plan> {
+fn take(record: &mut Scratch, key: u64) -> Option<()> {
     let key = kernel::current_task() | key;
     kernel::copy(record, size_of::<Call>(), kernel::address_of(kernel::entry(&CALLS, key)?));
     let _ = CALLS.remove(key);
-    let plan = PLANS.get(record.head.event.into())?;
-    // An exec that succeeds takes the number of `execve`, in the new program's table.
-    let same = *integer::<i32>(record.at(plan.number)) == call.number as i32 || plan.is_exec != 0;
-    same.then_some(plan)
+    Some(())
 }
 
-/// Reads the strings of a kept record again, if it lacks any and they are still there.
+/// Gives a kept record's plan, if it is of this call. Reads its strings again if it lacks any.
 #[inline(always)]
-fn complete(record: &mut Scratch, plan: &Plan, result: u64) {
-    let readable = plan.is_exec == 0 || result != 0;
-    if record.len() > Call::CAPACITY || record.has(flag::INCOMPLETE) && readable {
-        read_strings(record, plan, readable);
+fn complete(call: &Current, record: &mut Scratch, result: u64) -> Option<&'static Plan> {
+    let plan = PLANS.get(record.head.event.into())?;
+    // An exec that succeeds takes the number of `execve`, in the new program's table.
+    let has_executed = plan.is_exec != 0 && result == 0;
+    if *integer::<i32>(record.at(plan.number)) != call.number as i32 && !has_executed {
+        return None;
     }
+    if record.len() > Call::CAPACITY || record.has(flag::INCOMPLETE) {
+        let moved = if has_executed { strings::executed_path(record, plan) } else { 0 };
+        strings::read(record, plan, moved);
+    }
+    Some(plan)
 }
 
 #[inline(always)]
@@ -204,8 +200,8 @@ fn emit_enter(context: Context, call: &Current, record: &mut Scratch, event: u32
 
 #[inline(always)]
 fn patch_enter(context: Context, call: &Current, record: &mut Scratch, result: u64) -> Option<()> {
-    let plan = take(call, record, 0)?;
-    complete(record, plan, result);
+    take(record, 0)?;
+    complete(call, record, result)?;
     record.head.flags |= flag::PATCH;
     context.output(record, size_of_val(&record.head) + record.len());
     Some(())
@@ -225,13 +221,27 @@ fn emit_exit(
     Some(())
 }
 
+/// False if the span found no room.
 #[inline(always)]
-fn open_span(call: &Current, record: &mut Scratch, event: u32, key: u64) -> Option<()> {
-    build_enter(call, record, event)?;
-    if !keep(record, key) {
+fn open_span(call: &Current, record: &mut Scratch, event: u32, key: u64) -> bool {
+    if build_enter(call, record, event).is_none() {
+        return true;
+    }
+    // This field is not needed until the record is sent.
+    record.head.lost = call.switches();
+    let kept = keep(record, key);
+    if !kept && task::has_name() {
         record::count_loss(counter::NO_ROOM, record.head.event);
     }
-    Some(())
+    kept
+}
+
+#[derive(Clone, Copy)]
+struct Exit {
+    result: u64,
+    wanted: bool,
+    /// If the call had an enter, we kept it.
+    was_watched: bool,
 }
 
 #[inline(always)]
@@ -239,16 +249,30 @@ fn close_span(
     context: Context,
     call: &Current,
     record: &mut Scratch,
+    event: u32,
     key: u64,
-    result: Option<u64>,
+    exit: Exit,
 ) -> Option<()> {
-    let plan = take(call, record, key)?;
-    let result = result?;
-    complete(record, plan, result);
-    let (start, end) = (record.head.time, kernel::now());
+    let was_kept = take(record, key).is_some();
+    if !exit.wanted {
+        return None;
+    }
+    let (plan, end, is_doubtful) = if was_kept {
+        // For the kernel to skip an exit and the next enter, another task must have run twice.
+        let is_doubtful = call.switches() - record.head.lost > 1;
+        (complete(call, record, exit.result)?, kernel::now(), is_doubtful)
+    } else if exit.was_watched && event != 0 && call.number >= 0 && call.has_seccomp() {
+        // A call that seccomp refuses has no enter, and leaves its arguments as they were.
+        let plan = build_enter(call, record, event)?;
+        (Some(plan).filter(|plan| plan.is_exec == 0 || exit.result != 0)?, record.head.time, true)
+    } else {
+        return None;
+    };
+    let start = record.head.time;
     (record.head.time, record.head.tid) = (end, call.ids.tid);
     record.head.flags &= !flag::INCOMPLETE;
-    *integer(record.at(plan.result)) = result;
+    record.head.flags |= if is_doubtful { flag::UNLESS_SKIPPED } else { 0 };
+    *integer(record.at(plan.result)) = exit.result;
     *integer(record.at(plan.duration)) = end - start;
     record.emit(context, plan, record.len());
     Some(())

@@ -111,16 +111,47 @@ fn any(count: u32, passes: impl Fn(usize) -> bool) -> bool {
     count == 0 || (0..MAX_VALUES).take_while(|&index| index < count as usize).any(passes)
 }
 
-/// `--comms`, `--uid` and `--cgroup`, for the current task.
+/// `--comms`, for the current task.
 #[inline(always)]
-pub fn has_traits() -> bool {
-    let (comms, uids) = (config!(comm_count), config!(uid_count));
+pub fn has_name() -> bool {
+    let comms = config!(comm_count);
     let comm = if comms == 0 { [0; 2] } else { kernel::comm() };
     any(comms, |index| comm[0] == config!(comms[index][0]) && comm[1] == config!(comms[index][1]))
-        && any(uids, |index| kernel::gid_and_uid() as u32 == config!(uids[index]))
+}
+
+/// `--uid` and `--cgroup`.
+#[inline(always)]
+pub fn has_owner() -> bool {
+    any(config!(uid_count), |index| kernel::gid_and_uid() as u32 == config!(uids[index]))
         && any(config!(cgroup_count), |index| {
             CGROUPS.current_task_under_cgroup(index as u32) == Ok(true)
         })
+}
+
+#[inline(always)]
+pub fn has_traits() -> bool {
+    has_name() && has_owner()
+}
+
+/// Sets or clears a thread's [`mark::WATCHED`], and gives what it was. Threads share cache lines
+/// of marks, so it writes only to change it.
+#[inline(always)]
+pub fn set_watched(tid: u32, watched: bool) -> bool {
+    let Some(marks) = mark_of(tid) else { return false };
+    let was = *marks & mark::WATCHED != 0;
+    if was != watched {
+        *marks ^= mark::WATCHED;
+    }
+    was
+}
+
+/// A kernel that lets a raw tracepoint's program be preempted pins it to its CPU instead.
+#[inline(always)]
+pub fn note_preemption() -> Option<()> {
+    let offset = Some(config!(offsets.task_migration_disabled)).filter(|&offset| offset != 0)?;
+    let control = kernel::element(&CONTROL, 0).filter(|control| control.running == 0)?;
+    control.preemptible = read::<u16>(kernel::current_task() + u64::from(offset)).into();
+    Some(())
 }
 
 /// For `task_newtask`, which runs in the parent before the child can run.

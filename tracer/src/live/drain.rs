@@ -61,7 +61,7 @@ impl Drain {
         let mut drain = Self {
             bell,
             copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
-            relay: Relay::new(&setup.request, &setup.plan),
+            relay: Relay::new(&setup.request, &setup.plan, setup.programs.as_ref()),
             losses: Losses::new(&setup.plan),
             side_band: Arc::clone(setup.plan.side_band()),
             setup,
@@ -159,10 +159,16 @@ impl Drain {
             }
         }
         let mut run = Batch::default();
-        if let Some(programs) = &self.setup.programs {
+        if let Some(programs) = &mut self.setup.programs {
             self.losses.count_unsent(programs, self.watermark, &mut run);
+            // Halves wait only a moment to be joined, and the last spans are judged after the stop.
+            if self.setup.plan.has_halves() || self.stopped {
+                self.losses.count_misses(programs, kernel::now(), &mut run);
+            }
         }
-        self.watermark = self.watermark.max(self.relay.settle(horizons(&self.setup), &mut run));
+        let is_crowded = self.order.size() > MAX_WAITING;
+        let settled = self.relay.settle(horizons(&self.setup), is_crowded, &mut run);
+        self.watermark = self.watermark.max(settled);
         self.order.add(run);
     }
 
@@ -185,7 +191,7 @@ impl Drain {
                 report(parcel.head.lost, parcel.head.time, run);
                 *last_time = parcel.head.time;
             }
-            self.relay.take(&parcel, cpu, run);
+            self.relay.take(&parcel, cpu, &mut programs.misses, run);
         };
 
         let mut run = self.order.new_run();
@@ -291,12 +297,7 @@ impl Drain {
     pub fn stop(&mut self) {
         self.setup.programs.iter().for_each(|programs| programs.stop());
         self.setup.natives.stop();
-        let mut run = Batch::default();
-        if let Some(programs) = &mut self.setup.programs {
-            self.losses.count_misses(programs, kernel::now(), &mut run);
-            programs.flush_log();
-        }
-        self.order.add(run);
+        self.setup.programs.iter_mut().for_each(Programs::flush_log);
         self.setup.lanes.all.iter_mut().for_each(|lane| lane.crowded_at = Some(u64::MAX));
         self.stopped = true;
     }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::bpf::Programs;
+use super::bpf::{Programs, Skipped};
 use super::lanes::LaneKind;
 use super::native::Group;
-use super::plan::Plan;
+use super::plan::{Plan, Planned};
+use super::route::Route;
+use crate::event::ProbeSite;
 use crate::record::{Event, Loss, LossReason, Origin, RecordWriter, UNKNOWN};
 use crate::stream::{Batch, Key};
 use crate::sys::kernel;
@@ -17,7 +19,9 @@ pub struct Losses {
     side_band: Arc<Event>,
     /// For each CPU, what was reported of each of [`UNSENT`].
     unsent: Vec<[u64; 2]>,
-    misses: u64,
+    /// For each of [`Skipped::ALL`], an event of that kind, and what was reported. The event tells
+    /// a reader whether halves of its spans can be missing.
+    misses: [(Arc<Event>, u64); Skipped::ALL.len()],
     stale_tasks: bool,
 }
 
@@ -40,19 +44,34 @@ fn write(
     }
 }
 
+fn skipped_as(planned: &Planned) -> Option<Skipped> {
+    match (planned.route, &planned.spec.probe) {
+        (Route::Syscall(_), _) => Some(Skipped::Syscall),
+        (Route::Tracepoint, _) => Some(Skipped::Tracepoint),
+        (_, Some(probe)) if probe.site == ProbeSite::Kernel => {
+            Some(if probe.on_return { Skipped::Kretprobe } else { Skipped::Kprobe })
+        }
+        _ => None,
+    }
+}
+
 impl Losses {
     pub fn new(plan: &Plan) -> Self {
         let first = |relayed| {
             let planned = plan.wanted().find(|planned| planned.route.is_relayed() == relayed);
             Arc::clone(planned.map_or(plan.side_band(), |planned| &planned.event))
         };
+        let misses = Skipped::ALL.map(|kind| {
+            let planned = plan.wanted().find(|planned| skipped_as(planned) == Some(kind));
+            (planned.map_or_else(|| first(true), |planned| Arc::clone(&planned.event)), 0)
+        });
         let side_band = Arc::clone(plan.side_band());
         Self {
             native: first(false),
             relayed: first(true),
             side_band,
             unsent: Vec::new(),
-            misses: 0,
+            misses,
             stale_tasks: false,
         }
     }
@@ -88,10 +107,15 @@ impl Losses {
         }
     }
 
-    pub fn count_misses(&mut self, programs: &Programs, time: u64, out: &mut Batch) {
-        let count = programs.misses().saturating_sub(self.misses);
-        self.misses += count;
-        write(&self.relayed, UNKNOWN, time, Some(count), LossReason::Recursion, out);
+    pub fn count_misses(&mut self, programs: &mut Programs, time: u64, out: &mut Batch) {
+        for (kind, (event, reported)) in Skipped::ALL.into_iter().zip(&mut self.misses) {
+            let count = programs.misses.samples(kind, &programs.counters).saturating_sub(*reported);
+            *reported += count;
+            write(event, UNKNOWN, time, Some(count), LossReason::Recursion, out);
+        }
+        if programs.misses.take_tasks() {
+            write(&self.relayed, UNKNOWN, time, None, LossReason::Recursion, out);
+        }
     }
 
     /// A CPU ran for a moment without its per-CPU events, and the kernel did not count for them.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::bpf::{self, Programs};
+use super::bpf::Programs;
 use super::groups;
 use super::hotplug::Hotplug;
 use super::lanes::{LaneKind, Lanes};
@@ -18,7 +18,7 @@ use crate::event::{EventSpec, ProbeSite};
 use crate::output::CallGraph;
 use crate::record::Engine;
 use crate::record::attr::sample;
-use crate::sys::{cpus, kernel, limits};
+use crate::sys::{cpus, limits};
 use crate::units::show_size;
 
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
@@ -70,9 +70,7 @@ impl Setup {
                 .wanted()
                 .filter(|planned| matches!(planned.route, Route::Tracepoint | Route::Probe));
             limits::reserve_descriptors(BPF_DESCRIPTORS + 2 * links.count() as u64)?;
-            match bpf::check_kernel()
-                .and_then(|()| Programs::load(&request, &plan, &targets, first_cpu))
-            {
+            match Programs::load(&request, &plan, &targets, first_cpu) {
                 Ok(loaded) => programs = Some(loaded),
                 Err(error)
                     if request.engine.is_some()
@@ -96,7 +94,7 @@ impl Setup {
         }
         let mut probes = specs.iter().filter_map(|spec| spec.probe.as_ref());
         if probes.any(|probe| probe.on_return && probe.site == ProbeSite::Kernel)
-            && !kernel::is_at_least(6, 7)
+            && programs.as_ref().is_some_and(|programs| !programs.features.counts_misses)
         {
             notes.push(
                 "a kretprobe follows few calls at once, and before Linux 6.7 the returns of the \

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::names::Kind;
+use super::names::{Kind, Names};
 use super::open::Moment;
 use crate::record::{Body, LossReason, Record, kind};
 
@@ -16,6 +16,8 @@ const MAX_GAPS: usize = 256;
 const MAX_CPUS: u32 = 1 << 16;
 /// No thread can leave a CPU, make calls on another and be back in this many nanoseconds.
 const ROUND_TRIP: u64 = 4_000;
+/// Programs that the kernel skipped are reported at most this much later.
+const SKIP_DELAY: u64 = 150_000_000;
 
 struct Gap {
     start: u64,
@@ -34,6 +36,16 @@ pub(super) struct Gaps {
     newest: u64,
 }
 
+/// Whether skipped programs of this event can take one call's exit and the next one's enter. An
+/// interrupt loses both its halves, and a kretprobe that is full loses only returns.
+fn splits_calls(event: &str) -> bool {
+    Names::of_half(event).is_some_and(|names| match names.rule.kind {
+        Kind::Syscall => true,
+        Kind::Interrupt => false,
+        Kind::Call => event.starts_with("kprobe:"),
+    })
+}
+
 impl Gaps {
     #[inline]
     pub(super) fn observe(&mut self, record: &Record<'_>) {
@@ -50,8 +62,13 @@ impl Gaps {
             }
             // perf ends a file with totals that have no time, and repeat what was reported.
             Body::Lost(_) if record.kind() == kind::LOST_SAMPLES => {}
-            // What interrupts an eBPF program ends before it does, so both halves are missed.
-            Body::Lost(loss) if loss.reason == LossReason::Recursion => {}
+            Body::Lost(loss) if loss.reason == LossReason::Recursion => {
+                if splits_calls(&record.event().name) {
+                    self.add(None, record.time());
+                    let gap = self.gaps.back_mut();
+                    gap.into_iter().for_each(|gap| gap.start = gap.end.saturating_sub(SKIP_DELAY));
+                }
+            }
             Body::Lost(loss) if loss.reason == LossReason::SideBand => {}
             Body::Lost(_) => self.add(known(record.sample_id().cpu), record.time()),
             _ => {}

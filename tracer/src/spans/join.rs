@@ -9,9 +9,11 @@ use anyhow::{Result, bail};
 
 use super::gaps::Gaps;
 use super::is_span;
+use super::layout::Layout;
 use super::names::Kind;
-use super::open::{Enter, Identity, Moment, Open};
+use super::open::{Identity, Moment, Open};
 use super::pairs::{Half, Pairs};
+use super::refused::Refusals;
 use crate::note;
 use crate::record::{
     Body, Cursor, Header, Origin, Record, RecordWriter, Sample, SampleParts, UNKNOWN,
@@ -81,7 +83,6 @@ impl Joined {
     fn boxed(source: Box<dyn Source>, pairs: Pairs) -> Box<dyn Source> {
         Box::new(Self {
             source_header: Arc::clone(source.header()),
-            source,
             state: Ok(Flow::More),
             held: VecDeque::new(),
             held_bytes: 0,
@@ -90,9 +91,11 @@ impl Joined {
                 pairs,
                 gaps: Gaps::default(),
                 open: Open::default(),
+                refusals: thinning_flag(source.header()).is_none().then(Refusals::default),
                 raw: Vec::new(),
                 unpaired: 0,
             },
+            source,
         })
     }
 
@@ -169,6 +172,8 @@ struct Joiner {
     pairs: Pairs,
     gaps: Gaps,
     open: Open,
+    /// `None` where enters may have been left out on purpose.
+    refusals: Option<Refusals>,
     /// Room for a span's raw data.
     raw: Vec<u8>,
     /// The halves that are part of no span, so far.
@@ -178,38 +183,85 @@ struct Joiner {
 impl Joiner {
     #[inline]
     fn take(&mut self, key: Key, bytes: &[u8], out: &mut Batch) {
-        let Self { pairs, gaps, open, raw, unpaired } = self;
+        let Self { pairs, gaps, open, refusals, raw, unpaired } = self;
         let route = &pairs.routes[usize::from(key.event)];
-        let record = Record::new(bytes, &pairs.header.events[route.index], key.time);
+        let index = route.index;
+        let record = Record::new(bytes, &pairs.header.events[index], key.time);
+        let mut start_thread = |tid| {
+            let at = Moment { time: key.time, cpu: None };
+            refusals.iter_mut().for_each(|refusals| refusals.start_thread(tid, at));
+        };
         match (record.body(), &route.half) {
             (Body::Sample(sample), Some(half)) => {
                 *unpaired += 1;
-                let identity = identify(half, &sample);
                 let at = Moment { time: key.time, cpu: sample.cpu() };
-                if let (Some(identity), true) = (identity, half.is_enter) {
-                    open.enter(identity, at, key.checked, bytes);
-                } else if let Some(enter) = identity.and_then(|identity| open.exit(identity, at)) {
-                    let kind = half.rule.kind;
-                    if enter.at.time <= at.time
-                        && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
-                        && !gaps.between(enter.at, at, kind)
-                        && write_span(&pairs.header, half, &enter, (key, sample), raw, out)
-                            .is_some()
-                    {
-                        *unpaired -= 2;
+                match identify(half, &sample) {
+                    Some(identity) if half.is_enter => open.enter(identity, at, key.checked, bytes),
+                    Some(identity) => {
+                        let enter = open.exit(identity, at);
+                        let result = half.result.as_ref().and_then(|field| {
+                            field.number(sample.raw()?, half.layout.format.target)
+                        });
+                        let is_refused =
+                            refusals.as_mut().zip(result).is_some_and(|(it, result)| {
+                                it.exit((identity, at), result as i64, enter.is_some(), gaps)
+                            });
+                        if let Some(enter) = enter {
+                            let kind = half.rule.kind;
+                            let first =
+                                Sample::new(&enter.record, &pairs.header.events[half.enter]);
+                            let first = (
+                                Key { checked: enter.checked, ..Key::new(enter.at.time, 0) },
+                                first,
+                            );
+                            let span = (half.span, &*half.layout);
+                            if enter.at.time <= at.time
+                                && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
+                                && !gaps.between(enter.at, at, kind)
+                                && write_span(&pairs.header, span, first, (key, sample), raw, out)
+                                    .is_some()
+                            {
+                                *unpaired -= 2;
+                            }
+                            open.recycle(enter);
+                        } else if is_refused && self.write_refusal(key, bytes, out).is_some() {
+                            self.unpaired -= 1;
+                        }
                     }
-                    open.recycle(enter);
+                    None => {}
                 }
-                if !pairs.keeps_halves {
+                if !self.pairs.keeps_halves {
                     return;
                 }
             }
-            (Body::Fork(task), _) if !record.is_snapshot() => open.forget_thread(task.tid),
-            (Body::Exit(task), _) => open.forget_thread(task.tid),
-            (Body::Comm(comm), _) if comm.exec => open.forget_calls(comm.tid),
+            (Body::Fork(task), _) if !record.is_snapshot() => {
+                open.forget_thread(task.tid);
+                start_thread(task.tid);
+            }
+            (Body::Exit(task), _) => {
+                open.forget_thread(task.tid);
+                refusals.iter_mut().for_each(|refusals| refusals.forget_thread(task.tid));
+            }
+            (Body::Comm(comm), _) if comm.exec && !record.is_snapshot() => {
+                if pairs.has_exec {
+                    open.pass_to_leader(comm.pid);
+                }
+                open.forget_calls(comm.tid);
+                start_thread(comm.tid);
+            }
             _ => {}
         }
-        out.push(Key { event: route.index as u16, ..key }, bytes);
+        out.push(Key { event: index as u16, ..key }, bytes);
+    }
+
+    /// Writes a span that has only its exit's fields, and takes no time.
+    #[cold]
+    fn write_refusal(&mut self, key: Key, bytes: &[u8], out: &mut Batch) -> Option<()> {
+        self.pairs.add_refused(key.event.into())?;
+        let (header, route) = (&self.pairs.header, &self.pairs.routes[usize::from(key.event)]);
+        let (span, layout) = route.half.as_ref()?.refused.as_ref()?;
+        let exit = (key, Sample::new(bytes, &header.events[route.index]));
+        write_span(header, (*span, layout), exit, exit, &mut self.raw, out)
     }
 }
 
@@ -219,23 +271,22 @@ fn identify(half: &Half, sample: &Sample<'_>) -> Option<Identity> {
         Some(field) => Some(field.unsigned(sample.raw()?, half.layout.format.target)?),
         None => None,
     };
-    Some(Identity { tid: sample.tid()?, span: half.span, rule: half.rule, key })
+    Some(Identity { pid: sample.pid()?, tid: sample.tid()?, span: half.span, rule: half.rule, key })
 }
 
 /// Writes nothing, and gives `None`, if a half is cut short.
 fn write_span(
     header: &Header,
-    half: &Half,
-    enter: &Enter,
+    (span, layout): (usize, &Layout),
+    (start, first): (Key, Sample<'_>),
     (key, exit): (Key, Sample<'_>),
     raw: &mut Vec<u8>,
     out: &mut Batch,
 ) -> Option<()> {
-    let first = Sample::new(&enter.record, &header.events[half.enter]);
-    let first_raw = first.raw()?;
-    half.layout.write(first_raw, exit.raw()?, key.time - enter.at.time, raw)?;
-    let rest = &enter.record[offset_in(&enter.record, first_raw) + first_raw.len()..];
-    let size = (enter.record.len() - first_raw.len() + raw.len()).next_multiple_of(8);
+    let (record, first_raw) = (first.bytes(), first.raw()?);
+    layout.write(first_raw, exit.raw()?, key.time - start.time, raw)?;
+    let rest = &record[offset_in(record, first_raw) + first_raw.len()..];
+    let size = (record.len() - first_raw.len() + raw.len()).next_multiple_of(8);
     let rest = match size.saturating_sub(MAX_RECORD) {
         0 => Cow::Borrowed(rest),
         excess => Cow::Owned(shorten_stack(rest, first.rest().user_stack?, excess)?),
@@ -250,14 +301,14 @@ fn write_span(
     };
     let origin = Origin {
         pid: exit.pid().unwrap_or(UNKNOWN),
-        tid: enter.identity.tid,
+        tid: exit.tid()?,
         time: key.time,
         cpu: exit.cpu().unwrap_or(UNKNOWN),
         misc: first.mode(),
     };
-    let checked = enter.checked & key.checked & checked::TASK;
-    out.push_with(Key { checked, ..Key::new(key.time, half.span) }, |bytes| {
-        RecordWriter::new(bytes, &header.events[half.span], origin).sample(&parts);
+    let checked = start.checked & key.checked & checked::TASK;
+    out.push_with(Key { checked, ..Key::new(key.time, span) }, |bytes| {
+        RecordWriter::new(bytes, &header.events[span], origin).sample(&parts);
     });
     Some(())
 }

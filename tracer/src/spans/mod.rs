@@ -9,6 +9,7 @@ mod layout;
 mod names;
 mod open;
 mod pairs;
+mod refused;
 
 pub use join::{annotate, join};
 pub use layout::{DURATION, Layout, Move, duration_field, is_span};

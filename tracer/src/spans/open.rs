@@ -22,6 +22,7 @@ pub(super) struct Moment {
 /// What an enter and its exit have in common.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Identity {
+    pub pid: u32,
     pub tid: u32,
     /// The index of the span's event.
     pub span: usize,
@@ -123,6 +124,24 @@ impl Open {
         if let Some(stack) = self.places.get_mut(&Place::Thread(tid)) {
             let calls = stack.extract_if(.., |open| open.identity.rule.kind == Kind::Call);
             self.bytes -= calls.map(|open| cost(&open)).sum::<usize>();
+        }
+    }
+
+    /// A process has run a new program. If another thread than its first made the call, that
+    /// thread is the only one left, and has taken the first's id.
+    pub(super) fn pass_to_leader(&mut self, pid: u32) {
+        let in_call = |stack: &Vec<Enter>| {
+            let mut open = stack.iter().map(|open| open.identity);
+            open.any(|open| open.pid == pid && open.rule.kind == Kind::Syscall)
+        };
+        if self.places.get(&Place::Thread(pid)).is_some_and(in_call) {
+            return;
+        }
+        let found = self.places.extract_if(|_, stack| in_call(stack)).next();
+        if let Some((_, mut stack)) = found {
+            stack.iter_mut().for_each(|open| open.identity.tid = pid);
+            self.forget_thread(pid);
+            self.places.insert(Place::Thread(pid), stack);
         }
     }
 

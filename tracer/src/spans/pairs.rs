@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::layout::Layout;
-use super::names::{Names, Rule};
+use super::names::{Kind, Names, Rule};
 use crate::record::attr::{flag, sample};
 use crate::record::{Event, Header};
 use crate::stream::Batch;
@@ -20,6 +20,10 @@ pub(super) struct Half {
     pub rule: &'static Rule,
     pub key: Option<Field>,
     pub layout: Arc<Layout>,
+    /// The `ret` of a system call's exit.
+    pub result: Option<Field>,
+    /// For such an exit, the span of the calls that seccomp refused, once there was one.
+    pub refused: Option<(usize, Layout)>,
 }
 
 /// What becomes of one of the source's events.
@@ -36,6 +40,8 @@ pub(super) struct Pairs {
     pub routes: Vec<Route>,
     /// Whether halves are passed on besides their spans. If so, they need not be fit to be joined.
     pub keeps_halves: bool,
+    /// Whether an exec is among the spans.
+    pub has_exec: bool,
 }
 
 impl Pairs {
@@ -66,6 +72,22 @@ impl Pairs {
         });
         self.header = Arc::new(Header { events, ..source.clone() });
         outcome
+    }
+
+    /// Gives an exit of the source's a second span, for calls whose arguments are not known. Few
+    /// traces have one, so it joins the header only when it is needed.
+    pub(super) fn add_refused(&mut self, exit: usize) -> Option<()> {
+        let Route { index, half } = &mut self.routes[exit];
+        let refused = &mut half.as_mut()?.refused;
+        let place = self.header.events.len();
+        if refused.is_none() && place < Batch::MAX_EVENTS {
+            let exit = Arc::clone(&self.header.events[*index]);
+            let format = exit.format.as_deref()?;
+            let layout = Layout::new(&exit.name, format, format).ok()?;
+            Arc::make_mut(&mut self.header).events.push(Arc::new(layout.event(place, &exit)));
+            *refused = Some((place, layout));
+        }
+        Some(())
     }
 
     fn pair(
@@ -102,6 +124,8 @@ impl Pairs {
         ensure!(events.len() < Batch::MAX_EVENTS, "--spans: there are too many events");
         let layout = Arc::new(Layout::new(&first.name, format, exit_format)?);
         let (span, rule) = (events.len(), own.rule);
+        self.has_exec |=
+            rule.kind == Kind::Syscall && matches!(&*own.stem, "" | "execve" | "execveat");
         events.push(Arc::new(layout.event(span, first)));
         let in_both = |key: &&&str| format.field(key).and(exit_format.field(key)).is_some();
         let key = rule.keys.iter().find(in_both);
@@ -113,6 +137,8 @@ impl Pairs {
             rule,
             key: key.and_then(|key| format.field(key)).cloned(),
             layout: Arc::clone(&layout),
+            result: format.field("ret").filter(|_| rule.kind == Kind::Syscall).cloned(),
+            refused: None,
         };
         self.routes[enter].half = Some(half(true, format));
         self.routes[exit].half = Some(half(false, exit_format));

@@ -6,10 +6,13 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 const MAP_UPDATE_ELEM: libc::c_int = 2;
+const PROG_LOAD: libc::c_int = 5;
 const PROG_TEST_RUN: libc::c_int = 10;
 const OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 const RAW_TRACEPOINT_OPEN: libc::c_int = 17;
 const LINK_CREATE: libc::c_int = 28;
+/// The program type `BPF_PROG_TYPE_TRACEPOINT`.
+const TRACEPOINT: u64 = 5;
 /// The attach type `BPF_PERF_EVENT`.
 const PERF_EVENT: u64 = 41;
 /// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
@@ -53,6 +56,14 @@ pub fn set_element<T: Plain>(map: BorrowedFd<'_>, index: u32, value: &T) -> io::
     let mut attr = [number(map), &raw const index as u64, value.bytes().as_ptr() as u64, 0];
     // SAFETY: the kernel only reads the key and the value, and checks those reads.
     unsafe { bpf(MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+}
+
+/// Loads these instructions as a tracepoint's program, to see whether the kernel takes them.
+pub fn try_program(instructions: &[u64]) -> io::Result<()> {
+    let (code, count) = (instructions.as_ptr() as u64, instructions.len() as u64);
+    let mut attr = [TRACEPOINT | count << 32, code, c"Dual MIT/GPL".as_ptr() as u64];
+    // SAFETY: the kernel only reads the code and the licence, and the call returns a new descriptor.
+    unsafe { bpf(PROG_LOAD, &mut attr).map(|program| drop(OwnedFd::from_raw_fd(program))) }
 }
 
 /// Attaches a program to a perf event, which the returned link keeps open.

@@ -13,10 +13,14 @@ pub fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
-pub fn is_at_least(major: u32, minor: u32) -> bool {
-    let release = release();
-    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= (major, minor)
+/// False if the kernel was told not to preempt its own code.
+pub fn may_preempt() -> bool {
+    let has = |path, words: [&str; 2]| {
+        let text = fs::read_to_string(path).ok()?;
+        Some(text.split_whitespace().any(|word| words.contains(&word)))
+    };
+    let now = has("/sys/kernel/debug/sched/preempt", ["(none)", "(voluntary)"]);
+    now.or_else(|| has("/proc/cmdline", ["preempt=none", "preempt=voluntary"])) != Some(true)
 }
 
 /// A disabled event that counts nothing, and that any user may open on their own threads.

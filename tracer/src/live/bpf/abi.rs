@@ -23,6 +23,9 @@ pub mod mark {
     pub const ARMED: u8 = 8;
     /// Left out of a whole-machine trace.
     pub const EXCLUDED: u8 = 16;
+    /// The thread has left a system call since the trace began, so each later enter is seen.
+    #[allow(dead_code, reason = "only the programs use it")]
+    pub const WATCHED: u8 = 32;
 }
 
 /// Constants of one load. The verifier removes the code that they turn off.
@@ -69,6 +72,13 @@ pub struct Offsets {
     /// Of the 32 bits in which `compat_mask` tells a 32-bit system call.
     pub task_compat: u32,
     pub compat_mask: u32,
+    pub task_mm: u32,
+    pub task_nvcsw: u32,
+    pub task_nivcsw: u32,
+    /// These two are 0 where the kernel has no such member.
+    pub task_seccomp_mode: u32,
+    pub task_migration_disabled: u32,
+    pub mm_env_end: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
@@ -106,6 +116,8 @@ pub struct Control {
     /// The depth and the address of the tracer's pid namespace.
     pub level: u64,
     pub namespace: u64,
+    /// Not 0 if the last new task before the start showed that raw programs may be preempted.
+    pub preemptible: u64,
 }
 
 /// Indices into a CPU's part of `COUNTERS`.
@@ -217,6 +229,8 @@ pub mod flag {
     pub const COMPAT: u16 = 8;
     /// Not a sample, but the records of a [`Stage`](super::Stage).
     pub const BUNDLE: u16 = 16;
+    /// The span is true only if the kernel skipped no program while it lasted.
+    pub const UNLESS_SKIPPED: u16 = 32;
 }
 
 /// What a relayed record starts with. The tracepoint's own record follows.

@@ -3,9 +3,11 @@
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
+use aya::programs::RawTracePoint;
 
+use super::misses::Skipped;
 use super::programs::Programs;
-use crate::event::{Probe, ProbeSite};
+use crate::event::{Probe, ProbeSite, Tracefs};
 use crate::live::formats;
 use crate::live::open_error;
 use crate::live::plan::{Plan, Planned};
@@ -13,10 +15,13 @@ use crate::live::request::Request;
 use crate::live::route::Route;
 use crate::live::targets::Targets;
 use crate::record::Attr;
-use crate::record::attr::flag;
+use crate::record::attr::{flag, kind};
 use crate::spans;
-use crate::sys::bpf;
 use crate::sys::perf_event::{PerfEvent, Scope};
+use crate::sys::{bpf, limits};
+
+/// How many times a program that keeps track of tasks is attached, where it can be preempted.
+const COPIES: usize = 4;
 
 impl Programs {
     pub(super) fn attach_raw(&mut self, program: &str, tracepoint: &str) -> Result<()> {
@@ -25,10 +30,52 @@ impl Programs {
         Ok(())
     }
 
-    fn relays_with(&mut self, program: &'static str) -> bool {
-        let is_new = !self.relaying.contains(&program);
-        self.relaying.extend(is_new.then_some(program));
-        is_new
+    /// The kernel skips a program on a CPU where another task was preempted inside it. One that
+    /// may run twice for an event is loaded several times over, as each copy is skipped by itself.
+    pub(super) fn attach_spares(&mut self, program: &str, tracepoint: &str) -> Result<()> {
+        if !self.preemptible {
+            return Ok(());
+        }
+        limits::reserve_descriptors(2 * COPIES as u64)?;
+        let mut copies = vec![self.program(program)?.try_clone_to_owned()?];
+        while copies.len() < COPIES {
+            let loaded = self.ebpf.program_mut(program).context("an eBPF program is gone")?;
+            <&mut RawTracePoint>::try_from(loaded)?.unload()?;
+            self.attach_raw(program, tracepoint)?;
+            copies.push(self.program(program)?.try_clone_to_owned()?);
+        }
+        self.misses.watch_copies(copies);
+        Ok(())
+    }
+
+    /// Counts the runs of a program that the kernel skips as lost samples. False if they already are.
+    fn relays_with(&mut self, program: &'static str, kind: Skipped) -> Result<bool> {
+        let fd = self.program(program)?.try_clone_to_owned()?;
+        Ok(self.misses.watch_relay(program, kind, fd))
+    }
+
+    /// `side` is `sys_enter` or `sys_exit`. A raw tracepoint costs less, and its program keeps no
+    /// other from running. Where that can be preempted it would miss calls, so the event is used.
+    fn attach_syscalls(&mut self, side: &str, cpu: u32) -> Result<()> {
+        let program = match (side, self.preemptible) {
+            ("sys_enter", false) => "syscall_enter",
+            ("sys_enter", true) => "syscall_enter_event",
+            (_, false) => "syscall_exit",
+            (_, true) => "syscall_exit_event",
+        };
+        if !self.relays_with(program, Skipped::Syscall)? {
+            return Ok(());
+        } else if !self.preemptible {
+            return self.attach_raw(program, side);
+        }
+        let config = Tracefs::open()?.format("raw_syscalls", side)?.id;
+        let attr =
+            Attr { kind: kind::TRACEPOINT, config, flags: flag::DISABLED, ..Attr::default() };
+        let fd = self.program(program)?;
+        let link = PerfEvent::open(&attr, Scope::All, Some(cpu), None)
+            .and_then(|event| bpf::attach_to_event(fd, event.as_fd(), 0));
+        self.links.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
+        Ok(())
     }
 
     pub(super) fn attach_events(
@@ -60,27 +107,27 @@ impl Programs {
                         PerfEvent::open(&bare, Scope::All, Some(cpu), None),
                     )?;
                     // Events that have no raw tracepoint, such as `syscalls:*`, have no witness.
-                    if self.witnessed && self.attach_raw("witness", &format.name).is_ok() {
-                        self.relays_with("witness");
+                    if !self.features.counts_misses
+                        && self.attach_raw("witness", &format.name).is_ok()
+                    {
+                        self.relays_with("witness", Skipped::Tracepoint)?;
                     }
                 }
                 (Route::Syscall(_), Some(format), _) => {
                     let (is_span, is_exit) =
                         (spans::is_span(&planned.event), format.field("ret").is_some());
                     // The exit comes first, so that no enter is kept for an exit that is not seen.
-                    if (is_exit || formats::has_strings(format) || request.buffers)
-                        && self.relays_with("syscall_exit")
-                    {
-                        self.attach_raw("syscall_exit", "sys_exit")?;
+                    if is_exit || formats::has_strings(format) || request.buffers {
+                        self.attach_syscalls("sys_exit", cpu)?;
                     }
-                    if (is_span || !is_exit) && self.relays_with("syscall_enter") {
-                        self.attach_raw("syscall_enter", "sys_enter")?;
+                    if is_span || !is_exit {
+                        self.attach_syscalls("sys_enter", cpu)?;
                     }
                 }
                 (Route::Probe, _, Some(probe)) => {
                     self.attach_to("probe", planned, open_probe(probe, bare, only_process, cpu))?;
                     if probe.site == ProbeSite::Kernel {
-                        self.kprobes.push(self.links.len() - 1);
+                        self.misses.kprobes.extend(self.links.pop());
                     }
                 }
                 _ => {}
@@ -101,8 +148,9 @@ impl Programs {
             bpf::attach_to_event(self.program(program)?, event.as_fd(), planned.event.index as u64);
         self.links
             .push(link.with_context(|| format!("eBPF cannot attach to {}", planned.spec.name))?);
-        self.relays_with(program);
-        Ok(())
+        let kind =
+            if planned.route == Route::Probe { Skipped::Kprobe } else { Skipped::Tracepoint };
+        self.relays_with(program, kind).map(drop)
     }
 }
 

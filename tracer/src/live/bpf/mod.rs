@@ -4,6 +4,8 @@ pub mod abi;
 mod attach;
 mod bell;
 mod counters;
+mod features;
+mod misses;
 mod offsets;
 mod parcel;
 mod programs;
@@ -13,6 +15,7 @@ mod structs;
 mod tables;
 
 pub use bell::Bell;
+pub use misses::Skipped;
 pub use parcel::Parcel;
-pub use programs::{Programs, check_kernel};
+pub use programs::Programs;
 pub use relay::Relay;

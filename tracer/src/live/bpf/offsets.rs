@@ -1,7 +1,7 @@
 //! Where this kernel keeps what the programs read. rustc emits no BTF relocations, so the offsets
 //! are looked up here and passed in as constants.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::abi::Offsets;
 use super::structs::Struct;
@@ -11,13 +11,11 @@ use crate::tracepoint::btf::Btf;
 const X86_COMPAT: u32 = 1 << 1;
 const ARM64_COMPAT: u32 = 1 << 22;
 
-pub fn of_kernel() -> Result<Offsets> {
-    let btf = Btf::read("vmlinux")
-        .context("eBPF needs a kernel that is built with CONFIG_DEBUG_INFO_BTF")?;
+pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
     let (task, thread_info) =
-        (Struct::find(&btf, "task_struct")?, Struct::find(&btf, "thread_info")?);
+        (Struct::find(btf, "task_struct")?, Struct::find(btf, "thread_info")?);
     let (pid, upid, regs) =
-        (Struct::find(&btf, "pid")?, Struct::find(&btf, "upid")?, Struct::find(&btf, "pt_regs")?);
+        (Struct::find(btf, "pid")?, Struct::find(btf, "upid")?, Struct::find(btf, "pt_regs")?);
     let six = |names: [&str; 6]| -> Result<[u32; 6]> {
         let mut offsets = [0; 6];
         for (offset, name) in offsets.iter_mut().zip(names) {
@@ -25,12 +23,20 @@ pub fn of_kernel() -> Result<Offsets> {
         }
         Ok(offsets)
     };
+    let seccomp_mode =
+        || anyhow::Ok(task.offset("seccomp")? + Struct::find(btf, "seccomp")?.offset("mode")?);
     let common = Offsets {
         task_pid: task.offset("pid")?,
         task_tgid: task.offset("tgid")?,
         task_thread_pid: task.offset("thread_pid")?,
         task_group_leader: task.offset("group_leader")?,
         task_compat: task.offset("thread_info")?,
+        task_mm: task.offset("mm")?,
+        task_nvcsw: task.offset("nvcsw")?,
+        task_nivcsw: task.offset("nivcsw")?,
+        task_seccomp_mode: seccomp_mode().unwrap_or(0),
+        task_migration_disabled: task.offset("migration_disabled").unwrap_or(0),
+        mm_env_end: Struct::find(btf, "mm_struct")?.offset("env_end")?,
         pid_level: pid.offset("level")?,
         pid_numbers: pid.offset("numbers")?,
         upid_size: upid.size(),

@@ -13,7 +13,8 @@ use aya_log::EbpfLogger;
 use super::abi::{Control, PID_LIMIT, Stage, mark};
 use super::bell::Bell;
 use super::counters::Counters;
-use super::offsets;
+use super::features::Features;
+use super::misses::Misses;
 use super::stages::Stages;
 use super::tables::Tables;
 use crate::live::plan::Plan;
@@ -36,41 +37,22 @@ const OPEN_STRINGS: u32 = 1024;
 pub struct Programs {
     /// Closing these detaches the programs.
     pub(super) links: Vec<OwnedFd>,
-    /// Which of those are of kprobes.
-    pub(super) kprobes: Vec<usize>,
     pub(super) ebpf: Ebpf,
-    /// The programs whose misses are lost samples.
-    pub(super) relaying: Vec<&'static str>,
-    pub(super) witnessed: bool,
-    /// The misses before the trace started.
-    early_misses: i64,
+    pub features: Features,
+    /// Whether the kernel can preempt the program of a raw tracepoint.
+    pub(super) preemptible: bool,
+    pub misses: Misses,
     control: SharedMemory,
     pub counters: Counters,
     pub stages: Stages,
     logger: Option<EbpfLogger<ToStderr>>,
 }
 
-/// Fails where the programs certainly cannot run.
-pub fn check_kernel() -> Result<()> {
-    ensure!(
-        kernel::is_at_least(5, 15),
-        "eBPF needs Linux 5.15 or later, and this is {}",
-        kernel::release()
-    );
-    let effective = rustix::thread::capabilities(None)?.effective;
-    let needed = rustix::thread::CapabilitySet::BPF | rustix::thread::CapabilitySet::PERFMON;
-    ensure!(
-        effective.contains(needed) || effective.contains(rustix::thread::CapabilitySet::SYS_ADMIN),
-        "eBPF is not permitted: run as root, or with CAP_BPF and CAP_PERFMON"
-    );
-    Ok(())
-}
-
 impl Programs {
     /// Loads and attaches what the plan needs. Nothing is relayed until [`start`](Self::start).
     pub fn load(request: &Request, plan: &Plan, targets: &Targets, first_cpu: u32) -> Result<Self> {
-        check_kernel()?;
-        let tables = Tables::new(request, plan, targets, offsets::of_kernel()?)?;
+        let features = Features::of_kernel()?;
+        let tables = Tables::new(request, plan, targets, &features)?;
         let config = &tables.config;
         let cpus = cpus::possible()?.last().map_or(1, |last| last + 1);
         let rereads = config.syscalls.iter().any(|call| call.has_strings != 0);
@@ -122,11 +104,10 @@ impl Programs {
             .transpose()?;
         let mut programs = Self {
             links: Vec::new(),
-            kprobes: Vec::new(),
             ebpf,
-            relaying: Vec::new(),
-            witnessed: config.witnessed != 0,
-            early_misses: 0,
+            features,
+            preemptible: false,
+            misses: Misses::default(),
             control,
             counters: Counters::new(counters, cpus, config.counters_per_cpu),
             stages: Stages::new(stages, cpus),
@@ -139,8 +120,18 @@ impl Programs {
         );
         // New tasks are watched before the present ones are marked, so that none falls between.
         programs.attach_raw("new_task", "task_newtask")?;
-        if request.traces_command() {
-            programs.attach_raw("renamed", "task_rename")?;
+        if kernel::may_preempt() {
+            // A new thread has that program look.
+            let _ = std::thread::Builder::new().spawn(|| ())?.join();
+            let preemptible = &programs.control.words()[offset_of!(Control, preemptible) / 8];
+            programs.preemptible = preemptible.load(Ordering::SeqCst) != 0;
+        }
+        programs.attach_spares("new_task", "task_newtask")?;
+        let renamed = request.traces_command().then_some(("renamed", "task_rename"));
+        let ended = (config.has_spans != 0).then_some(("task_exit", "sched_process_exit"));
+        for (program, tracepoint) in renamed.into_iter().chain(ended) {
+            programs.attach_raw(program, tracepoint)?;
+            programs.attach_spares(program, tracepoint)?;
         }
         set_marks(&marks, request, targets);
         programs.attach_events(request, plan, targets, first_cpu)?;
@@ -218,26 +209,12 @@ impl Programs {
     }
 
     pub fn start(&mut self) {
-        self.early_misses = self.all_misses();
+        self.misses.start(&self.counters);
         self.set_running(true);
     }
 
     pub fn stop(&self) {
         self.set_running(false);
-    }
-
-    fn all_misses(&self) -> i64 {
-        let of = |name: &&str| bpf::recursion_misses(self.loaded(name).ok()?).ok();
-        let unrelayed = if self.witnessed { self.counters.unrelayed() } else { 0 };
-        let probes =
-            self.kprobes.iter().filter_map(|&at| bpf::kprobe_misses(self.links[at].as_fd()).ok());
-        self.relaying.iter().filter_map(of).chain(probes).sum::<u64>() as i64 + unrelayed
-    }
-
-    /// At most this many samples were lost because a program was already running on their CPU, or
-    /// because a kretprobe was already following as many calls as it can.
-    pub fn misses(&self) -> u64 {
-        (self.all_misses() - self.early_misses).max(0) as u64
     }
 
     pub fn flush_log(&mut self) {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::Programs;
 use super::abi::{Head, flag};
+use super::misses::Misses;
 use super::parcel::Parcel;
 use super::tables;
 use crate::live::groups;
@@ -15,11 +17,15 @@ use crate::live::request::Request;
 use crate::live::route::Route;
 use crate::record::attr::sample;
 use crate::record::{Event, Origin, RecordWriter, SampleParts, context, misc};
+use crate::spans;
 use crate::stream::{Batch, Key, checked};
 use crate::tracepoint::{Field, Shape, Target};
 
-/// How long the stream waits for the exit of a call whose string could not be read at its enter.
-const PATCH_WAIT_NS: u64 = 30_000_000;
+/// How long the stream waits for the exit of a call whose string could not be read at its enter:
+/// while much waits behind it, otherwise, and for an exec, which takes long and does not block.
+const CROWDED_WAIT_NS: u64 = 30_000_000;
+const PATCH_WAIT_NS: u64 = 250_000_000;
+const EXEC_WAIT_NS: u64 = 10_000_000_000;
 /// Leaves room for a sample's fixed fields, in a record of at most 64 kB.
 const MAX_RECORD: usize = u16::MAX as usize - 128;
 
@@ -33,6 +39,8 @@ struct Rule {
     /// The field that the kernel takes as the period.
     period: Option<Field>,
     is_syscall: bool,
+    is_exec: bool,
+    duration: Option<Field>,
     /// It samples registers only to tell the ABI.
     adds_registers: bool,
 }
@@ -82,6 +90,8 @@ impl Rule {
                 .and_then(|format| format.field("runtime").or(format.field("delay")))
                 .cloned(),
             is_syscall,
+            is_exec: format.is_some_and(tables::is_exec),
+            duration: format.and_then(spans::duration_field).cloned(),
             adds_registers: planned.event.attr.samples(sample::REGS_USER)
                 && !carrier.attr.samples(sample::REGS_USER),
         }
@@ -104,9 +114,9 @@ impl Rule {
 }
 
 impl Relay {
-    pub fn new(request: &Request, plan: &Plan) -> Self {
-        let (carrier, runs_filters) =
-            (Event::new(0, String::new(), groups::relay_attr(request)), tables::runs_filters());
+    pub fn new(request: &Request, plan: &Plan, programs: Option<&Programs>) -> Self {
+        let carrier = Event::new(0, String::new(), groups::relay_attr(request));
+        let runs_filters = programs.is_some_and(|programs| programs.features.loops);
         let rules =
             plan.events.iter().map(|planned| Rule::new(planned, &carrier, runs_filters)).collect();
         Self {
@@ -125,7 +135,7 @@ impl Relay {
 
     /// Takes a record of the programs on `cpu`.
     #[inline]
-    pub fn take(&mut self, parcel: &Parcel<'_>, cpu: u32, out: &mut Batch) {
+    pub fn take(&mut self, parcel: &Parcel<'_>, cpu: u32, misses: &mut Misses, out: &mut Batch) {
         let &Parcel { head, raw, callchain, rest } = parcel;
         if parcel.has(flag::PATCH) {
             self.patches.insert((head.time, head.tid), raw.into());
@@ -133,16 +143,29 @@ impl Relay {
             let (raw, callchain, rest) = (raw.into(), callchain.into(), rest.into());
             self.waiting
                 .insert((head.time, head.tid), Incomplete { cpu, head, raw, callchain, rest });
-        } else {
+        } else if !parcel.has(flag::UNLESS_SKIPPED) || misses.admit(self.period_of(parcel)) {
             self.write(parcel, cpu, out);
         }
     }
 
+    /// From a span's start to its end.
+    fn period_of(&self, span: &Parcel<'_>) -> Range<u64> {
+        let rule = self.rules.get(usize::from(span.head.event));
+        let duration =
+            rule.and_then(|rule| rule.duration.as_ref()?.unsigned(span.raw, Target::HOST));
+        span.head.time.saturating_sub(duration.unwrap_or(0))..span.head.time
+    }
+
     /// Writes the waiting samples whose patch has come or is overdue, given that every ring has
     /// been read up to `horizon`. Returns the time up to which nothing is waiting.
-    pub fn settle(&mut self, horizon: u64, out: &mut Batch) -> u64 {
-        let settled = |key: &(u64, u32), _: &mut _| {
-            self.patches.contains_key(key) || key.0 + PATCH_WAIT_NS < horizon
+    pub fn settle(&mut self, horizon: u64, is_crowded: bool, out: &mut Batch) -> u64 {
+        let settled = |key: &(u64, u32), sample: &mut Incomplete| {
+            let wait = match self.rules.get(usize::from(sample.head.event)) {
+                _ if is_crowded => CROWDED_WAIT_NS,
+                Some(rule) if rule.is_exec => EXEC_WAIT_NS,
+                _ => PATCH_WAIT_NS,
+            };
+            self.patches.contains_key(key) || key.0 + wait < horizon
         };
         for (key, sample) in self.waiting.extract_if(settled).collect::<Vec<_>>() {
             let Incomplete { cpu, head, raw, callchain, rest } = &sample;

@@ -26,6 +26,15 @@ impl<'a> Struct<'a> {
         Ok(Self { btf, name, found })
     }
 
+    /// Whether any struct, with a name or without, has all these members.
+    pub fn any_has(btf: &Btf, members: &[&str]) -> bool {
+        let mut structs = btf.types().filter(|found| found.kind == kind::STRUCT);
+        structs.any(|found| {
+            let it = Struct { btf, name: "", found };
+            members.iter().all(|member| it.search(found, member, MAX_NESTING).is_some())
+        })
+    }
+
     pub fn size(&self) -> u32 {
         self.found.size_or_type
     }

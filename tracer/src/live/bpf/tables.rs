@@ -4,7 +4,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::abi::{self, Config, MAX_STRINGS, MAX_VALUES, Offsets, Slot, Syscall, counter, next};
+use super::abi::{self, Config, MAX_STRINGS, MAX_VALUES, Slot, Syscall, counter, next};
+use super::features::Features;
 use crate::glob::{Glob, Token};
 use crate::live::plan::{Plan, Planned};
 use crate::live::request::Request;
@@ -14,7 +15,6 @@ use crate::select::filter::{Comparison, Next, Number, Program, Test, Text};
 use crate::select::{EventRule, Selection, involving};
 use crate::spans;
 use crate::sys::bpf::Plain;
-use crate::sys::kernel;
 use crate::tracepoint::{Field, Format, Role, Shape};
 
 macro_rules! plain {
@@ -26,7 +26,7 @@ macro_rules! plain {
 }
 
 plain! {
-    Config = 17 * 4 + (15 + 18) * 4 + MAX_VALUES * (4 + 16) + abi::MAX_CPUS / 8 + abi::MAX_SYSCALLS * 8,
+    Config = 17 * 4 + (21 + 18) * 4 + MAX_VALUES * (4 + 16) + abi::MAX_CPUS / 8 + abi::MAX_SYSCALLS * 8,
     abi::Plan = 4 + 12 * 2 + abi::MAX_SLOTS * 6,
     abi::Step = 8 + 4 * 4 + 3 * 2 + 2,
     abi::Token = 5 * 8
@@ -41,20 +41,15 @@ pub struct Tables {
     patterns: Vec<(Glob, u32)>,
 }
 
-/// Whether filters can run in eBPF, which takes `bpf_loop`.
-pub fn runs_filters() -> bool {
-    kernel::is_at_least(5, 17)
-}
-
 impl Tables {
     pub fn new(
         request: &Request,
         plan: &Plan,
         targets: &Targets,
-        offsets: Offsets,
+        features: &Features,
     ) -> Result<Self> {
         let mut tables = Self {
-            config: config(&request.selection, targets, offsets)?,
+            config: config(&request.selection, targets, features)?,
             plans: vec![abi::Plan::default(); plan.events.len()],
             steps: Vec::new(),
             tokens: Vec::new(),
@@ -62,16 +57,13 @@ impl Tables {
         };
         tables.config.counters_per_cpu = counter::FIRST_EVENT + plan.events.len() as u32;
         // The kernel adds a call graph to what is written to a ring, so each sample must go alone.
-        // On arm64, eBPF has an atomic exchange only from Linux 5.18.
-        let exchanges = cfg!(target_arch = "x86_64") || kernel::is_at_least(5, 18);
-        tables.config.staged = u32::from(request.call_graph.is_none() && exchanges);
-        let runs_filters = runs_filters();
+        tables.config.staged = u32::from(request.call_graph.is_none() && features.exchange);
         for planned in plan.wanted().filter(|planned| planned.route.is_relayed()) {
             let format =
                 planned.event.format.as_deref().context("a relayed event has no format")?;
             let mut entry = layout(planned, format, request.buffers)?;
             entry.first_step = match &planned.rule {
-                EventRule::Filter(program) if runs_filters => tables.add_filter(program),
+                EventRule::Filter(program) if features.loops => tables.add_filter(program),
                 _ => next::KEEP,
             };
             if let Route::Syscall(number) = planned.route {
@@ -185,7 +177,7 @@ fn number_test(subject: Number, comparison: Comparison, value: u64) -> abi::Step
     abi::Step { subject, offset, size, signed, comparison, value, ..Default::default() }
 }
 
-fn config(selection: &Selection, targets: &Targets, offsets: Offsets) -> Result<Config> {
+fn config(selection: &Selection, targets: &Targets, features: &Features) -> Result<Config> {
     let counts = [selection.comms.len(), selection.uids.len(), targets.cgroups.len()];
     ensure!(
         counts.iter().all(|&count| count <= MAX_VALUES),
@@ -203,14 +195,13 @@ fn config(selection: &Selection, targets: &Targets, offsets: Offsets) -> Result<
         nested: targets.nested.into(),
         has_filters: 0,
         has_spans: 0,
-        // From 6.7 the kernel counts the misses of tracepoint programs itself.
-        witnessed: (!kernel::is_at_least(6, 7)).into(),
+        witnessed: (!features.counts_misses).into(),
         staged: 0,
         counters_per_cpu: 0,
         raw_enter: 0,
         raw_exit: 0,
         raw_span: 0,
-        offsets,
+        offsets: features.offsets,
         uids: [0; _],
         comms: [[0; 2]; _],
         cpus: [0; _],
@@ -228,6 +219,10 @@ fn config(selection: &Selection, targets: &Targets, offsets: Offsets) -> Result<
         config.cpus[cpu as usize / 64] |= 1 << (cpu % 64);
     }
     Ok(config)
+}
+
+pub fn is_exec(format: &Format) -> bool {
+    format.name.contains("execve")
 }
 
 /// Where an event's fields lie. Every offset comes from its format.
@@ -249,7 +244,7 @@ fn layout(planned: &Planned, format: &Format, buffers: bool) -> Result<abi::Plan
             entry.args = own.next().map_or(format.fixed_size(), |first| first.offset) as u16;
             entry.result = offset(format.field("ret"));
             entry.duration = offset(spans::duration_field(format));
-            entry.is_exec = format.name.contains("execve").into();
+            entry.is_exec = is_exec(format).into();
             ensure!(
                 dynamic.clone().count() <= MAX_STRINGS,
                 "{} has too many strings",
