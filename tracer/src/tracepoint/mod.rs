@@ -5,6 +5,7 @@ mod c_type;
 mod decoded;
 mod field;
 mod format;
+mod own_errnos;
 mod print;
 mod running;
 mod strings;

@@ -2,6 +2,8 @@
 
 use syscalls::Errno;
 
+use super::own_errnos;
+
 /// Tracepoints are named after the kernel's function, which for these is not the call's name.
 const ALIASES: [(&str, &str); 9] = [
     ("newstat", "stat"),
@@ -140,19 +142,24 @@ impl Arch {
 /// The name of a positive error number. Without an architecture, only of those that all share.
 #[inline]
 pub fn errno_name(arch: Option<Arch>, errno: u64) -> Option<&'static str> {
-    let own_numbers =
-        matches!(arch, None | Some(Arch::Mips | Arch::Mips64 | Arch::Sparc | Arch::Sparc64));
-    if errno > 4095 || (own_numbers && (35..512).contains(&errno)) {
+    if errno > 4095 {
         return None;
+    }
+    if own_errnos::differs(arch, errno) {
+        return own_errnos::name(arch?, errno);
     }
     Errno::new(errno as i32).name()
 }
 
 /// Every error, with its positive number.
 pub fn errnos(arch: Option<Arch>) -> impl Iterator<Item = (&'static str, u64)> {
-    const SYNONYMS: [(&str, u64); 2] = [("EWOULDBLOCK", 11), ("ENOTSUP", 95)];
-    let named = (1..600).filter_map(move |errno| Some((errno_name(arch, errno)?, errno)));
-    named.chain(SYNONYMS.into_iter().filter(move |(_, errno)| errno_name(arch, *errno).is_some()))
+    const SYNONYMS: [(&str, &str); 2] = [("EWOULDBLOCK", "EAGAIN"), ("ENOTSUP", "EOPNOTSUPP")];
+    let named =
+        (1..=own_errnos::HIGHEST).filter_map(move |errno| Some((errno_name(arch, errno)?, errno)));
+    let synonyms = named.clone().filter_map(|(name, errno)| {
+        SYNONYMS.iter().find(|(_, usual)| *usual == name).map(|&(synonym, _)| (synonym, errno))
+    });
+    named.chain(synonyms)
 }
 
 pub fn errno_number(arch: Option<Arch>, name: &str) -> Option<u64> {
@@ -175,6 +182,8 @@ mod tests {
         assert_eq!(Arch::of_elf_machine(243, false), Some(Arch::Riscv32));
         assert_eq!(errno_name(Some(Arch::Arm), 110), Some("ETIMEDOUT"));
         assert_eq!(errno_name(Some(Arch::Mips), 110), None);
+        assert_eq!(errno_name(Some(Arch::Sparc64), 60), Some("ETIMEDOUT"));
+        assert_eq!(errno_number(Some(Arch::Mips), "ENOTSUP"), Some(122));
         assert_eq!(errno_number(None, "ENOENT"), Some(2));
     }
 }
