@@ -112,7 +112,7 @@ def test_the_attributes_of_a_branch(tmp_path):
     assert all(s.insn() == code[s.sample_ip] for s in found if s.sample_ip)
     assert sum(s.sample_insn_count for s in found) == len(program.steps) - program.index("main")
     jump = next(sample for sample in found if sample.symbol == "hop")
-    assert (jump.addr_symbol, jump.addr_sym_offset, jump.addr_dso) == ("leaf", 0, "calltree")
+    assert (jump.addr_symbol, jump.addr_sym_offset, jump.addr_dso) == ("leaf", 0, str(program.path))
     assert (jump.branch_type, jump.in_tx, str(jump.evsel)) == (BRANCH, 0, "evsel(branches)")
     assert jump.srccode()[0].endswith("calltree.c")
     assert sum(bool(sample.flags & SYSCALL) for sample in found) == 21

@@ -259,11 +259,11 @@ def test_a_real_recording_reports_its_missing_binaries(corpus):
     assert first == [theirs[1] + theirs[2], *theirs.groups()[2:]]
 
 
-def test_what_is_not_supported_is_refused_by_name(corpus):
+def test_what_is_not_supported_is_named(corpus):
     path = corpus / "quipper-intel-pt-4.14.data"
-    result = ptrace_live("script", "-i", path, "--itrace=bl", status=1)
+    result = ptrace_live("script", "-i", path, "--itrace=l64b")
     assert "'l' (branch stacks)" in result.stderr
-    assert len(samples(json_lines(result.output))) == 15
+    assert json_lines(result.output) == decode(path, "b")
     assert "'?'" in ptrace_live("script", "-i", path, "--itrace=b?", status=2).stderr
     result = ptrace_live("script", "-i", corpus / "simpleperf-etm.data", "--itrace", status=1)
     assert "CoreSight" in result.stderr

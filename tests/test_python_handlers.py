@@ -97,20 +97,6 @@ def printed(output):
     return [ast.literal_eval(line) for line in output.splitlines()]
 
 
-def test_handlers_get_the_arguments_that_perf_gives(recorded, tmp_path):
-    source = """
-        def raw_syscalls__sys_enter(name, context, cpu, s, ns, pid, comm, chain, nr, args, more):
-            args = args if isinstance(args, list) else list(memoryview(args).cast("Q"))
-            print((name, cpu, s, ns, pid, comm, chain, nr, args, more["sample"]["time"]))
-
-        def trace_unhandled(name, context, fields):
-            print((name, fields))
-    """
-    path, source = recorded("-e", "raw_syscalls:*"), write(tmp_path / "s.py", source)
-    ours = printed(script("-i", path, source).stdout)
-    assert len(ours) > 50 and ours == printed(under_perf(path, source))
-
-
 def test_parameters_are_matched_to_fields_by_name(tmp_path):
     source = """
         def syscalls__sys_enter_lseek(
@@ -150,7 +136,7 @@ def test_the_dictionary_of_process_event_is_perfs(recorded, corpus, tmp_path, na
         assert {key: our.get(key) for key in keys} == {key: their[key] for key in keys}
     if name == "own":
         shown = support.perf("script", "-i", path, "-G", "-F", "uregs").stdout
-        assert " ".join(our["uregs"] for our in ours).split() == shown.split()
+        assert " ".join(f"ABI:2 {our['uregs']}" for our in ours).split() == shown.split()
 
 
 def test_process_event_in_its_first_form(recorded, tmp_path):

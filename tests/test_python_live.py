@@ -36,7 +36,7 @@ def test_samples_come_in_order_with_names_and_leave_nothing_open(workload, engin
         target.pid,
         {"syscall": "lseek"},
     )
-    assert last.dso.startswith("libc") and last.symbol
+    assert "/libc" in last.dso and last.symbol
     assert list(trace) == []
 
 

@@ -187,7 +187,7 @@ def test_symbols_and_call_chains_are_resolved_after_the_session_is_gone(profile)
         ]
 
     busy = max((s for s in kept if s.symbol == "busy"), key=lambda s: s.srccode()[1] == 15)
-    assert busy.dso == "scripted"
+    assert busy.dso == busy.callchain[0].dso == str(build("scripted"))
     assert busy.map_start <= busy.sym_start <= busy.sample_ip < busy.sym_end <= busy.map_end
     assert busy.sym_offset == busy.sample_ip - busy.sym_start == busy.callchain[0].sym_offset
     assert busy.dso_bid in support.run("readelf", "-n", busy.dso_long_name).stdout
@@ -195,7 +195,7 @@ def test_symbols_and_call_chains_are_resolved_after_the_session_is_gone(profile)
     assert 0 < len(busy.insn()) < 15 and code.startswith(busy.insn())
     assert (busy.srccode(1), busy.brstack, busy.raw_buf) == (None, None, b"")
     assert (busy.flags, busy.branch_type, busy.in_tx, busy.sample_insn_count) == (0, 0, 0, 0)
-    assert any(sample.addr_dso == "scripted" for sample in kept)
+    assert any(sample.addr_dso == busy.dso for sample in kept)
 
 
 def test_source_lines(profile, monkeypatch):

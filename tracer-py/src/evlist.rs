@@ -10,7 +10,7 @@ use ptrace_live::metrics::Formula;
 use ptrace_live::record::attr::{flag, read, sample};
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyIterator, PyTuple};
+use pyo3::types::{PyDict, PyIterator, PyTuple};
 
 use crate::convert::{failed, raise};
 use crate::counting;
@@ -18,12 +18,13 @@ use crate::evsel::Evsel;
 use crate::opened::{EventState, Shared};
 use crate::records::{self, Held, Plan};
 use crate::rings::{self, Rings};
-use crate::sequence::{ANY, CpuMap, ThreadMap, place};
+use crate::sequence::{ANY, CpuMap, ThreadMap, ids, place};
 
-/// A sequence of events that are opened, mapped and read together, on `cpus` for `threads`.
+/// evlist(cpus, threads) is a sequence of events that are opened, mapped and read together.
 ///
 /// The usual order is config(), open(), mmap(), enable(), then poll() and read_on_cpu().
-#[pyclass(name = "evlist", module = "perf", sequence)]
+#[pyclass(name = "evlist", module = "perf", sequence, subclass)]
+#[derive(Default)]
 pub struct Evlist {
     pub events: Vec<Shared>,
     /// The metrics, by name. They refer to `events` by their places.
@@ -39,17 +40,14 @@ impl Evlist {
     /// By default, it is for every thread on the online CPUs.
     pub fn from_specs(
         specs: Vec<EventSpec>,
-        cpus: Option<&CpuMap>,
-        threads: Option<&ThreadMap>,
+        cpus: Option<Vec<i32>>,
+        threads: Option<Vec<i32>>,
     ) -> PyResult<Self> {
         crate::session::note_source();
         let mut list = Self {
-            events: Vec::new(),
-            formulas: Vec::new(),
-            cpus: cpus.map_or_else(CpuMap::online, |cpus| Ok(cpus.0.clone()))?,
-            threads: threads.map_or(vec![ANY], |threads| threads.0.clone()),
-            rings: Rings::default(),
-            plans: Vec::new(),
+            cpus: cpus.map_or_else(CpuMap::online, Ok)?,
+            threads: threads.unwrap_or(vec![ANY]),
+            ..Self::default()
         };
         for mut spec in specs {
             spec.attr.read_format |= read::TIME_ENABLED | read::TIME_RUNNING;
@@ -73,6 +71,7 @@ impl Evlist {
             for open in &mut event.lock().descriptors {
                 if on { open.event.enable() } else { open.event.disable() }?;
                 open.baseline.set_enabled(on);
+                open.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.set_running(on));
             }
         }
         Ok(())
@@ -104,9 +103,19 @@ fn open_all(events: &[Shared]) -> anyhow::Result<()> {
 #[pymethods]
 impl Evlist {
     #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
     #[pyo3(signature = (cpus, threads, /))]
-    fn new(cpus: &CpuMap, threads: &ThreadMap) -> PyResult<Self> {
-        Self::from_specs(Vec::new(), Some(cpus), Some(threads))
+    fn __init__(
+        &mut self,
+        cpus: &Bound<'_, CpuMap>,
+        threads: &Bound<'_, ThreadMap>,
+    ) -> PyResult<()> {
+        *self = Self::from_specs(Vec::new(), ids(Some(cpus))?, ids(Some(threads))?)?;
+        Ok(())
     }
 
     fn __len__(&self) -> usize {
@@ -130,6 +139,9 @@ impl Evlist {
     /// Appends an event, which may be open already, and returns the new length.
     fn add(&mut self, evsel: PyRef<'_, Evsel>) -> PyResult<usize> {
         let event = evsel.state()?;
+        if self.threads.is_empty() {
+            return Err(PyValueError::new_err("evlist not initialized"));
+        }
         if self.events.iter().any(|known| known.is(event)) {
             return Err(PyValueError::new_err("the evsel is in the evlist already"));
         }

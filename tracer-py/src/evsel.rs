@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::convert::raise;
 use crate::counting::{self, CountsValues};
 use crate::opened::{EventState, Shared};
-use crate::sequence::{ANY, CpuMap, ThreadMap};
+use crate::sequence::{ANY, CpuMap, ThreadMap, ids};
 
 enum Keyword {
     Number(fn(&mut Attr, u64)),
@@ -159,15 +159,15 @@ impl Evsel {
     fn open(
         &self,
         py: Python<'_>,
-        cpus: Option<&CpuMap>,
-        threads: Option<&ThreadMap>,
+        cpus: Option<&Bound<'_, CpuMap>>,
+        threads: Option<&Bound<'_, ThreadMap>>,
         group: i32,
         inherit: i32,
     ) -> PyResult<()> {
         let _ = group;
-        let threads = threads.map_or(vec![ANY], |threads| threads.0.clone());
-        let cpus = match cpus {
-            Some(cpus) => cpus.0.clone(),
+        let threads = ids(threads)?.unwrap_or(vec![ANY]);
+        let cpus = match ids(cpus)? {
+            Some(cpus) => cpus,
             None if threads == [ANY] => CpuMap::online()?,
             None => vec![ANY],
         };

@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::evlist::Evlist;
-use crate::sequence::{CpuMap, ThreadMap};
+use crate::sequence::{CpuMap, ThreadMap, ids};
 
 /// An evlist of the events in `s`, which is in the syntax of `-e`.
 ///
@@ -17,12 +17,18 @@ use crate::sequence::{CpuMap, ThreadMap};
 fn parse_events(
     py: Python<'_>,
     s: &str,
-    cpus: Option<&CpuMap>,
-    threads: Option<&ThreadMap>,
+    cpus: Option<&Bound<'_, CpuMap>>,
+    threads: Option<&Bound<'_, ThreadMap>>,
 ) -> PyResult<Evlist> {
-    let specs = py.detach(|| Catalog::new().parse(s));
-    let specs = specs.map_err(|error| PyOSError::new_err((libc::EINVAL, format!("{error:#}"))))?;
-    Evlist::from_specs(specs, cpus, threads)
+    let invalid = |message: String| PyOSError::new_err((libc::EINVAL, message));
+    let specs = py.detach(|| Catalog::new().parse_counters(s));
+    let specs = specs.map_err(|error| invalid(format!("{error:#}")))?;
+    for spec in &specs {
+        if let Some(reason) = &spec.unavailable {
+            return Err(invalid(format!("event '{}': {reason}", spec.name)));
+        }
+    }
+    Evlist::from_specs(specs, ids(cpus)?, ids(threads)?)
 }
 
 /// The id of a tracepoint, for the `config` of an evsel. It is negative if there is no such one.

@@ -2,6 +2,7 @@
 
 mod convert;
 mod counting;
+mod data;
 mod evlist;
 mod evsel;
 mod feed;
@@ -14,6 +15,7 @@ mod records;
 mod rings;
 mod sequence;
 mod session;
+mod shares;
 mod state;
 
 use std::ffi::OsString;

@@ -10,7 +10,7 @@ use ptrace_live::record::attr::{flag, kind, read, sample, software};
 use ptrace_live::sys::limits::reserve_descriptors;
 use ptrace_live::sys::perf_event::{PerfEvent, Scope};
 
-use crate::counting::Baseline;
+use crate::counting::{Baseline, Stopwatch};
 use crate::sequence::ANY;
 
 /// How often `evlist.config` samples an event that is not a tracepoint, in hertz.
@@ -41,6 +41,8 @@ pub struct Descriptor {
     /// As it was opened; a script may change the attr afterwards.
     pub read_format: u64,
     pub baseline: Baseline,
+    /// For `duration_time` and its like, whose `event` is a dummy.
+    pub stopwatch: Option<Stopwatch>,
 }
 
 #[derive(Default)]
@@ -58,7 +60,11 @@ pub struct EventState {
 }
 
 impl EventState {
-    pub fn new(spec: EventSpec) -> Self {
+    pub fn new(mut spec: EventSpec) -> Self {
+        if spec.tool.is_some() {
+            (spec.attr.kind, spec.attr.config) = (kind::SOFTWARE, software::DUMMY);
+            spec.attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true);
+        }
         Self { spec, ..Self::default() }
     }
 
@@ -148,9 +154,13 @@ impl EventState {
             let scope = if tid == ANY { Scope::All } else { Scope::Thread(tid.cast_unsigned()) };
             let leader = leader.and_then(|leader| leader.descriptor(cpu, tid));
             let event = PerfEvent::open(&self.spec.attr, scope, cpu.try_into().ok(), leader)?;
-            let (read_format, baseline) =
-                (self.spec.attr.read_format, Baseline::new(!self.spec.attr.has(flag::DISABLED)));
-            Ok(Descriptor { cpu, tid, event: Arc::new(event), read_format, baseline })
+            let (read_format, enabled) =
+                (self.spec.attr.read_format, !self.spec.attr.has(flag::DISABLED));
+            let is_first = (cpu == self.cpus[0], tid == self.threads[0]);
+            let stopwatch =
+                self.spec.tool.map(|tool| Stopwatch::new(tool, (cpu, tid), is_first, enabled));
+            let (event, baseline) = (Arc::new(event), Baseline::new(enabled));
+            Ok(Descriptor { cpu, tid, event, read_format, baseline, stopwatch })
         };
         self.cpus
             .iter()

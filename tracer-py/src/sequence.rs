@@ -1,18 +1,22 @@
 //! The read-only sequences: lists of CPUs and of threads, and the base of all the others.
 
+use std::sync::OnceLock;
+
 use ptrace_live::sys::{cpus, procs};
+use pyo3::PyClass;
 use pyo3::exceptions::{PyIndexError, PyOSError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyIterator, PyTuple};
+use pyo3::types::{PyDict, PyIterator, PyTuple};
 
 use crate::convert::raise;
 
 /// In a list of CPUs or threads: whichever.
 pub const ANY: i32 = -1;
 
-/// A sequence that does not change.
+/// A sequence that does not change once it has its items.
 #[pyclass(name = "_sequence", module = "perf", frozen, subclass, sequence)]
-pub struct Sequence(Py<PyTuple>);
+#[derive(Default)]
+pub struct Sequence(OnceLock<Py<PyTuple>>);
 
 impl Sequence {
     /// The start of an instance of a subclass.
@@ -20,7 +24,18 @@ impl Sequence {
         py: Python<'py>,
         items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
     ) -> PyResult<PyClassInitializer<Self>> {
-        Ok(Self(PyTuple::new(py, items)?.unbind()).into())
+        Ok(Self(PyTuple::new(py, items)?.unbind().into()).into())
+    }
+
+    fn items<'a, 'py>(&'a self, py: Python<'py>) -> PyResult<&'a Bound<'py, PyTuple>> {
+        let items = self.0.get().ok_or_else(|| PyValueError::new_err("the map is not initialized"));
+        Ok(items?.bind(py))
+    }
+
+    /// For `__init__`, which a subclass calls with arguments of its own choice.
+    fn fill(&self, py: Python<'_>, ids: Vec<i32>) -> PyResult<()> {
+        let filled = self.0.set(PyTuple::new(py, ids)?.unbind());
+        filled.map_err(|_| PyValueError::new_err("the map is initialized already"))
     }
 }
 
@@ -32,28 +47,29 @@ pub fn place(index: isize, len: usize) -> PyResult<usize> {
 
 #[pymethods]
 impl Sequence {
-    fn __len__(&self, py: Python<'_>) -> usize {
-        self.0.bind(py).len()
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(self.items(py)?.len())
     }
 
     fn __getitem__<'py>(&self, py: Python<'py>, index: isize) -> PyResult<Bound<'py, PyAny>> {
-        self.0.bind(py).get_item(place(index, self.__len__(py))?)
+        self.items(py)?.get_item(place(index, self.__len__(py)?)?)
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
-        self.0.bind(py).try_iter()
+        self.items(py)?.try_iter()
     }
 
     fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
-        Ok(format!("{}({})", slf.get_type().name()?, slf.get().0.bind(slf.py()).to_list().repr()?))
+        Ok(format!("{}({})", slf.get_type().name()?, slf.get().items(slf.py())?.to_list().repr()?))
     }
 }
 
-/// A sequence of CPU numbers, from a list such as "0-2,5". By default, the online CPUs.
+/// cpu_map(cpustr=None) is a sequence of CPU numbers, from a list such as "0-2,5". By default, the
+/// online CPUs.
 ///
 /// "" and "-1" give [-1], which stands for whichever CPU a thread runs on.
-#[pyclass(name = "cpu_map", module = "perf", frozen, extends = Sequence)]
-pub struct CpuMap(pub Vec<i32>);
+#[pyclass(name = "cpu_map", module = "perf", frozen, subclass, extends = Sequence)]
+pub struct CpuMap;
 
 impl CpuMap {
     pub fn online() -> PyResult<Vec<i32>> {
@@ -61,8 +77,15 @@ impl CpuMap {
     }
 
     pub fn of(py: Python<'_>, cpus: Vec<i32>) -> PyResult<PyClassInitializer<Self>> {
-        Ok(Sequence::of(py, &cpus)?.add_subclass(Self(cpus)))
+        Ok(Sequence::of(py, cpus)?.add_subclass(Self))
     }
+}
+
+/// The numbers in a map that was given as an argument.
+pub fn ids<T: PyClass<BaseType = Sequence>>(
+    map: Option<&Bound<'_, T>>,
+) -> PyResult<Option<Vec<i32>>> {
+    map.map(|map| map.as_any().cast::<Sequence>()?.get().items(map.py())?.extract()).transpose()
 }
 
 fn signed(ids: Vec<u32>) -> Vec<i32> {
@@ -72,26 +95,35 @@ fn signed(ids: Vec<u32>) -> Vec<i32> {
 #[pymethods]
 impl CpuMap {
     #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(
+        _args: &Bound<'_, PyTuple>,
+        _kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> PyClassInitializer<Self> {
+        PyClassInitializer::from(Sequence::default()).add_subclass(Self)
+    }
+
     #[pyo3(signature = (cpustr=None))]
-    fn new(py: Python<'_>, cpustr: Option<&str>) -> PyResult<PyClassInitializer<Self>> {
+    fn __init__(slf: &Bound<'_, Self>, cpustr: Option<&str>) -> PyResult<()> {
         let cpus = match cpustr.map(str::trim) {
             None => Self::online()?,
             Some("" | "-1") => vec![ANY],
             Some(list) => signed(cpus::parse_list(list).map_err(PyValueError::new_err)?),
         };
-        Self::of(py, cpus)
+        slf.as_super().get().fill(slf.py(), cpus)
     }
 }
 
-/// A sequence of thread ids: all the threads that process `pid` has now, or else [tid].
+/// thread_map(pid=-1, tid=-1) is a sequence of thread ids: all the threads that process `pid` has
+/// now, or else [tid].
 ///
 /// [-1] stands for every thread of the machine, and pid 0 for the calling process.
-#[pyclass(name = "thread_map", module = "perf", frozen, extends = Sequence)]
-pub struct ThreadMap(pub Vec<i32>);
+#[pyclass(name = "thread_map", module = "perf", frozen, subclass, extends = Sequence)]
+pub struct ThreadMap;
 
 impl ThreadMap {
     pub fn of(py: Python<'_>, threads: Vec<i32>) -> PyResult<PyClassInitializer<Self>> {
-        Ok(Sequence::of(py, &threads)?.add_subclass(Self(threads)))
+        Ok(Sequence::of(py, threads)?.add_subclass(Self))
     }
 }
 
@@ -107,13 +139,21 @@ fn threads_of(pid: u32) -> PyResult<Vec<i32>> {
 #[pymethods]
 impl ThreadMap {
     #[new]
-    #[pyo3(signature = (pid=-1, tid=-1), text_signature = "(pid=-1, tid=-1)")]
-    fn new(py: Python<'_>, pid: i32, tid: i32) -> PyResult<PyClassInitializer<Self>> {
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(
+        _args: &Bound<'_, PyTuple>,
+        _kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> PyClassInitializer<Self> {
+        PyClassInitializer::from(Sequence::default()).add_subclass(Self)
+    }
+
+    #[pyo3(signature = (pid=-1, tid=-1))]
+    fn __init__(slf: &Bound<'_, Self>, pid: i32, tid: i32) -> PyResult<()> {
         let threads = match (pid, tid) {
             (ANY, ANY..) => vec![tid],
             (0.., _) => threads_of(pid.cast_unsigned())?,
             _ => return Err(PyValueError::new_err("a pid or tid cannot be less than -1")),
         };
-        Self::of(py, threads)
+        slf.as_super().get().fill(slf.py(), threads)
     }
 }

@@ -1,15 +1,11 @@
-//! `perf.data` and `perf.session`.
+//! `perf.session`.
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, io};
 
-use ptrace_live::itrace::CallReturn;
-use ptrace_live::perfdata::Input;
+use ptrace_live::itrace::{CallReturn, TraceError};
 use ptrace_live::python;
 use ptrace_live::record::{Cursor, Record, kind};
 use ptrace_live::stream::{self, Stream};
@@ -19,68 +15,19 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::convert::{failed, raise};
+use crate::convert::raise;
+use crate::data::Data;
 use crate::feed::{self, Feed};
 use crate::keywords;
 use crate::raw::{self, GilCell};
 use crate::records::AnyEvent;
+use crate::shares::{Share, Shares};
 use crate::state::{Thread, Totals};
-
-/// A recording: a file, a directory from `perf record --threads`, or "-" for standard input.
-///
-/// With `fd`, it is read from that pipe. Under `ptrace-live script -i FILE`, the default name
-/// stands for FILE.
-#[pyclass(name = "data", module = "perf", frozen)]
-pub struct Data {
-    path: PathBuf,
-    /// The same, from whatever directory.
-    whole_path: PathBuf,
-    pipe: Option<OwnedFd>,
-}
-
-#[pymethods]
-impl Data {
-    #[new]
-    #[pyo3(signature = (path=None, fd=-1), text_signature = "(path=None, fd=-1)")]
-    fn new(path: Option<PathBuf>, fd: i32) -> PyResult<Self> {
-        let dash = Path::new("-");
-        if fd != -1 {
-            if path.is_some_and(|path| path != dash) {
-                return Err(PyValueError::new_err("path must be '-' when fd is provided"));
-            }
-            let pipe =
-                fs::File::from(raw::duplicate(fd).map_err(failed("Failed to open perf data: -"))?);
-            let file_type = pipe.metadata()?.file_type();
-            if !file_type.is_fifo() && !file_type.is_socket() {
-                return Err(PyValueError::new_err("fd argument is only supported for pipes"));
-            }
-            return Ok(Self {
-                path: dash.into(),
-                whole_path: dash.into(),
-                pipe: Some(pipe.into()),
-            });
-        }
-        let path = python::input_path(path);
-        let found = || -> io::Result<PathBuf> {
-            // Opening a named pipe would block, and closing it again would end its writer.
-            if !fs::metadata(&path)?.file_type().is_fifo() {
-                fs::File::open(&path)?;
-            }
-            std::path::absolute(&path)
-        };
-        let whole_path = if path == dash { Ok(path.clone()) } else { found() };
-        let what = format!("Failed to open perf data: {}", path.display());
-        Ok(Self { whole_path: whole_path.map_err(failed(&what))?, path, pipe: None })
-    }
-
-    fn __repr__(&self) -> OsString {
-        self.path.clone().into()
-    }
-}
 
 struct Reading {
     stream: Stream,
     feed: Feed,
+    shares: Shares,
     /// The end has been reached, and what is missing has been said.
     done: bool,
 }
@@ -101,13 +48,14 @@ thread_local! {
 /// `sample(sample_event)`, `context_switch(switch_event)`, `throttle(throttle_event)` and
 /// `stat(event, name)` are called for those records. `itrace` says which samples to make of an Intel
 /// PT trace, as `--itrace` does, and `call_return(call_return)` is called for each call in it.
+/// `auxtrace_error(auxtrace_error_event)` gets the errors that `e` asks for, and makes "ce" the default.
 ///
 /// `vmlinux`, `kallsyms` and `symfs` say where symbols are, and default to PERF_SYMBOL_VMLINUX and so on.
 ///
 /// Further keywords select, as the flags of `ptrace-live script` do:
 /// events, pid, tid, follow, involving, cpu, comms, cgroup, uid, where, time, spans, min_duration,
 /// dlfilter and dlarg. Under that command, its flags apply as well.
-#[pyclass(name = "session", module = "perf", frozen)]
+#[pyclass(name = "session", module = "perf", frozen, subclass)]
 pub struct Session {
     /// `None` once it is closed.
     reading: GilCell<Option<Reading>>,
@@ -118,6 +66,7 @@ pub struct Session {
     context_switch: Option<Py<PyAny>>,
     call_return: Option<Py<PyAny>>,
     throttle: Option<Py<PyAny>>,
+    auxtrace_error: Option<Py<PyAny>>,
 }
 
 fn closed() -> PyErr {
@@ -136,6 +85,9 @@ impl Session {
             kind::SWITCH | kind::SWITCH_CPU_WIDE => self.context_switch.as_ref(),
             kind::STAT | kind::STAT_ROUND => self.stat.as_ref(),
             kind::THROTTLE | kind::UNTHROTTLE => self.throttle.as_ref(),
+            _ if TraceError::of(record).is_some_and(|error| error.asked_for) => {
+                self.auxtrace_error.as_ref()
+            }
             _ => self.call_return.as_ref().filter(|_| CallReturn::of(record).is_some()),
         }
     }
@@ -192,7 +144,8 @@ impl Session {
     #[new]
     #[pyo3(signature = (
         data, sample=None, stat=None, context_switch=None, call_return=None, itrace=None,
-        vmlinux=None, kallsyms=None, symfs=None, *, throttle=None, **selection
+        vmlinux=None, kallsyms=None, symfs=None, *, throttle=None, auxtrace_error=None,
+        **selection
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -206,9 +159,10 @@ impl Session {
         kallsyms: Option<PathBuf>,
         symfs: Option<PathBuf>,
         throttle: Option<Bound<'py, PyAny>>,
+        auxtrace_error: Option<Bound<'py, PyAny>>,
         selection: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Self> {
-        let (py, data) = (data.py(), data.get());
+        let py = data.py();
         let callable = |name: &str, given: Option<Bound<'py, PyAny>>| match given {
             Some(given) if !given.is_callable() => {
                 Err(PyTypeError::new_err(format!("{name} must be callable")))
@@ -219,23 +173,24 @@ impl Session {
         let context_switch = callable("context_switch", context_switch)?;
         let call_return = callable("call_return", call_return)?;
         let throttle = callable("throttle", throttle)?;
+        let auxtrace_error = callable("auxtrace_error", auxtrace_error)?;
 
         let mut keywords =
             keywords::parse("session", selection, python::Keyword::suits_a_recording)?;
         let paths = [("vmlinux", vmlinux), ("kallsyms", kallsyms), ("symfs", symfs)];
-        let settings = paths.map(|(name, path)| (name, path.map(OsString::from)));
+        let settings = paths
+            .map(|(name, path)| (name, path.map(OsString::from).filter(|path| !path.is_empty())));
         keywords.extend(settings.into_iter().chain([("itrace", itrace)]).filter_map(
             |(name, value)| Some(python::Keyword { name: name.into(), values: vec![value?] }),
         ));
-        let input = match &data.pipe {
-            Some(pipe) => Input::Descriptor(pipe.try_clone()?),
-            None => Input::Path(data.whole_path.clone()),
-        };
+        let input = data.try_borrow()?.input()?;
         note_source();
-        let calls = call_return.is_some();
-        let opened = feed::interruptible(py, move || python::open(input, &keywords, calls))?;
-        let reading = opened.and_then(|(stream, options)| {
-            Ok(Reading { feed: Feed::new(&stream, &options)?, stream, done: false })
+        let wanted =
+            python::Wanted { calls: call_return.is_some(), errors: auxtrace_error.is_some() };
+        let opened = feed::interruptible(py, move || python::open(input, &keywords, wanted))?;
+        let reading = opened.and_then(|(mut stream, options)| {
+            let shares = Shares::follow(&mut stream);
+            Ok(Reading { feed: Feed::new(&stream, &options)?, stream, shares, done: false })
         });
         let reading = reading.map_err(|error| raise(error.context("failed to create session")))?;
         let arch = reading.feed.resolver.arch;
@@ -248,6 +203,7 @@ impl Session {
             context_switch,
             call_return,
             throttle,
+            auxtrace_error,
         })
     }
 
@@ -272,6 +228,11 @@ impl Session {
     /// The ids of the threads that the `thread` of a stat_event counts among.
     fn _counted_threads(&self, py: Python<'_>) -> PyResult<Vec<i32>> {
         self.with(py, |reading| reading.feed.counted_threads.clone())
+    }
+
+    /// For each counter that the current sample has read: its event's index, and what it has added.
+    fn _shares(&self, py: Python<'_>) -> PyResult<Option<Vec<Share>>> {
+        self.with(py, |reading| reading.shares.latest())
     }
 
     /// The recorded machine's EM_* number; 0 if it is not known.
@@ -317,8 +278,14 @@ impl Session {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let callbacks =
-            [&self.sample, &self.stat, &self.context_switch, &self.call_return, &self.throttle];
+        let callbacks = [
+            &self.sample,
+            &self.stat,
+            &self.context_switch,
+            &self.call_return,
+            &self.throttle,
+            &self.auxtrace_error,
+        ];
         callbacks.into_iter().try_for_each(|callback| visit.call(callback))
     }
 }

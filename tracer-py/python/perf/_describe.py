@@ -1,4 +1,4 @@
-"""Registers and data sources as the text that handler-style scripts get from perf."""
+"""Registers, branch flags and data sources as the text that handler-style scripts get from perf."""
 
 from __future__ import annotations
 
@@ -13,13 +13,45 @@ ARM64 = [*(f"x{n}" for n in range(30)), "lr", "sp", "pc"]
 REGISTERS = {3: X86, 62: X86, 40: ARM, 183: ARM64}
 
 
-def registers(machine: int, taken: tuple[int, int, list[int]] | None) -> str:
-    if taken is None or not taken[2]:
+def registers(machine: int, taken: tuple[int, list[int]] | None) -> str:
+    if taken is None or not taken[1]:
         return ""
-    abi, mask, values = taken
+    mask, values = taken
     known = REGISTERS.get(machine, [])
     names = (known[n] if n < len(known) else f"reg{n}" for n in range(64) if mask >> n & 1)
-    return f" ABI:{abi} " + "".join(f"{name:>5}:{value:#x} " for name, value in zip(names, values))
+    return "".join(f"{name:>5}:{value:#x} " for name, value in zip(names, values))
+
+
+# A letter for each bit of a decoded sample's flags, lowest first.
+FLAG_LETTERS = "bcrosyiABExgh"
+BRANCH_KINDS = {
+    "b": "jmp",
+    "bc": "call",
+    "br": "return",
+    "bo": "jcc",
+    "bci": "int",
+    "bri": "iret",
+    "bcs": "syscall",
+    "brs": "sysret",
+    "by": "async",
+    "bcyi": "hw int",
+    "bA": "tx abrt",
+    "bB": "tr strt",
+    "bE": "tr end",
+    "bcg": "vmentry",
+    "bch": "vmexit",
+}
+
+
+def branch_flags(flags: int) -> tuple[str, str]:
+    """The letters, and the column of `perf script -F flags`."""
+    letters = "".join(letter for bit, letter in enumerate(FLAG_LETTERS) if flags >> bit & 1)
+    plain = letters.replace("x", "")
+    kind = BRANCH_KINDS.get(plain)
+    for edge in "BE":
+        if not kind and (inner := BRANCH_KINDS.get(plain.replace(edge, ""))):
+            kind = f"{BRANCH_KINDS['b' + edge]:8}{inner}"
+    return letters, f"{kind:15}{'(x)' if 'x' in letters else '':>6}" if kind else letters
 
 
 # The parts of the kernel's perf_mem_data_src. The lowest bit of each says that it is not available.
@@ -62,7 +94,7 @@ def lookup(bits: int, places: list[str]) -> str:
 def data_source(value: int | None) -> tuple[int, str]:
     """The word, which for a sample that has none says "not available", and its meaning."""
     word = NOT_AVAILABLE if value is None else value
-    levels = named(word >> 8, LEVELS)
+    levels = named(word >> 5, ["N/A"]) + named(word >> 8, LEVELS)
     if number := word >> 33 & 15:
         remote = "Remote " if word >> 37 & 1 else ""
         levels.append(remote + LEVEL_NUMBERS.get(number, f"L{number}"))

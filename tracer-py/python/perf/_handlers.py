@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _perf
-from ._constants import RECORD_MISC_SWITCH_OUT, RECORD_THROTTLE
-from ._describe import data_source, registers
+from ._constants import RECORD_MISC_SWITCH_OUT, RECORD_THROTTLE, SAMPLE_READ
+from ._describe import branch_flags, data_source, registers
 from ._perf import context_switch_event, evsel, sample_event
 
 Names = dict[str, Any]
@@ -29,6 +29,7 @@ FIXED_NAMES = {
     "context_switch",
     "throttle",
     "unthrottle",
+    "auxtrace_error",
 }
 SWITCH_OUT_PREEMPT = 1 << 14
 # The keys under which `trace_unhandled` gets what `_handler_arguments` starts with.
@@ -37,6 +38,14 @@ CALLCHAIN = COMMON.index("common_callchain")
 # Places after the last field, for the parameters that are not fields.
 NOTHING, DICTIONARY = -2, -1
 RENAMED = {"nr": "__syscall_nr"}
+# perf's code and text for the errors of an instruction trace. Any other is a mismatch.
+TRACE_ERRORS = {
+    "missing_binary": (5, "Failed to get instruction"),
+    "overflow": (7, "Overflow packet"),
+    "lost": (8, "Lost trace data"),
+}
+TRACE_ERROR_TYPE, MISMATCH = 1, 6
+NO_TIME = (1 << 64) - 1
 # perf's `struct perf_sample` of 2012. Its three pointers are null here.
 OLD_SAMPLE = struct.Struct("=QiiQQQQQII24x")
 
@@ -54,6 +63,8 @@ class Context:
 
     def __init__(self) -> None:
         self.sample: sample_event | None = None
+        # The counter that the sample stands for, if it has read any, and what that has added.
+        self.share: tuple[int, int] | None = None
         self.session: _perf.session | None = None
         self.machine = 0
         self.itrace: str | None = None
@@ -66,13 +77,15 @@ class Context:
 
 context = Context()
 _data_source = functools.lru_cache(maxsize=1024)(data_source)
+_branch_flags = functools.cache(branch_flags)
+
+
+def is_handler(name: str) -> bool:
+    return name in FIXED_NAMES or "__" in name.strip("_")
 
 
 def has_any(names: Names) -> bool:
-    return any(
-        callable(value) and (name in FIXED_NAMES or "__" in name.strip("_"))
-        for name, value in names.items()
-    )
+    return any(callable(value) and is_handler(name) for name, value in names.items())
 
 
 def function(names: Names, name: str) -> Callable[..., object] | None:
@@ -92,12 +105,14 @@ def parameters(handler: Callable[..., object]) -> list[str] | None:
 
 
 def dictionary(sample: sample_event) -> Names:
-    found = _perf._handler_dictionary(sample)
+    found = _perf._handler_dictionary(sample, context.share)
     found["iregs"], found["uregs"] = (
         registers(context.machine, one) for one in found.pop("registers")
     )
     numbers = found["sample"]
     numbers["datasrc"], numbers["datasrc_decode"] = _data_source(numbers["datasrc"])
+    if "flags" in numbers:
+        numbers["flags"], numbers["flags_disp"] = _branch_flags(numbers["flags"])
     return found
 
 
@@ -166,11 +181,9 @@ def unhandled_handler(name: str, handler: Callable[..., object], fields: list[st
 def sample_handler(handler: Callable[..., object]) -> Handle:
     if len(parameters(handler) or ()) != 3:
         return lambda sample: handler(dictionary(sample))
-    attr = b""
 
     def handle(sample: sample_event) -> None:
-        nonlocal attr
-        attr = attr or _perf._handler_dictionary(sample)["attr"]
+        found = _perf._handler_dictionary(sample, context.share)
         raw = sample.raw_buf
         packed = OLD_SAMPLE.pack(
             sample.sample_ip,
@@ -180,13 +193,28 @@ def sample_handler(handler: Callable[..., object]) -> Handle:
             sample.sample_addr,
             sample.sample_id,
             sample.sample_stream_id,
-            sample.sample_period,
+            found["sample"]["period"],
             sample.sample_cpu,
             len(raw),
         )
-        handler(attr, packed, raw)
+        handler(found["attr"], packed, raw)
 
     return handle
+
+
+def define(
+    names: Names, place: tuple[str, str], delimiter: str | None, entries: list[tuple[int, str]]
+) -> None:
+    """Tells a script that has its own `define_flag_value` and the like. Core knows already."""
+
+    def call(name: str, *arguments: object) -> None:
+        if (handler := function(names, name)) and getattr(handler, "__module__", "") != "Core":
+            handler(*place, *arguments)
+
+    kind, rest = ("symbolic", ()) if delimiter is None else ("flag", (delimiter,))
+    call(f"define_{kind}_field", *rest)
+    for value, text in entries:
+        call(f"define_{kind}_value", value, text)
 
 
 def handler_for(names: Names, event: evsel) -> Handle:
@@ -201,11 +229,30 @@ def handler_for(names: Names, event: evsel) -> Handle:
         table = context.symbols if delimiter is None else context.flags
         table[name, field] = {**dict(entries), **table.get((name, field), {})}
         context.delimiters.setdefault((name, field), delimiter or "")
+        define(names, (name, field), delimiter, entries)
     if handler := function(names, name):
         return field_handler(name, handler, fields)
     if handler := function(names, "trace_unhandled"):
         return unhandled_handler(name, handler, fields)
     return lambda _: None
+
+
+def counter_handler(names: Names, leader: Handle) -> Handle:
+    """A sample that reads counters (`:S`) is a sample of each one that has moved."""
+    handler = function(names, "process_event")
+    member = sample_handler(handler) if handler else lambda _: None
+
+    def handle(sample: sample_event) -> None:
+        shares = context.session._shares() if context.session else None
+        if shares is None:
+            leader(sample)
+        for place, share in enumerate(shares or ()):
+            if share[1]:
+                context.share = share
+                (member if place else leader)(sample)
+        context.share = None
+
+    return handle
 
 
 def call_with_what_fits(handler: Callable[..., object]) -> Callable[..., object]:
@@ -228,7 +275,10 @@ def callbacks(names: Names) -> Names:
         event = sample.evsel
         handle = handlers.get(event)
         if handle is None:
-            handle = handlers[event] = handler_for(names, event)
+            handle = handler_for(names, event)
+            if event.sample_type & SAMPLE_READ:
+                handle = counter_handler(names, handle)
+            handlers[event] = handle
         handle(sample)
 
     def on_stat(record: Any, name: str | None) -> None:
@@ -276,15 +326,29 @@ def callbacks(names: Names) -> Names:
                 record.sample_tid,
             )
 
+    def on_trace_error(error: _perf.auxtrace_error_event) -> None:
+        if handler := fitted.get("auxtrace_error"):
+            code, text = TRACE_ERRORS.get(error.reason, (MISMATCH, error.message))
+            task = (signed(error.sample_cpu), error.sample_pid, error.sample_tid)
+            time = 0 if error.sample_time == NO_TIME else error.sample_time
+            # The last three are the CPU's mode and a guest's ids, which perf too leaves at 0.
+            handler(TRACE_ERROR_TYPE, code, *task, error.ip, time, text, 0, 0, 0)
+
     so_far: dict[tuple[int, int, int], tuple[int, int, int]] = {}
     counts: list[tuple[str, _perf.stat_event]] = []
     fitted = {
         name: call_with_what_fits(handler)
-        for name in ("context_switch", "throttle", "unthrottle")
+        for name in ("context_switch", "throttle", "unthrottle", "auxtrace_error")
         if (handler := function(names, name))
     }
-    switch = on_switch if "context_switch" in fitted else None
-    return {"sample": on_sample, "stat": on_stat, "context_switch": switch, "throttle": on_throttle}
+    decodes = function(names, "process_event") or "auxtrace_error" in fitted
+    return {
+        "sample": on_sample,
+        "stat": on_stat,
+        "context_switch": on_switch if "context_switch" in fitted else None,
+        "throttle": on_throttle,
+        "auxtrace_error": on_trace_error if decodes else None,
+    }
 
 
 @contextlib.contextmanager
@@ -304,6 +368,7 @@ def run(names: Names) -> None:
     """Reads the recording. `trace_end` is called after Ctrl-C and after damage to the file too."""
     with refusals():
         data = _perf.data()
+    names.setdefault("perf_script_context", context)
     if begin := function(names, "trace_begin"):
         begin()
     context.started = True

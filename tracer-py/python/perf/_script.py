@@ -6,9 +6,10 @@ import ast
 import os
 import sys
 import types
+from pathlib import Path
 from typing import NoReturn
 
-from . import _handlers
+from . import _handlers, _input_option
 from ._perf import _has_own_source
 
 HELPERS = os.path.join(os.path.dirname(__file__), "_classic")
@@ -66,6 +67,18 @@ def is_standalone(tree: ast.Module) -> bool:
     )
 
 
+def hand_on_input(tree: ast.Module, folder: str) -> None:
+    """Puts the command's `-i FILE` first among the arguments of a script that takes it."""
+    recording = os.environ.get("PTRACE_LIVE_INPUT_ARGUMENT")
+    if not recording or "-i" in sys.argv[1:]:
+        return
+    functions = (node.name for node in tree.body if isinstance(node, ast.FunctionDef))
+    if any(map(_handlers.is_handler, functions)) and not is_standalone(tree):
+        return
+    if _input_option.is_taken(tree, Path(folder)):
+        sys.argv[1:1] = ["-i", recording]
+
+
 def run(path: str) -> None:
     try:
         with open(path, "rb") as file:
@@ -80,7 +93,9 @@ def run(path: str) -> None:
 
     installed = filter(os.path.isdir, PERF_EXEC_PATHS)
     os.environ.setdefault("PERF_EXEC_PATH", next(installed, HELPERS))
-    sys.path[:0] = [os.path.dirname(os.path.realpath(path)), HELPERS]
+    folder = os.path.dirname(os.path.realpath(path))
+    sys.path[:0] = [folder, HELPERS]
+    hand_on_input(tree, folder)
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     script.__file__ = os.path.abspath(path)
     names = vars(script)

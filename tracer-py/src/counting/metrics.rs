@@ -12,7 +12,7 @@ use super::dict_of;
 use super::values::{peek, place_of};
 use crate::convert::raise;
 use crate::evlist::Evlist;
-use crate::sequence::{ANY, CpuMap, ThreadMap};
+use crate::sequence::{ANY, CpuMap, ThreadMap, ids};
 
 /// Every metric, as a dict with the keys of perf's pmu-events files.
 ///
@@ -48,12 +48,13 @@ pub fn parse_metrics(
     py: Python<'_>,
     s: String,
     pmu: Option<String>,
-    cpus: Option<&CpuMap>,
-    threads: Option<&ThreadMap>,
+    cpus: Option<&Bound<'_, CpuMap>>,
+    threads: Option<&Bound<'_, ThreadMap>>,
 ) -> PyResult<Evlist> {
+    let (cpus, threads) = (ids(cpus)?, ids(threads)?);
     let setting = Setting {
-        whole_cpus: threads.is_none_or(|threads| threads.0.contains(&ANY)),
-        cpus: cpus.iter().flat_map(|cpus| &cpus.0).filter_map(|&it| it.try_into().ok()).collect(),
+        whole_cpus: threads.as_ref().is_none_or(|threads| threads.contains(&ANY)),
+        cpus: cpus.iter().flatten().filter_map(|&it| it.try_into().ok()).collect(),
         pmu: pmu.filter(|pmu| pmu != "all"),
         thresholds: false,
     };

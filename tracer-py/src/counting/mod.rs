@@ -2,12 +2,14 @@
 
 mod metrics;
 mod pmus;
+mod stopwatch;
 mod values;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 pub use metrics::compute;
+pub use stopwatch::Stopwatch;
 pub use values::{Baseline, CountsValues, read};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

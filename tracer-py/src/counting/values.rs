@@ -44,6 +44,14 @@ pub(super) fn peek(state: &EventState, open: &Descriptor) -> PyResult<(Reading, 
     let now = Reading::of(&open.event, open.read_format)
         .map_err(failed(&format!("cannot read {name}")))?
         .ok_or_else(|| PyOSError::new_err((libc::EIO, format!("{name} has lost its PMU"))))?;
+    let now = match &open.stopwatch {
+        Some(stopwatch) => {
+            let value = stopwatch.nanoseconds().map_err(failed(&format!("cannot read {name}")))?;
+            let enabled = last.enabled + open.baseline.wall_time().as_nanos() as u64;
+            Reading { value, enabled, running: enabled, ..now }
+        }
+        None => now,
+    };
     Ok((now, now.since(last, state.spec.measure.snapshot)))
 }
 

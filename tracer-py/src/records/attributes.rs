@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ptrace_live::record::{Event, UNKNOWN};
-use ptrace_live::tracepoint::{Field, Format, Value};
+use ptrace_live::tracepoint::{Field, Format, Role, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PyString};
@@ -112,10 +112,8 @@ impl Held {
 /// What arrays become.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
-    /// Printable text is a str, and all else a bytearray.
+    /// Printable text that ends in a NUL is a str, and all else a bytearray.
     Attribute,
-    /// The same for text, but numbers are a list.
-    Handler,
     /// Text is always a str, and numbers are a list.
     Json,
 }
@@ -130,15 +128,15 @@ pub fn field<'py>(
     style: Style,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let Some(value) = field.value(raw, format.target) else { return Ok(None) };
-    let as_bytes = match value {
-        Value::Text(bytes) => style != Style::Json && !is_printable(bytes),
-        Value::List(_) => style == Style::Attribute,
-        _ => false,
-    };
-    if as_bytes {
-        return Ok(field
-            .bytes(raw, format.target)
-            .map(|bytes| PyByteArray::new(py, bytes).into_any()));
+    if style == Style::Attribute && matches!(value, Value::Text(_) | Value::List(_)) {
+        let Some(bytes) = field.bytes(raw, format.target) else { return Ok(None) };
+        let is_ended = match field.role {
+            Role::Buffer => bytes.ends_with(&[0]),
+            _ => bytes.is_empty() || bytes.contains(&0),
+        };
+        if !matches!(value, Value::Text(text) if is_ended && is_printable(text)) {
+            return Ok(Some(PyByteArray::new(py, bytes).into_any()));
+        }
     }
     convert(py, value).map(Some)
 }

@@ -1,6 +1,8 @@
 //! A sample in the shapes that handler-style scripts take. `perf._handlers` does the calling.
 
-use ptrace_live::record::{Registers, UNKNOWN};
+use ptrace_live::itrace::Synthesized;
+use ptrace_live::record::attr::{self, kind, read, software};
+use ptrace_live::record::{Attr, Registers, UNKNOWN, misc};
 use ptrace_live::symbols::Frame;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -10,6 +12,7 @@ use super::attributes::{Style, field};
 use super::{Held, SampleEvent, signed};
 use crate::convert::{hex, text};
 use crate::evsel::Evsel;
+use crate::shares::Share;
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -27,16 +30,81 @@ struct Place {
     /// Its name, then start, end, offset and binding.
     symbol: Option<(Py<PyString>, [u64; 4])>,
     dso: Option<Py<PyString>>,
+    map: Option<(u64, u64)>,
 }
 
 impl Place {
     fn of(py: Python<'_>, frame: &Frame<'_>) -> Self {
-        let symbol = frame.symbol.map(|symbol| {
-            let numbers = [symbol.start, symbol.end, symbol.offset, symbol.binding.into()];
-            (text(py, symbol.name.as_bytes()), numbers)
+        // As in perf, a symbol of a program's binary is bounded by offsets in that file.
+        let is_file = |path: &[u8]| frame.mode == misc::USER && frame.dso == Some(path);
+        let file = frame.map.filter(|map| is_file(&map.path));
+        let base = file.map_or(0, |map| match &*map.path {
+            b"[vdso]" => map.start,
+            _ => map.start.wrapping_sub(map.pgoff),
         });
-        Self { ip: frame.ip, symbol, dso: frame.dso.map(|dso| text(py, dso)) }
+        let symbol = frame.symbol.map(|symbol| {
+            let [start, end] = [symbol.start, symbol.end].map(|bound| bound.wrapping_sub(base));
+            (text(py, symbol.name.as_bytes()), [start, end, symbol.offset, symbol.binding.into()])
+        });
+        let map = frame.map.map(|map| (map.start, map.end));
+        Self { ip: frame.ip, symbol, dso: frame.dso.map(|dso| text(py, dso)), map }
     }
+}
+
+/// A place, with the build id of its binary.
+type Named = (Place, String);
+
+fn named(py: Python<'_>, frame: &Frame<'_>) -> Named {
+    (Place::of(py, frame), frame.build_id.map(hex).unwrap_or_default())
+}
+
+/// Adds `dso`, `symbol` and the keys that go with them, each with `prefix`.
+fn add_names(dict: &Bound<'_, PyDict>, prefix: &str, found: Option<Named>) -> PyResult<()> {
+    let Some((Place { symbol, dso: Some(dso), map, .. }, build_id)) = found else { return Ok(()) };
+    let (key, (start, end)) = (|name| [prefix, name].concat(), map.unzip());
+    dict.set_item(key("dso"), dso)?;
+    dict.set_item(key("dso_bid"), build_id)?;
+    dict.set_item(key("dso_map_start"), start)?;
+    dict.set_item(key("dso_map_end"), end)?;
+    if let Some((name, [_, _, offset, _])) = symbol {
+        dict.set_item(key("symbol"), name)?;
+        dict.set_item(key("symoff"), offset)?;
+    }
+    Ok(())
+}
+
+/// Whether perf names the `addr` of such samples: it does for page faults and single branches.
+fn names_its_addr(attr: &Attr) -> bool {
+    const BRANCHES: u64 = 4;
+    attr.samples(attr::sample::ADDR)
+        && match attr.kind {
+            kind::SOFTWARE => software::PAGE_FAULTS.contains(&attr.config),
+            kind::HARDWARE => attr.config == BRANCHES && attr.sample_period == 1,
+            _ => false,
+        }
+}
+
+/// Adds what was read with the sample. As in perf, the keys follow `read_format` even if nothing was.
+fn add_counts(numbers: &Bound<'_, PyDict>, held: &Held, format: u64) -> PyResult<()> {
+    let (py, counts) = (numbers.py(), held.sample().rest().read);
+    let times = counts.as_ref().map_or((None, None), |counts| (counts.enabled, counts.running));
+    for (bit, key, time) in [
+        (read::TIME_ENABLED, "time_enabled", times.0),
+        (read::TIME_RUNNING, "time_running", times.1),
+    ] {
+        if format & bit != 0 {
+            numbers.set_item(key, time.unwrap_or(0))?;
+        }
+    }
+    let length = if format & read::LOST == 0 { 2 } else { 3 };
+    let tuple = |words: [u64; 3]| PyTuple::new(py, &words[..length]);
+    let values: PyResult<Vec<_>> = match counts {
+        Some(counts) => (counts.iter())
+            .map(|one| tuple([one.id.unwrap_or(0), one.value, one.lost.unwrap_or(0)]))
+            .collect(),
+        None => (format & read::GROUP == 0).then(|| tuple([0; 3])).into_iter().collect(),
+    };
+    numbers.set_item(pyo3::intern!(py, "values"), values?)
 }
 
 fn callchain<'py>(py: Python<'py>, held: &Held) -> PyResult<Bound<'py, PyList>> {
@@ -79,50 +147,65 @@ fn _handler_arguments<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<'
         callchain(py, &held)?.into_any(),
     ]);
     for (_, one) in held.plan.fields().filter(|(_, one)| !one.common) {
-        let value = tracepoint.map(|(format, raw)| field(py, format, one, raw, Style::Handler));
+        let value = tracepoint.map(|(format, raw)| field(py, format, one, raw, Style::Attribute));
         arguments.push(value.transpose()?.flatten().into_bound_py_any(py)?);
     }
     PyTuple::new(py, arguments)
 }
 
-/// The dictionary of `process_event`, less its strings of registers and of the data source, and
-/// with `registers`: (abi, mask, values) or None, at the interrupt and in user space.
+/// The dictionary of `process_event`, less its strings of registers, flags and the data source, and
+/// with `registers`: (mask, values) or None, at the interrupt and in user space.
+///
+/// With `share`, it is that of a counter which the sample has read.
 #[pyfunction]
-fn _handler_dictionary<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<'py, PyDict>> {
+#[pyo3(signature = (sample, share=None))]
+fn _handler_dictionary<'py>(
+    sample: &Bound<'py, SampleEvent>,
+    share: Option<Share>,
+) -> PyResult<Bound<'py, PyDict>> {
     let (py, held) = (sample.py(), SampleEvent::held(sample)?);
-    let (event, sample) = (&held.plan.event, held.sample());
+    let header = held.context.as_ref().map(|context| &context.resolver.header);
+    let counter = share.and_then(|(index, _)| header?.events.get(index));
+    let (event, sample) = (counter.unwrap_or(&held.plan.event), held.sample());
     let rest = sample.rest();
-    let values = rest.read.iter().flat_map(|values| values.iter());
-    let values = values.map(|one| {
-        PyTuple::new(
-            py,
-            [one.id.unwrap_or(0), one.value].into_iter().chain(one.lost).collect::<Vec<_>>(),
-        )
-    });
-    let values: Vec<_> = values.collect::<PyResult<_>>()?;
+    let decoded = Synthesized::of(&sample);
+    let attr = match header.filter(|_| decoded.is_some()) {
+        Some(header) => Synthesized::perfs_attr(&sample, header),
+        None => event.attr.clone(),
+    };
     let numbers = dict!(py,
         "pid": signed(sample.pid()),
         "tid": signed(sample.tid()),
         "cpu": sample.cpu().unwrap_or(UNKNOWN),
         "ip": sample.ip().unwrap_or(0),
         "time": sample.time().unwrap_or(u64::MAX),
-        "period": sample.period().unwrap_or(event.attr.sample_period),
+        "period": share.map(|(_, added)| added).or(sample.period()).unwrap_or(event.attr.sample_period),
         "phys_addr": rest.phys_addr.unwrap_or(0),
         "addr": sample.addr().unwrap_or(0),
-        "values": values,
         "weight": held.weight(),
         "transaction": rest.transaction.unwrap_or(0),
-        "datasrc": rest.data_src,
+        "datasrc": rest.data_src.or(decoded.map(|_| 0)),
         "cpumode": sample.mode(),
     );
+    add_counts(&numbers, &held, attr.read_format)?;
+    if let Some((pid, vcpu)) = held.guest() {
+        numbers.update(dict!(py, "machine_pid": pid, "vcpu": signed(vcpu)).as_mapping())?;
+    }
+    if names_its_addr(&attr) {
+        numbers.set_item(pyo3::intern!(py, "addr_correlates_sym"), true)?;
+        add_names(&numbers, "addr_", held.at(py, sample.addr(), |frame| Some(named(py, &frame)))?)?;
+    }
+    if let Some(decoded) = decoded.filter(|decoded| decoded.flags != 0) {
+        numbers.set_item(pyo3::intern!(py, "flags"), decoded.flags)?;
+    }
     let registers = |registers: Option<Registers<'_>>| {
-        registers.map(|all| (all.abi, all.mask, all.values.iter().collect::<Vec<_>>()))
+        registers.map(|all| (all.mask, all.values.iter().collect::<Vec<_>>()))
     };
     let (brstack, brstacksym) = branches(py, &held)?;
-    let size = event.attr.smallest_size().max(ATTR_SIZE);
+    let size = attr.smallest_size().max(ATTR_SIZE);
     let all = dict!(py,
         "ev_name": &event.name,
-        "attr": PyBytes::new(py, &event.attr.to_bytes(size)[..size]),
+        "attr": PyBytes::new(py, &attr.to_bytes(size)[..size]),
         "sample": numbers,
         "raw_buf": PyBytes::new(py, held.raw()),
         "comm": comm(py, &held),
@@ -131,21 +214,7 @@ fn _handler_dictionary<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<
         "brstacksym": brstacksym,
         "registers": (registers(rest.intr_regs), registers(rest.user_regs)),
     );
-    let found = held.at_ip(py, |frame| {
-        let map = frame.map.map(|map| (map.start, map.end));
-        Some((Place::of(py, &frame), map, frame.build_id.map(hex)))
-    })?;
-    if let Some((Place { symbol, dso: Some(dso), .. }, map, build_id)) = found {
-        let (start, end) = map.unzip();
-        let build_id = build_id.unwrap_or_default();
-        all.update(
-            dict!(py, "dso": dso, "dso_bid": build_id, "dso_map_start": start, "dso_map_end": end)
-                .as_mapping(),
-        )?;
-        if let Some((name, [_, _, offset, _])) = symbol {
-            all.update(dict!(py, "symbol": name, "symoff": offset).as_mapping())?;
-        }
-    }
+    add_names(&all, "", held.at_ip(py, |frame| Some(named(py, &frame)))?)?;
     Ok(all)
 }
 

@@ -65,11 +65,6 @@ impl Held {
     }
 }
 
-/// A binary's name without its directory.
-pub fn short_name(dso: &[u8]) -> &[u8] {
-    dso.rsplit(|&byte| byte == b'/').next().filter(|_| !dso.starts_with(b"//")).unwrap_or(dso)
-}
-
 #[pymethods]
 impl SampleEvent {
     #[inline]
@@ -216,16 +211,16 @@ impl SampleEvent {
         Ok(strings)
     }
 
-    /// The name of the binary that holds `sample_ip`.
+    /// The path of the binary that holds `sample_ip`.
     #[getter]
     fn dso(slf: This) -> Text {
-        Self::at_ip(slf, |frame| Some(text(slf.py(), short_name(frame.dso?))))
+        Self::at_ip(slf, |frame| Some(text(slf.py(), frame.dso?)))
     }
 
-    /// That binary's path.
+    /// The same as `dso`.
     #[getter]
     fn dso_long_name(slf: This) -> Text {
-        Self::at_ip(slf, |frame| Some(text(slf.py(), frame.dso?)))
+        Self::dso(slf)
     }
 
     /// That binary's build id, in hexadecimal.
@@ -276,10 +271,10 @@ impl SampleEvent {
         Self::at_ip(slf, |frame| Some(frame.symbol?.offset))
     }
 
-    /// The name of the binary that holds `sample_addr`.
+    /// The path of the binary that holds `sample_addr`.
     #[getter]
     fn addr_dso(slf: This) -> Text {
-        Self::at_addr(slf, |frame| Some(text(slf.py(), short_name(frame.dso?))))
+        Self::at_addr(slf, |frame| Some(text(slf.py(), frame.dso?)))
     }
 
     /// The function or variable that holds `sample_addr`.

@@ -1,5 +1,6 @@
 //! The classes of the records that are not samples.
 
+use ptrace_live::itrace::TraceError;
 use ptrace_live::record::{Body, Cursor, FileId, Mmap, kind};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
@@ -135,6 +136,18 @@ class! {
     |_| format!("{{ type: stat_round, type: {stat_round_type}, time: {time} }}")
 }
 
+class! {
+    /// A stretch of an instruction trace could not be decoded.
+    TraceErrorEvent as "auxtrace_error_event" {
+        /// Where decoding stopped; 0 if that is not known.
+        ip: u64,
+        /// "missing_binary", "overflow", "lost" or "bad_trace".
+        reason: String,
+        message: String,
+    }
+    |_| format!("{{ type: auxtrace_error, ip: {ip:#x}, reason: {reason} }}")
+}
+
 /// Makes the object, once the record is no longer borrowed.
 type Finish = Box<dyn FnOnce(Python<'_>, Held) -> PyResult<Py<PyAny>>>;
 
@@ -193,7 +206,14 @@ fn parse(py: Python<'_>, held: &Held) -> Option<Finish> {
         (_, kind::STAT_ROUND) => {
             finish(StatRoundEvent { stat_round_type: cursor.u64()?, time: cursor.u64()? })
         }
-        _ => finish(CallReturn::of(py, held)?),
+        _ => match TraceError::of(&record) {
+            Some(TraceError { ip, reason, message, .. }) => finish(TraceErrorEvent {
+                ip: ip.unwrap_or(0),
+                reason: reason.into(),
+                message: message.into(),
+            }),
+            None => finish(CallReturn::of(py, held)?),
+        },
     }
 }
 
@@ -237,5 +257,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ReadEvent>()?;
     module.add_class::<SwitchEvent>()?;
     module.add_class::<StatEvent>()?;
+    module.add_class::<TraceErrorEvent>()?;
     module.add_class::<StatRoundEvent>()
 }

@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
 
-use super::script::ScriptArgs;
 pub use super::script::warn;
+use super::script::{ScriptArgs, warn_of_itrace};
 use super::trace::TraceArgs;
 use crate::error::usage;
 use crate::perfdata::Input;
@@ -24,6 +24,8 @@ use crate::{itrace, live, output};
 const PYTHON: &str = "PTRACE_LIVE_PYTHON";
 /// The recording that takes the place of `perf.data`.
 const INPUT: &str = "PTRACE_LIVE_INPUT";
+/// The same as it was typed, for a script that takes `-i` itself.
+const INPUT_ARGUMENT: &str = "PTRACE_LIVE_INPUT_ARGUMENT";
 /// The flags of `ptrace-live script`, as made by [`pack`].
 const FLAGS: &str = "PTRACE_LIVE_FLAGS";
 
@@ -37,7 +39,7 @@ const SETTINGS: [(&str, &str); 4] = [
 ];
 
 /// The flags that mean nothing to the module.
-const NOT_KEYWORDS: [&str; 5] = ["input", "format", "meta", "fail_on_loss", "help"];
+const NOT_KEYWORDS: [&str; 6] = ["input", "script_file", "format", "meta", "fail_on_loss", "help"];
 
 /// Python puts the current directory first in the path; a `perf.py` there must not be run as root.
 const BOOTSTRAP: &str = r#"
@@ -61,13 +63,15 @@ pub(super) fn run(args: &ScriptArgs, arguments: &[OsString]) -> Result<u8> {
     let flags = flags.strip_suffix(&["--".into()]).unwrap_or(flags);
     let python = env::var_os(PYTHON).unwrap_or_else(|| "python3".into());
     let mut command = Command::new(&python);
-    command.args(["-c", BOOTSTRAP]).args(&args.script).env(FLAGS, pack(flags));
+    command.args(["-c", BOOTSTRAP]).args(args.script_file.as_deref().map(without_language));
+    command.args(&args.script).env(FLAGS, pack(flags));
     match args.input.input.as_slice() {
-        [] => command.env_remove(INPUT),
+        [] => command.env_remove(INPUT).env_remove(INPUT_ARGUMENT),
         [path] if path == Path::new("-") => command.env(INPUT, path),
         [path] => command.env(INPUT, path::absolute(path)?),
         _ => return Err(usage("a script reads one recording; give -i once")),
     };
+    command.envs(args.input.input.first().map(|path| (INPUT_ARGUMENT, path)));
     let matches = parse::<ScriptArgs>(flags)?;
     for (flag, variable) in SETTINGS {
         if let Some(value) = matches.try_get_raw(flag).ok().flatten().and_then(Iterator::last) {
@@ -81,6 +85,13 @@ pub(super) fn run(args: &ScriptArgs, arguments: &[OsString]) -> Result<u8> {
     let python = python.display();
     Err(command.exec())
         .with_context(|| format!("cannot run {python}; install Python 3, or name it in {PYTHON}"))
+}
+
+/// perf's `-s` also takes `python:FILE`.
+fn without_language(script: &OsStr) -> &OsStr {
+    let languages: [&[u8]; 3] = [b"python:", b"Python:", b"py:"];
+    let path = languages.iter().find_map(|language| script.as_bytes().strip_prefix(*language));
+    path.map_or(script, OsStr::from_bytes)
 }
 
 /// Ends each word with a newline. Within a word, a newline is `\n` and a backslash is `\\`.
@@ -117,7 +128,8 @@ pub fn input_path(path: Option<PathBuf>) -> PathBuf {
     let default = Path::new("perf.data");
     let path = path.unwrap_or_else(|| default.into());
     let is_default = path.strip_prefix(".").unwrap_or(&path) == default;
-    env::var_os(INPUT).filter(|_| is_default).map_or(path, PathBuf::from)
+    let is_handed_on = env::var_os(INPUT_ARGUMENT).is_some_and(|typed| typed == path);
+    env::var_os(INPUT).filter(|_| is_default || is_handed_on).map_or(path, PathBuf::from)
 }
 
 /// A keyword of `perf.session` or `perf.live`: a flag's long name, with `_` for `-`.
@@ -197,9 +209,21 @@ fn alternatives(id: &str) -> &str {
     }
 }
 
+/// What a session's callbacks want of an instruction trace, beyond its samples.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// Calls, paired with their returns.
+    pub calls: bool,
+    /// Errors. With no options given, the trace is then decoded as for perf's handlers.
+    pub errors: bool,
+}
+
 /// Opens a recording with the keywords and, in a script, with the flags of `ptrace-live script`.
-/// With `calls`, the calls in an instruction trace are paired with their returns.
-pub fn open(input: Input, keywords: &[Keyword], calls: bool) -> Result<(Stream, output::Options)> {
+pub fn open(
+    input: Input,
+    keywords: &[Keyword],
+    wanted: Wanted,
+) -> Result<(Stream, output::Options)> {
     let mut flags = unpack(&env::var_os(FLAGS).unwrap_or_default());
     let given = parse::<ScriptArgs>(&flags)?;
     let given = given
@@ -226,10 +250,15 @@ pub fn open(input: Input, keywords: &[Keyword], calls: bool) -> Result<(Stream, 
     let options = args.show.options();
     args.input.symbols = options.symbol.clone();
     args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
-    if calls {
+    if wanted.errors && args.input.itrace.is_none() {
+        args.input.itrace = Some(itrace::Options::for_handlers()?);
+    }
+    if wanted.calls {
         args.input.itrace.get_or_insert_with(itrace::Options::default).call_return = true;
     }
-    Ok((args.input.open_input(input, false)?, options))
+    let stream = args.input.open_input(input, false)?;
+    warn_of_itrace(args.input.itrace.as_ref(), stream.header());
+    Ok((stream, options))
 }
 
 /// Starts a trace that leaves signals and standard output to its caller.

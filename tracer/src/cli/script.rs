@@ -6,20 +6,23 @@ use anyhow::Result;
 
 use super::input::InputArgs;
 use super::show::ShowArgs;
-use crate::note;
 use crate::output::Printer;
-use crate::record::LossReason;
+use crate::record::{Header, LossReason};
 use crate::stream::Totals;
+use crate::{itrace, note};
 
 #[derive(clap::Args)]
 pub struct ScriptArgs {
     /// A Python script to run over the recording, and its arguments
     #[arg(value_name = "SCRIPT.py [ARG]", trailing_var_arg = true)]
     pub(super) script: Vec<OsString>,
+    /// The script, as perf takes it; then every other word is an argument of the script
+    #[arg(short = 's', long = "script", value_name = "SCRIPT.py")]
+    pub(super) script_file: Option<OsString>,
     /// Decode Intel PT: b branches (the default), c calls, r returns, iPERIOD instructions, g call
     /// chains
     #[arg(long, value_name = "OPTIONS", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "b")]
+    #[arg(default_missing_value = "be")]
     pub(super) itrace: Option<String>,
     #[command(flatten)]
     pub(super) input: InputArgs,
@@ -28,21 +31,34 @@ pub struct ScriptArgs {
 }
 
 pub fn run(mut args: ScriptArgs) -> Result<u8> {
-    if !args.script.is_empty() {
+    if args.script_file.is_some() || !args.script.is_empty() {
         return super::python::run(&args, super::arguments());
     }
     let options = args.show.options();
     args.input.symbols = options.symbol.clone();
     args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
     let mut stream = args.input.open_to_print()?;
-    let events = &stream.header().events;
-    if args.itrace.is_none() && events.iter().any(|event| event.name.starts_with("intel_pt/")) {
-        note!("ptrace-live: this recording has an instruction trace; --itrace decodes it");
-    }
+    warn_of_itrace(args.input.itrace.as_ref(), stream.header());
     let mut printer = Printer::stdout(&options, stream.header())?;
     let outcome = stream.run(&mut printer);
     warn(&stream.totals());
     outcome.map(|()| 0)
+}
+
+/// Says what will not be made of an instruction trace.
+pub(super) fn warn_of_itrace(options: Option<&itrace::Options>, header: &Header) {
+    let is_traced = itrace::traced_event(header).is_some();
+    match options {
+        None if is_traced => {
+            note!("ptrace-live: this recording has an instruction trace; --itrace decodes it");
+        }
+        Some(options) if is_traced || !options.implied => {
+            if let Some(shortfall) = options.shortfall() {
+                note!("ptrace-live: {shortfall}");
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Says what the output lacks, for a user who does not look for `lost` lines.

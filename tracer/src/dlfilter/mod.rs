@@ -38,7 +38,7 @@ impl Options {
         let arguments = arguments.collect::<Result<_, _>>().context("a --dlarg holds a NUL")?;
         let answers = answers::Answers::new(Symbolizer::new(symbols, stream.header())?);
         let mut plugin = plugin::Plugin::start(&locate(file), arguments, answers)?;
-        stream.set_veto(Box::new(move |item| plugin.keeps(item)));
+        stream.add_veto(Box::new(move |item| plugin.keeps(item)));
         Ok(())
     }
 }

@@ -17,4 +17,5 @@ mod synthesis;
 
 pub use options::Options;
 pub use records::{CallReturn, Synthesized, TraceError, call_flag, flag};
+pub use setup::traced_event;
 pub use source::wrap;

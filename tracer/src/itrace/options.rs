@@ -4,34 +4,47 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result};
 
+use super::records::Fault;
 use crate::error::usage;
 
 const MAX_FRAMES: u64 = 1024;
 const DEFAULT_FRAMES: u64 = 16;
 const DEFAULT_PERIOD: Period = Period::Nanoseconds(100_000);
 const SUPPORTED: &str = "the options are b, c, r, i with a period, e and g";
+/// What `perf script` makes of a trace when it is told nothing.
+const SCRIPT_DEFAULT: &str = "cexwpoI";
 
-/// perf's other letters.
-const UNSUPPORTED: [(char, &str); 19] = [
-    ('y', "cycle samples"),
-    ('x', "transactions"),
-    ('w', "ptwrite events"),
-    ('p', "power events"),
-    ('o', "PEBS events"),
-    ('I', "interrupt events"),
-    ('d', "a debug log"),
-    ('f', "first-level cache events"),
-    ('m', "last-level cache events"),
-    ('M', "memory events"),
-    ('t', "TLB events"),
-    ('a', "remote access events"),
-    ('G', "call chains on other events"),
-    ('l', "branch stacks"),
-    ('L', "branch stacks on other events"),
-    ('s', "skipping the first events"),
-    ('q', "quick decoding"),
-    ('A', "approximate IPC"),
-    ('Z', "decoding without timestamps"),
+/// What may follow a letter.
+#[derive(Clone, Copy)]
+enum Takes {
+    Nothing,
+    Number,
+    Period,
+    Flags,
+}
+
+/// perf's other letters, which are accepted and change nothing.
+const IGNORED: [(char, Takes, &str); 20] = [
+    ('y', Takes::Period, "cycle samples"),
+    ('x', Takes::Nothing, "transactions"),
+    ('w', Takes::Nothing, "ptwrite events"),
+    ('p', Takes::Nothing, "power events"),
+    ('o', Takes::Nothing, "PEBS events"),
+    ('I', Takes::Nothing, "interrupt events"),
+    ('d', Takes::Flags, "a debug log"),
+    ('f', Takes::Nothing, "first-level cache events"),
+    ('m', Takes::Nothing, "last-level cache events"),
+    ('M', Takes::Nothing, "memory events"),
+    ('t', Takes::Nothing, "TLB events"),
+    ('a', Takes::Nothing, "remote access events"),
+    ('G', Takes::Number, "call chains on other events"),
+    ('l', Takes::Number, "branch stacks"),
+    ('L', Takes::Number, "branch stacks on other events"),
+    ('s', Takes::Number, "skipping the first events"),
+    ('q', Takes::Nothing, "quick decoding"),
+    ('A', Takes::Nothing, "approximate IPC"),
+    ('Z', Takes::Nothing, "decoding without timestamps"),
+    ('T', Takes::Nothing, "the trace's time as the kernel's"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,16 +66,20 @@ pub struct Options {
     pub(super) instructions: Option<Period>,
     /// The most frames in a call chain.
     pub(super) frames: Option<usize>,
-    /// Why the trace is not decoded, for an option that only perf has.
-    pub(super) refusal: Option<String>,
+    /// Nobody asked for a trace: the recording may have none, or one that cannot be decoded.
+    pub implied: bool,
+    errors: bool,
+    /// The flags that follow `e` with a minus.
+    muted: Vec<char>,
+    ignored: Vec<char>,
 }
 
 impl FromStr for Options {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut options = Self { branches: text.trim().is_empty(), ..Self::default() };
-        let mut rest = text;
+        let mut options = Self::default();
+        let mut rest = if text.trim().is_empty() { "be" } else { text };
         while let Some(letter) = rest.chars().next() {
             rest = &rest[letter.len_utf8()..];
             match letter {
@@ -70,10 +87,7 @@ impl FromStr for Options {
                 'b' => options.branches = true,
                 'c' => (options.branches, options.calls) = (true, true),
                 'r' => (options.branches, options.returns) = (true, true),
-                'e' if rest.starts_with(['+', '-']) => {
-                    return Ok(Self::refused("flags after e", "choosing among errors"));
-                }
-                'e' => {}
+                'e' => (options.errors, options.muted) = (true, minus_flags(&mut rest)?),
                 'i' => options.instructions = Some(period(&mut rest)?),
                 'g' => match number(&mut rest)?.unwrap_or(DEFAULT_FRAMES) {
                     frames @ 1..=MAX_FRAMES => options.frames = Some(frames as usize),
@@ -84,11 +98,16 @@ impl FromStr for Options {
                     }
                 },
                 _ => {
-                    let known = UNSUPPORTED.iter().find(|&&(known, _)| known == letter);
+                    let known = IGNORED.iter().find(|&&(known, ..)| known == letter);
                     let unknown =
                         || usage(format!("unknown itrace option {letter:?}; {SUPPORTED}"));
-                    let (_, meaning) = known.ok_or_else(unknown)?;
-                    return Ok(Self::refused(&format!("{letter:?}"), meaning));
+                    match known.ok_or_else(unknown)?.1 {
+                        Takes::Nothing => {}
+                        Takes::Number => drop(number(&mut rest)?),
+                        Takes::Period => drop(period(&mut rest)?),
+                        Takes::Flags => drop(minus_flags(&mut rest)?),
+                    }
+                    options.ignored.push(letter);
                 }
             }
         }
@@ -97,9 +116,45 @@ impl FromStr for Options {
 }
 
 impl Options {
-    fn refused(option: &str, meaning: &str) -> Self {
-        let refusal = format!("itrace option {option} ({meaning}) is not supported; {SUPPORTED}");
-        Self { refusal: Some(refusal), ..Self::default() }
+    /// What handler-style scripts get when nothing is asked for.
+    pub fn for_handlers() -> Result<Self> {
+        Ok(Self { implied: true, ..SCRIPT_DEFAULT.parse()? })
+    }
+
+    /// Names what perf would make of these options, and we do not.
+    pub fn shortfall(&self) -> Option<String> {
+        let ignored = IGNORED.iter().filter(|(letter, ..)| self.ignored.contains(letter));
+        let named: Vec<_> =
+            ignored.map(|(letter, _, what)| format!("{letter:?} ({what})")).collect();
+        let whose =
+            if self.implied { "of perf's default itrace options" } else { "itrace options" };
+        (!named.is_empty()).then(|| {
+            format!("these {whose} are not supported, and are left out: {}", named.join(", "))
+        })
+    }
+
+    pub(super) fn asks_for(&self, fault: Fault) -> bool {
+        self.errors
+            && match fault {
+                Fault::Overflow => !self.muted.contains(&'o'),
+                Fault::Lost => !self.muted.contains(&'l'),
+                _ => true,
+            }
+    }
+}
+
+/// Takes flags such as `+a-o`, and returns those that have a minus.
+fn minus_flags(rest: &mut &str) -> Result<Vec<char>> {
+    let mut minus = Vec::new();
+    loop {
+        *rest = rest.trim_start();
+        let Some(after) = rest.strip_prefix(['+', '-']) else { return Ok(minus) };
+        let mut after = after.trim_start().chars();
+        let flag = after.next().filter(char::is_ascii_lowercase);
+        let flag =
+            flag.ok_or_else(|| usage("in itrace options, a small letter follows + and -"))?;
+        minus.extend(rest.starts_with('-').then_some(flag));
+        *rest = after.as_str();
     }
 }
 
@@ -149,12 +204,17 @@ mod tests {
 
     #[test]
     fn what_is_not_supported_is_named() {
-        assert!(
-            "bl64".parse::<Options>().unwrap().refusal.unwrap().contains("'l' (branch stacks)")
-        );
-        for (text, named) in
-            [("bé", "'é'"), ("g0", "1 to 1024"), ("i99999999999999999999", "large")]
-        {
+        let options: Options = "l64 y10us d+a-p s5 G L8 e-o qq c".parse().unwrap();
+        assert!(options.shortfall().unwrap().contains("'l' (branch stacks)"));
+        assert_eq!(options.ignored, ['l', 'y', 'd', 's', 'G', 'L', 'q', 'q']);
+        assert!(options.calls && options.asks_for(Fault::Lost));
+        assert!(!options.asks_for(Fault::Overflow) && options.instructions.is_none());
+        for (text, named) in [
+            ("bé", "'é'"),
+            ("g0", "1 to 1024"),
+            ("e-", "letter"),
+            ("i99999999999999999999", "large"),
+        ] {
             assert!(text.parse::<Options>().unwrap_err().to_string().contains(named));
         }
     }

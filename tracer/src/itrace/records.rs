@@ -1,7 +1,8 @@
 //! What the decoder adds to a stream. These layouts are never written to a file.
 
+use super::setup::traced_event;
 use crate::record::attr::{self, kind::HARDWARE, sample};
-use crate::record::{Attr, Cursor, Event, Record, Sample, Words, until_nul};
+use crate::record::{Attr, Cursor, Event, Header, Record, Sample, Words, until_nul};
 
 /// What kind of branch a sample is. The values are perf's.
 pub mod flag {
@@ -33,8 +34,8 @@ pub(super) const CALL_KIND: u32 = 63;
 /// In `config2`, which hardware events leave alone.
 const MARK: u64 = u64::from_le_bytes(*b"itrace\0\0");
 
-/// The event `branches` or `instructions`.
-pub(super) fn event(index: usize, branches: bool, timed: bool, chains: bool) -> Event {
+/// The event `branches`, or `instructions` with its period in instructions or ticks.
+pub(super) fn event(index: usize, branches: bool, period: u64, timed: bool, chains: bool) -> Event {
     let (name, config, own) =
         if branches { ("branches", 4, sample::ADDR) } else { ("instructions", 1, 0) };
     let optional =
@@ -43,7 +44,7 @@ pub(super) fn event(index: usize, branches: bool, timed: bool, chains: bool) -> 
         kind: HARDWARE,
         config,
         config2: MARK,
-        sample_period: 1,
+        sample_period: if branches { 1 } else { period },
         sample_type: sample::IP
             | sample::TID
             | sample::CPU
@@ -78,6 +79,31 @@ impl<'a> Synthesized<'a> {
         let mut raw = Cursor::new(Self::is_event(sample.event()).then(|| sample.raw())??);
         let (flags, insn_count, [len]) = (raw.u32()?, raw.u64()?, raw.array()?);
         Some(Self { flags, insn_count, insn: raw.take(len.into())? })
+    }
+
+    /// The attr that perf gives such a sample's event, which it derives from that of the trace.
+    pub fn perfs_attr(decoded: &Sample<'_>, header: &Header) -> Attr {
+        use attr::flag::{
+            EXCLUDE_GUEST, EXCLUDE_HOST, EXCLUDE_HV, EXCLUDE_KERNEL, EXCLUDE_USER, SAMPLE_ID_ALL,
+        };
+        const FLAGS: u64 = EXCLUDE_USER
+            | EXCLUDE_KERNEL
+            | EXCLUDE_HV
+            | EXCLUDE_HOST
+            | EXCLUDE_GUEST
+            | SAMPLE_ID_ALL;
+        const SAMPLED: u64 = sample::ID | sample::STREAM_ID | sample::IDENTIFIER;
+        let event = decoded.event();
+        let no_cpu = if decoded.cpu().is_none() { sample::CPU } else { 0 };
+        let traced = traced_event(header).map_or(&event.attr, |traced| &traced.attr);
+        let own = event.attr.sample_type & !(sample::RAW | no_cpu);
+        Attr {
+            config2: 0,
+            sample_type: own | traced.sample_type & SAMPLED,
+            read_format: traced.read_format,
+            flags: traced.flags & FLAGS,
+            ..event.attr.clone()
+        }
     }
 
     pub(super) fn to_bytes(self) -> [u8; 28] {
@@ -137,6 +163,8 @@ pub(super) enum Fault {
 #[derive(Clone, Copy, Debug)]
 pub struct TraceError<'a> {
     pub ip: Option<u64>,
+    /// Whether `e` and its flags take it in.
+    pub asked_for: bool,
     /// `missing_binary`, `overflow`, `lost` or `bad_trace`.
     pub reason: &'a str,
     /// It may hold a traced program's path: escape it.
@@ -147,14 +175,15 @@ impl<'a> TraceError<'a> {
     pub fn of(record: &Record<'a>) -> Option<Self> {
         let mut payload = own_payload(record, ERROR_KIND)?;
         let ip = Some(payload.u64()?).filter(|&ip| ip != 0);
+        let asked_for = payload.array()? != [0];
         let (reason, message) = str::from_utf8(until_nul(payload.rest())).ok()?.split_once(' ')?;
-        Some(Self { ip, reason, message })
+        Some(Self { ip, asked_for, reason, message })
     }
 
     pub(super) fn to_bytes(self) -> Vec<u8> {
         let message = &self.message[..self.message.floor_char_boundary(8192)];
-        [&self.ip.unwrap_or(0).to_le_bytes(), self.reason.as_bytes(), b" ", message.as_bytes()]
-            .concat()
+        let (ip, asked_for) = (self.ip.unwrap_or(0).to_le_bytes(), [self.asked_for.into()]);
+        [&ip[..], &asked_for, self.reason.as_bytes(), b" ", message.as_bytes()].concat()
     }
 }
 

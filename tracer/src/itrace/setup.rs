@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::libipt::Processor;
 use crate::perfdata::layout::feature;
-use crate::record::{Cursor, HEADER_SIZE, Header, until_nul};
+use crate::record::{Cursor, Event, HEADER_SIZE, Header, until_nul};
 
 /// From the time stamp counter to the recording's clock.
 #[derive(Clone, Copy)]
@@ -64,6 +64,22 @@ impl Setup {
         };
         Ok(Self { clock: timed.then_some(clock), snapshots: snapshots != 0, processor })
     }
+}
+
+/// The event whose data is an instruction trace, by its name or by that of its PMU.
+pub fn traced_event(header: &Header) -> Option<&Event> {
+    const PMUS: [&str; 5] = ["intel_pt", "intel_bts", "cs_etm", "cs-etm", "arm_spe"];
+    let traces = |name: &[u8]| PMUS.iter().any(|pmu| name.starts_with(pmu.as_bytes()));
+    let section = header.other_features.get(&feature::PMU_MAPPINGS);
+    // After their count, each PMU has its number, and its name with the length first.
+    let mut pmus = Cursor::at(section.map_or(&[][..], |section| section), 4);
+    let pmus = std::iter::from_fn(|| {
+        let (kind, length) = (pmus.u32()?, pmus.u32()?);
+        Some((kind, pmus.take(length as usize)?))
+    });
+    let kinds: Vec<u32> = pmus.filter(|(_, name)| traces(name)).map(|(kind, _)| kind).collect();
+    let mut events = header.events.iter().map(|event| &**event);
+    events.find(|event| kinds.contains(&event.attr.kind) || traces(event.name.as_bytes()))
 }
 
 /// Family, model and stepping, from text such as `GenuineIntel,6,78,3`.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 
 use super::code::Code;
 use super::flow::{self, Sampling, Step, What};
@@ -27,7 +27,7 @@ const MAX_BUFFERS: usize = 1 << 14;
 const STEPS_PER_TURN: u32 = 1 << 18;
 
 /// Adds the decoded traces of a recording to its other records. If they cannot be decoded, those
-/// records come alone, and then the error that says why.
+/// records come alone, and then the error that says why; if nobody asked for them, a note.
 pub fn wrap(
     inner: Box<dyn Source>,
     aux: AuxTrace,
@@ -35,11 +35,8 @@ pub fn wrap(
     symbols: &symbols::Options,
 ) -> Result<Box<dyn Source>> {
     let is_info = |record: &&Vec<u8>| Cursor::new(record).u32() == Some(tool::AUXTRACE_INFO);
-    let setup = match (&options.refusal, aux.records.iter().find(is_info)) {
-        (Some(refusal), _) => Err(anyhow!("{refusal}")),
-        (None, Some(info)) => Setup::new(info, inner.header()),
-        (None, None) => return Ok(inner),
-    };
+    let Some(info) = aux.records.iter().find(is_info) else { return Ok(inner) };
+    let setup = Setup::new(info, inner.header());
     let mut buffers = BTreeMap::<u32, Vec<AuxChunk>>::new();
     aux.chunks.into_iter().for_each(|chunk| buffers.entry(chunk.idx).or_default().push(chunk));
     let plan = setup.and_then(|setup| {
@@ -48,6 +45,10 @@ pub fn wrap(
     });
     let (sampling, library, setup) = match plan {
         Ok(plan) => plan,
+        Err(why) if options.implied => {
+            note!("ptrace-live: the instruction trace was not decoded: {why:#}");
+            return Ok(inner);
+        }
         Err(why) => {
             let why = Some(why.context("the instruction trace was not decoded"));
             return Ok(Box::new(Refused { inner, why }));
@@ -72,8 +73,13 @@ pub fn wrap(
     let (timed, first) = (setup.clock.is_some(), inner.header().events.len());
     anyhow::ensure!(first + 2 <= Batch::MAX_EVENTS, "the recording has too many events");
     let kinds = [true].into_iter().chain(options.instructions.map(|_| false)).enumerate();
-    let event =
-        |(at, branches)| records::event(first + at, branches, timed, options.frames.is_some());
+    let period = match sampling {
+        Sampling::Instructions(period) | Sampling::Ticks(period) => period,
+        Sampling::Never => 1,
+    };
+    let event = |(at, branches)| {
+        records::event(first + at, branches, period, timed, options.frames.is_some())
+    };
     let events: Vec<Event> = kinds.map(event).collect();
     let whole_cpus = buffers.iter().any(|buffer| buffer.tid.is_none());
     let code = Code::new(Symbolizer::new(symbols, inner.header())?, whole_cpus);

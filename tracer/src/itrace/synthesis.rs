@@ -65,8 +65,8 @@ impl Output {
         };
         self.errors += 1;
         self.origin = origin;
-        self.scratch =
-            TraceError { ip: (ip != 0).then_some(ip), reason, message: &message }.to_bytes();
+        let (ip, asked_for) = ((ip != 0).then_some(ip), self.options.asks_for(fault));
+        self.scratch = TraceError { ip, asked_for, reason, message: &message }.to_bytes();
         self.other(ERROR_KIND);
     }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 
@@ -27,6 +27,18 @@ pub struct Recording {
     pub(super) length: Option<u64>,
     /// Where its `data.N` files are, if it may have any.
     pub(super) directory: Option<PathBuf>,
+    start: Arc<Mutex<Start>>,
+}
+
+/// What it takes to go back to the start of a pipe.
+#[derive(Debug, Default)]
+enum Start {
+    #[default]
+    Forgotten,
+    /// All that has been read.
+    Kept(Vec<u8>),
+    /// The copy of the whole pipe, and its length.
+    Stored(Arc<File>, u64),
 }
 
 impl Recording {
@@ -76,12 +88,27 @@ impl Recording {
             file: file.into(),
             length: whole.then_some(metadata.len()),
             directory: None,
+            start: Arc::default(),
         })
     }
 
     /// The same recording as a file: a pipe is copied into a temporary one.
     pub fn stored(self) -> Result<Self> {
-        self.stored_after(&[])
+        let start = std::mem::take(&mut *self.start());
+        match start {
+            Start::Forgotten => self.stored_after(&[]),
+            Start::Kept(taken) => self.stored_after(&taken),
+            Start::Stored(file, length) => Ok(Self { file, length: Some(length), ..self }),
+        }
+    }
+
+    /// Whether what is read from a pipe is kept in memory, so that it can still be stored whole.
+    pub(super) fn keep_start(&self, keep: bool) {
+        *self.start() = if keep { Start::Kept(Vec::new()) } else { Start::Forgotten };
+    }
+
+    fn start(&self) -> MutexGuard<'_, Start> {
+        self.start.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Likewise, for a pipe from which `taken` was already read.
@@ -94,7 +121,9 @@ impl Recording {
         let copied = copied.with_context(|| {
             format!("cannot copy {} to a temporary file; TMPDIR says where that goes", self.name)
         })?;
-        Ok(Self { file: file.into(), length: Some(taken.len() as u64 + copied), ..self })
+        let (file, length) = (Arc::new(file), taken.len() as u64 + copied);
+        *self.start() = Start::Stored(Arc::clone(&file), length);
+        Ok(Self { file, length: Some(length), ..self })
     }
 
     /// The `data.N` files beside it, in order.
@@ -140,7 +169,11 @@ impl Recording {
                 patience.map(|ms| Timespec { tv_sec: 0, tv_nsec: i64::from(ms) * 1_000_000 });
             match poll(&mut [PollFd::new(&*self.file, PollFlags::IN)], timeout.as_ref()) {
                 Ok(0) => return Ok(None),
-                Ok(_) => (&*self.file).read(buffer),
+                Ok(_) => (&*self.file).read(buffer).inspect(|&count| {
+                    if let Start::Kept(taken) = &mut *self.start() {
+                        taken.extend(&buffer[..count]);
+                    }
+                }),
                 Err(errno) => Err(errno.into()),
             }
         };

@@ -42,10 +42,19 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     }
     let relative = options.time.as_ref().is_some_and(TimeSpec::is_relative);
     let mut recording = Recording::open(input)?;
-    if relative || options.itrace.is_some() {
+    let implied = options.itrace.as_ref().is_some_and(|itrace| itrace.implied);
+    if relative || options.itrace.is_some() && !implied {
         recording = recording.stored()?;
     }
+    // A pipe flows on, unless its header shows a trace to decode.
+    recording.keep_start(implied);
     let mut reader = Reader::new(recording.clone())?;
+    let decodes = !implied || itrace::traced_event(reader.header()).is_some();
+    if implied && decodes {
+        recording = recording.stored()?;
+        reader = Reader::new(recording.clone())?;
+    }
+    recording.keep_start(false);
     if relative && reader.header().time_range.is_none() {
         reader.set_time_range(time_range(recording.clone())?);
     }
@@ -68,7 +77,7 @@ pub fn open(input: Input, selection: &Selection, options: &Options) -> Result<St
     } else {
         Box::new(reader)
     };
-    if let Some(itrace) = &options.itrace {
+    if let Some(itrace) = options.itrace.as_ref().filter(|_| decodes) {
         source = itrace::wrap(source, AuxTrace::read(&recording)?, itrace, &options.symbols)?;
     }
     check_sampled(&selection, source.header(), &recording.name)?;

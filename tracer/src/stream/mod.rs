@@ -123,9 +123,12 @@ impl Stream {
         self.remaining = samples;
     }
 
-    /// Drops each selected sample for which `keep` returns false.
-    pub fn set_veto(&mut self, keep: Veto) {
-        self.veto = Some(keep);
+    /// Drops each selected sample for which `keep` returns false. It sees every record.
+    pub fn add_veto(&mut self, mut keep: Veto) {
+        self.veto = Some(match self.veto.take() {
+            Some(mut earlier) => Box::new(move |item| Ok(earlier(item)? & keep(item)?)),
+            None => keep,
+        });
     }
 
     pub fn header(&self) -> &Arc<Header> {

@@ -1,0 +1,59 @@
+//! What each counter that a sample reads has added since its last sample, selected or not.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ptrace_live::record::attr::{flag, sample};
+use ptrace_live::stream::{Item, Stream};
+use rustc_hash::FxHashMap;
+
+/// An event's index, and what it has added.
+pub type Share = (usize, u64);
+
+#[derive(Default)]
+struct Counts {
+    /// By id and, for an inherited event, by thread.
+    so_far: FxHashMap<(u64, Option<u32>), u64>,
+    /// `None` if the latest sample read nothing, or does not say whose the counts are.
+    latest: Option<Vec<Share>>,
+}
+
+impl Counts {
+    fn take_in(&mut self, item: &Item<'_>) -> Option<Vec<Share>> {
+        let sample = item.record.sample()?;
+        let thread = sample.tid().filter(|_| sample.event().attr.has(flag::INHERIT));
+        let shares = sample.rest().read?.iter().map(|count| {
+            let id = count.id?;
+            let event = item.header.events.iter().find(|event| event.ids.contains(&id))?;
+            let before = self.so_far.insert((id, thread), count.value).unwrap_or(0);
+            Some((event.index, count.value.saturating_sub(before)))
+        });
+        shares.collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Shares(Arc<Mutex<Counts>>);
+
+impl Shares {
+    pub fn follow(stream: &mut Stream) -> Self {
+        let shares = Self::default();
+        if stream.header().events.iter().any(|event| event.attr.samples(sample::READ)) {
+            let shares = shares.clone();
+            stream.add_veto(Box::new(move |item| {
+                let mut counts = shares.counts();
+                counts.latest = counts.take_in(item);
+                Ok(true)
+            }));
+        }
+        shares
+    }
+
+    /// Those of the stream's current record.
+    pub fn latest(&self) -> Option<Vec<Share>> {
+        self.counts().latest.clone()
+    }
+
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
