@@ -131,7 +131,7 @@ def test_each_member_of_a_group_is_sampled(workload, trace, engine, members):
 
 def test_auto_takes_ebpf_only_where_there_is_something_to_filter(workload):
     def engines(*arguments):
-        with Tracer("--meta", "-e", LSEEK, *arguments) as tracer:
+        with Tracer("--meta", "-e", RENAME, *arguments) as tracer:
             (meta,) = of_type(tracer.stop(status=None), "meta")
         return [event["engine"] for event in meta["events"]]
 

@@ -40,7 +40,7 @@ def test_a_recording_says_that_it_was_throttled(
     if recorder == "ours":
         recording = trace("record", "-o", path, "--pid", target.pid, "-e", HOT)
     else:
-        recording = perf_record(path, "-p", target.pid, "-e", HOT)
+        recording = perf_record(path, "-p", target.pid, "-e", HOT.split("/")[0], "-c", 1000)
     target.do("spin 300")
     recording.interrupt()
     stats = perf("report", "--stats", "-i", path).stdout

@@ -44,7 +44,9 @@ pub fn run(args: FilterArgs) -> Result<u8> {
     if outcome.as_ref().err().is_none_or(anyhow::Error::is::<Damage>) {
         writer.into_file()?.commit()?;
         note!("wrote {} samples to {output}", stream.totals().samples());
-        super::script::warn(&stream.totals());
+        if let Some(losses) = stream.totals().losses_in_words() {
+            note!("ptrace-live: in this recording, {losses}");
+        }
     }
     outcome.map(|()| 0)
 }

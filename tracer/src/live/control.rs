@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::drain::Drain;
 use super::lifetime::Lifetime;
-use crate::record::Body;
 use crate::stream::{Batch, Totals};
 use crate::sys::kernel;
 use crate::sys::readiness::{Alarm, Readiness};
@@ -105,7 +104,7 @@ impl Control {
     /// Drains until it is time to stop.
     async fn trace(&mut self) -> Result<()> {
         let setup = self.drain.setup();
-        let (request, side_band) = (&setup.request, Arc::clone(setup.plan.side_band()));
+        let request = &setup.request;
         let heartbeat = if setup.plan.has_halves() { JOINING_HEARTBEAT_NS } else { HEARTBEAT_NS };
         let to_stdout = request.to_stdout;
         let wakeups = Readiness::new(setup.lanes.wakeups())?;
@@ -143,7 +142,7 @@ impl Control {
             }
             if let Some(lifetime) = &mut lifetime
                 && (is_due && lifetime.needs_polling() || exited || lifetime.is_ending())
-                && lifetime.is_over(kernel::now, self.drain.streamed())
+                && lifetime.is_over(&mut self.drain)
             {
                 return Ok(());
             }
@@ -151,17 +150,6 @@ impl Control {
             let mut more = false;
             if let Ok(room) = self.queue.try_reserve() {
                 more = self.drain.fill(&mut batch);
-                if let Some(lifetime) = lifetime.as_mut().filter(|lifetime| lifetime.follows()) {
-                    for (key, bytes) in
-                        batch.iter().filter(|(key, _)| usize::from(key.event) == side_band.index)
-                    {
-                        if let Body::Fork(task) =
-                            crate::record::Record::new(bytes, &side_band, key.time).body()
-                        {
-                            lifetime.fork(&task);
-                        }
-                    }
-                }
                 if !batch.is_empty() || now - sent > heartbeat {
                     let batch =
                         std::mem::replace(&mut batch, self.spent.try_recv().unwrap_or_default());

@@ -1,6 +1,10 @@
 //! From the records of the kernel's own events to those of the stream.
 
+mod twins;
+
 use std::sync::Arc;
+
+use twins::{Seen, Twins};
 
 use super::native::Natives;
 use super::plan::Plan;
@@ -14,6 +18,7 @@ use crate::tracepoint::{Field, Role};
 const SAMPLE_ID: usize = 8;
 const SAMPLE_TASK: usize = 24;
 const SAMPLE_TIME: usize = 32;
+const THROTTLE_ID: usize = 16;
 const TRAILER_ID: usize = 8;
 const TRAILER_TIME: usize = 24;
 
@@ -27,8 +32,7 @@ struct Rule {
 pub struct Copier {
     rules: Vec<Rule>,
     nested: bool,
-    /// For each CPU and event, the thread and the kernel's id of the last sample.
-    last: rustc_hash::FxHashMap<(u32, u16), (u64, u64)>,
+    twins: Twins,
 }
 
 fn word(bytes: &[u8], offset: usize) -> u64 {
@@ -66,7 +70,7 @@ impl Copier {
         Self {
             rules: plan.header.events.iter().map(rule).collect(),
             nested,
-            last: Default::default(),
+            twins: Twins::default(),
         }
     }
 
@@ -76,7 +80,7 @@ impl Copier {
         &mut self,
         bytes: &[u8],
         cpu: u32,
-        natives: &Natives,
+        natives: &mut Natives,
         out: &mut Batch,
     ) -> Option<()> {
         let is_sample = Cursor::new(bytes).u32()? == kind::SAMPLE;
@@ -87,13 +91,11 @@ impl Copier {
         let time = time(bytes);
         let record = Record::new(bytes, &rule.event, time);
         if natives.may_repeat && is_sample {
-            // A thread that has an event twice writes each sample twice in a row, under two ids.
-            let thread = word(bytes, SAMPLE_TASK);
-            let last = self.last.entry((cpu, index)).or_insert((thread, id));
-            if last.0 == thread && last.1 != id {
+            let task = word(bytes, SAMPLE_TASK);
+            let seen = Seen { pid: task as u32, tid: (task >> 32) as u32, time, id };
+            if self.twins.repeats((cpu, index), seen, natives) {
                 return None;
             }
-            *last = (thread, id);
         }
         // The kernel gives 0 for a task outside our pid namespace.
         let hidden = self.nested && record.task().0 == Some(0);
@@ -114,6 +116,9 @@ impl Copier {
                     for field in &rule.buffers {
                         wipe(&sample, field, copy);
                     }
+                }
+                _ if matches!(record.kind(), kind::THROTTLE | kind::UNTHROTTLE) => {
+                    copy.copy_within(id_at..id_at + 8, THROTTLE_ID)
                 }
                 // We never ask for build ids, but the kernel sets the bit if another user did.
                 Body::Mmap(_) => copy[4..6]

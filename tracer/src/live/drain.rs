@@ -1,9 +1,16 @@
 //! Reads the rings into one time-ordered stream, with every loss in its place.
 
+mod detach;
+mod execs;
+mod family;
+mod tasks;
+
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use anyhow::Result;
+use family::Family;
+use tasks::TaskWatch;
 
 use super::bpf::{Bell, Parcel, Programs, Relay};
 use super::copy::{self, Copier};
@@ -12,7 +19,7 @@ use super::losses::Losses;
 use super::setup::Setup;
 use super::snapshot;
 use crate::record::{Cursor, Event, LossReason, kind};
-use crate::stream::{Batch, Order, Totals};
+use crate::stream::{Batch, Key, Order, Totals, checked};
 use crate::sys::{kernel, procs};
 
 const MILLISECOND: u64 = 1_000_000;
@@ -35,6 +42,7 @@ pub struct Drain {
     relay: Relay,
     bell: Option<Bell>,
     losses: Losses,
+    tasks: TaskWatch,
     side_band: Arc<Event>,
     order: Order,
     /// Everything up to this time is in `order`, or has left it.
@@ -63,6 +71,7 @@ impl Drain {
             copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
             relay: Relay::new(&setup.request, &setup.plan, setup.programs.as_ref()),
             losses: Losses::new(&setup.plan),
+            tasks: TaskWatch::new(&setup),
             side_band: Arc::clone(setup.plan.side_band()),
             setup,
             order: Order::default(),
@@ -84,18 +93,38 @@ impl Drain {
         &self.setup
     }
 
+    pub fn family(&mut self) -> &mut Family {
+        &mut self.tasks.family
+    }
+
+    /// Whether a followed process may live whose fork was lost.
+    pub fn may_have_strays(&self) -> bool {
+        self.losses.stale_tasks || self.tasks.family.has_strays && self.setup.natives.has_tasks()
+    }
+
     /// Describes the tasks that samples may name.
     fn scan(&mut self, again: bool) {
-        let Setup { request, targets, .. } = &self.setup;
-        let selection = &request.selection;
+        let Setup { request, targets, programs, .. } = &self.setup;
+        let (selection, family) = (&request.selection, &mut self.tasks.family);
         let time = kernel::now();
+        let key = Key::new(time, self.side_band.index);
         let named = targets.processes();
         let mut run = Batch::default();
-        snapshot::take(&named, &self.side_band, time, &mut run);
+        snapshot::take(&named, &self.side_band, key, &mut run);
+        if again && family.follows {
+            family.recover(programs.as_ref().and_then(Programs::followed));
+        }
         if !selection.has_ids() || selection.involving || again && selection.follow {
-            let others: Vec<u32> =
-                procs::all().into_iter().filter(|pid| !named.contains(pid)).collect();
-            snapshot::take(&others, &self.side_band, time, &mut run);
+            let others = procs::all().into_iter().filter(|pid| !named.contains(pid));
+            let (followed, others): (Vec<u32>, Vec<u32>) =
+                others.partition(|pid| family.pids.contains(pid));
+            snapshot::take(
+                &followed,
+                &self.side_band,
+                Key { checked: checked::IDS, ..key },
+                &mut run,
+            );
+            snapshot::take(&others, &self.side_band, key, &mut run);
         }
         self.order.add(run);
         self.next_scan = time + RESCAN_SHARE * (kernel::now() - time);
@@ -124,11 +153,13 @@ impl Drain {
 
     /// Puts the next records in `out`. Returns true if more are ready at once.
     pub fn fill(&mut self, out: &mut Batch) -> bool {
+        let mut more = true;
         if self.order.release(self.watermark, out) {
             self.read_rings();
-            return !self.order.release(self.watermark, out) || self.backlog;
+            more = !self.order.release(self.watermark, out) || self.backlog;
         }
-        true
+        self.tasks.revise(out, &mut self.setup, &mut self.losses);
+        more
     }
 
     fn read_rings(&mut self) {
@@ -252,7 +283,8 @@ impl Drain {
             }
             let time = copy::time(bytes);
             if std::mem::take(&mut has_gap) {
-                report(lane.lost_in_records, gap_start.max(lane.last_time), time, &mut run);
+                let total = lane.lost_in_records.saturating_sub(natives.lost_by_twins(kind, cpu));
+                report(total, gap_start.max(lane.last_time), time, &mut run);
             }
             lane.last_time = time;
             self.copier.copy(bytes, cpu, natives, &mut run);
@@ -288,7 +320,7 @@ impl Drain {
             programs.flush_log();
         }
         self.order.add(run);
-        if now >= self.next_scan && self.losses.take_stale_tasks() {
+        if now >= self.next_scan && std::mem::take(&mut self.losses.stale_tasks) {
             self.scan(true);
         }
     }

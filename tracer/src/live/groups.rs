@@ -7,8 +7,8 @@ use super::plan::Plan;
 use super::request::Request;
 use super::route::Route;
 use crate::event::EventSpec;
-use crate::record::Attr;
 use crate::record::attr::{flag, kind, sample, software};
+use crate::record::{Attr, Engine};
 use crate::select::EventRule;
 use crate::sys::kernel;
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -72,14 +72,18 @@ pub fn of_plan(request: &Request, plan: &Plan, first_cpu: u32, per_task_fits: bo
         add("eBPF's output", relay_attr(request), Reach::Cpus, LaneKind::Relay, cpus);
     }
 
-    // One event for each CPU sees every rename and fork, with no race and few descriptors. A
-    // command needs no more than its own events, and a user without privilege can have no more.
+    // One event for each CPU sees every rename and fork, with no race and few descriptors, and no
+    // exec detaches it. A user without privilege cannot have it, and a command under the perf
+    // engine has no use for it.
     let sees_cpus =
         || PerfEvent::open(&kernel::dummy_event(), Scope::All, Some(first_cpu), None).is_ok();
     let own_events =
-        request.traces_command() && !selection.involving || selection.has_ids() && !sees_cpus();
+        request.traces_command() && request.engine == Some(Engine::Perf) && !selection.involving
+            || selection.has_ids() && !sees_cpus();
     let mut tasks = side_band.attr.clone();
     tasks.set(flag::CONTEXT_SWITCH, false);
+    // Only maps tell a task that was detached from one that died.
+    tasks.set(flag::MMAP, true);
     add(
         "task records",
         tasks,

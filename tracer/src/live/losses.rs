@@ -22,7 +22,9 @@ pub struct Losses {
     /// For each of [`Skipped::ALL`], an event of that kind, and what was reported. The event tells
     /// a reader whether halves of its spans can be missing.
     misses: [(Arc<Event>, u64); Skipped::ALL.len()],
-    stale_tasks: bool,
+    /// The tasks should be read from /proc again.
+    pub stale_tasks: bool,
+    tasks_whole_since: u64,
 }
 
 /// Why a program may find no ring to write to, or nothing to write.
@@ -73,6 +75,7 @@ impl Losses {
             unsent: Vec::new(),
             misses,
             stale_tasks: false,
+            tasks_whole_since: 0,
         }
     }
 
@@ -82,8 +85,10 @@ impl Losses {
             LaneKind::Relay => (&self.relayed, LossReason::RingFull),
             LaneKind::SideBand => (&self.side_band, LossReason::SideBand),
         };
-        self.stale_tasks |= lane == LaneKind::SideBand && count > 0;
         write(event, cpu, time, Some(count), reason, out);
+        if lane == LaneKind::SideBand && count > 0 {
+            self.miss_tasks();
+        }
     }
 
     /// The samples that the programs counted and had no ring for.
@@ -130,12 +135,25 @@ impl Losses {
         }
         if had_gap(LaneKind::SideBand) {
             write(&self.side_band, cpu, time, None, LossReason::SideBand, out);
-            self.stale_tasks = true;
+            self.miss_tasks();
         }
     }
 
-    /// Whether task records were lost since the last call.
-    pub fn take_stale_tasks(&mut self) -> bool {
-        std::mem::take(&mut self.stale_tasks)
+    /// The kernel took a process's events from it.
+    pub fn detached(&self, pid: u32, time: u64, out: &mut Batch) {
+        let (event, origin) = (&self.native, Origin { pid, tid: pid, ..Origin::at(time) });
+        out.push_with(Key::new(time, event.index), |bytes| {
+            RecordWriter::new(bytes, event, origin)
+                .lost(Loss { count: None, reason: LossReason::Detached })
+        });
+    }
+
+    fn miss_tasks(&mut self) {
+        (self.stale_tasks, self.tasks_whole_since) = (true, kernel::now());
+    }
+
+    /// No task record is known to have been lost after this time.
+    pub fn tasks_whole_since(&self) -> u64 {
+        self.tasks_whole_since
     }
 }

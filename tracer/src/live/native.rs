@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::bpf::Programs;
 use super::lanes::{LaneKind, Lanes};
@@ -83,8 +84,15 @@ pub struct Natives {
     pub events: FxHashMap<u64, u16>,
     /// A thread may have both inherited an event and been given it.
     pub may_repeat: bool,
-    /// The loss of events that died with their CPU: by lane and CPU, and by event.
+    /// The first threads of the processes that events were opened for.
+    pub first_threads: FxHashSet<u32>,
+    /// Events that only repeat others, by id.
+    twins: FxHashMap<u64, Opened>,
+    /// The loss of events that died with their CPU or their tasks: by lane and CPU, and by event.
     retired: Vec<(LaneKind, u32, usize, u64)>,
+    /// The ids of those that died with their tasks, and when they were closed.
+    closed: Vec<(u64, u64)>,
+    stopped: bool,
 }
 
 impl Natives {
@@ -97,6 +105,24 @@ impl Natives {
         follow: bool,
         on_exec: bool,
     ) -> Result<()> {
+        let tasks: Vec<_> = setting.targets.tasks.iter().map(|task| (task.pid, task.tid)).collect();
+        self.open_for_tasks(&tasks, groups, cpus, setting, follow, on_exec)
+    }
+
+    /// The same for any tasks: each a process, or one of its threads.
+    pub fn open_for_tasks(
+        &mut self,
+        tasks: &[(u32, Option<u32>)],
+        groups: &[Group],
+        cpus: &[u32],
+        setting: Setting<'_>,
+        follow: bool,
+        on_exec: bool,
+    ) -> Result<()> {
+        if self.stopped {
+            return Ok(());
+        }
+        self.first_threads.extend(tasks.iter().map(|task| task.0));
         let only_threads = if kernel::supports(flag::INHERIT | flag::INHERIT_THREAD, 0) {
             flag::INHERIT_THREAD
         } else {
@@ -105,21 +131,11 @@ impl Natives {
         for group in groups.iter().filter(|group| group.reach.is_per_task()) {
             let mut done = FxHashSet::default();
             for pass in 0..MAX_PASSES {
-                let mut threads: Vec<(u32, bool)> = match group.reach {
-                    Reach::Threads => setting
-                        .targets
-                        .threads()
-                        .iter()
-                        .map(|(task, tid)| (*tid, task.tid.is_none()))
-                        .collect(),
-                    _ => setting
-                        .targets
-                        .processes()
-                        .into_iter()
-                        .flat_map(procs::threads)
-                        .map(|tid| (tid, true))
-                        .collect(),
+                let threads_of = |&(pid, tid): &(u32, Option<u32>)| match (group.reach, tid) {
+                    (Reach::Threads, Some(tid)) => vec![(tid, false)],
+                    _ => procs::threads(pid).into_iter().map(|tid| (tid, true)).collect(),
                 };
+                let mut threads: Vec<(u32, bool)> = tasks.iter().flat_map(threads_of).collect();
                 threads.retain(|&(tid, _)| done.insert(tid));
                 if threads.is_empty() {
                     break;
@@ -230,11 +246,55 @@ impl Natives {
         Ok(())
     }
 
-    pub fn stop(&self) {
+    pub fn stop(&mut self) {
+        self.stopped = true;
         for opened in self.opened.iter().filter(|opened| opened.lane != LaneKind::Relay) {
             // It fails only for an event that is dead already.
             let _ = opened.fd.disable();
         }
+    }
+
+    /// Whether any task lives that has one of our events, its own or inherited.
+    pub fn has_tasks(&self) -> bool {
+        self.opened.iter().any(|opened| opened.per_task && !opened.has_ended())
+    }
+
+    /// Closes the events that no task has any more. The rings have been read up to `streamed`.
+    pub fn close_ended(&mut self, streamed: u64) {
+        for (id, _) in self.closed.extract_if(.., |(_, time)| *time < streamed) {
+            self.events.remove(&id);
+        }
+        // One stays, as closing a tracepoint's last event is slow.
+        let mut kept = FxHashSet::default();
+        let has_ended = |it: &mut Opened| it.per_task && !kept.insert(it.event) && it.has_ended();
+        for dead in self.opened.extract_if(.., has_ended) {
+            self.retired.extend(
+                Some((dead.lane, dead.cpu, dead.event, dead.lost())).filter(|loss| loss.3 > 0),
+            );
+            self.closed.push((dead.id, kernel::now()));
+        }
+    }
+
+    pub fn is_twin(&self, id: u64) -> bool {
+        self.twins.contains_key(&id)
+    }
+
+    /// Disables an event that only repeats another.
+    pub fn shut_twin(&mut self, id: u64) {
+        for twin in self.opened.extract_if(.., |opened| opened.id == id) {
+            // It fails only for an event that is dead already.
+            let _ = twin.fd.disable();
+            self.twins.insert(id, twin);
+        }
+    }
+
+    /// What those lost in a lane, which its `LOST` records count too.
+    pub fn lost_by_twins(&self, lane: LaneKind, cpu: u32) -> u64 {
+        self.twins
+            .values()
+            .filter(|twin| (twin.lane, twin.cpu) == (lane, cpu))
+            .map(Opened::lost)
+            .sum()
     }
 
     /// The kernel's ids of an event.
@@ -252,6 +312,12 @@ impl Natives {
 }
 
 impl Opened {
+    /// Its task has ended or was detached, and so has every task that inherited it.
+    fn has_ended(&self) -> bool {
+        let mut event = [PollFd::new(&self.fd, PollFlags::empty())];
+        poll(&mut event, Some(&Timespec::default())) == Ok(1)
+    }
+
     /// 0 on kernels before 6.0, which do not count it.
     fn lost(&self) -> u64 {
         let mut buffer = [0; 2048];

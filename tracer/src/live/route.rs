@@ -1,6 +1,11 @@
 //! Which engine serves each event.
 
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
+use rustix::process::{getegid, geteuid};
 
 use super::bpf::abi::MAX_SLOTS;
 use super::request::Request;
@@ -68,9 +73,17 @@ pub fn choose(request: &Request, specs: &[EventSpec], means: &Means<'_>) -> Resu
         || selection.has_ids() && !request.traces_command();
     let fits = |count: usize| count as u64 * means.cost <= means.spare;
     let sampling_fits = fits(specs.iter().filter(|spec| !events::has_fields(spec)).count());
-    let relay_pays = filters_tasks || has_filter || only_bpf.is_some() || !fits(specs.len());
-    // eBPF reads strings whole and on any kernel, and only it can decide a span in the kernel.
+    // The kernel would detach per-task events at once.
+    let changes_ids = request
+        .command
+        .as_ref()
+        .is_some_and(|command| command.is_target && is_set_id(&command.words[0]));
+    let relay_pays =
+        changes_ids || filters_tasks || has_filter || only_bpf.is_some() || !fits(specs.len());
+    // eBPF reads strings whole and on any kernel, only it can decide a span in the kernel, and no
+    // exec detaches it.
     let syscalls_pay = selection.spans
+        || selection.has_ids()
         || specs.iter().filter_map(|spec| spec.format.as_deref()).any(formats::has_strings);
 
     let mut routes = Vec::new();
@@ -87,7 +100,9 @@ pub fn choose(request: &Request, specs: &[EventSpec], means: &Means<'_>) -> Resu
             _ => bpf_routes(group),
         };
         let wanted = |route: &Route| match route {
-            Route::Gated => !selection.comms.is_empty() || selection.has_ids() && !sampling_fits,
+            Route::Gated => {
+                changes_ids || !selection.comms.is_empty() || selection.has_ids() && !sampling_fits
+            }
             Route::Syscall(_) => relay_pays || syscalls_pay,
             // The kernel refuses to sample this one, as each wake-up of a reader would fire it again.
             _ => relay_pays || name == "irq_vectors:irq_work_exit",
@@ -107,6 +122,17 @@ pub fn choose(request: &Request, specs: &[EventSpec], means: &Means<'_>) -> Resu
         }
     }
     Ok(routes)
+}
+
+/// Whether a program is set-uid or set-gid to someone other than us.
+fn is_set_id(program: &OsStr) -> bool {
+    let search = std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    let folders = search.map_or(vec![PathBuf::new()], |it| std::env::split_paths(&it).collect());
+    let mut files = folders.iter().filter_map(|folder| folder.join(program).metadata().ok());
+    files.find(|file| file.is_file() && file.mode() & 0o111 != 0).is_some_and(|file| {
+        file.mode() & libc::S_ISUID != 0 && file.uid() != geteuid().as_raw()
+            || file.mode() & libc::S_ISGID != 0 && file.gid() != getegid().as_raw()
+    })
 }
 
 fn bpf_routes(group: &[EventSpec]) -> Result<Vec<Route>, &'static str> {

@@ -11,11 +11,11 @@ use crate::sys::procs;
 /// The kernel's name for a map that has none.
 const ANONYMOUS: &[u8] = b"//anon";
 
-/// Describes these processes as of `time`, which is before they are read: whatever changes in
+/// Describes these processes as of the key's time, which is before they are read: whatever changes in
 /// between also has a record of the kernel's, with a later time.
-pub fn take(pids: &[u32], event: &Event, time: u64, out: &mut Batch) {
+pub fn take(pids: &[u32], event: &Event, key: Key, out: &mut Batch) {
     let maps = event.attr.has(flag::MMAP);
-    let key = Key::new(time, event.index);
+    let time = key.time;
     for &pid in pids {
         let origin = |tid| Origin { pid, tid, time, cpu: 0, misc: misc::USER | misc::SNAPSHOT };
         let threads = procs::threads(pid);

@@ -21,6 +21,10 @@ impl Machine {
             Body::Comm(comm) => {
                 if comm.exec {
                     self.maps.forget(comm.pid);
+                    // The thread that made the exec has left its own id, with no record of that.
+                    for tid in self.tasks.others_alive(comm.pid, comm.tid) {
+                        self.exit(tid);
+                    }
                 }
                 self.tasks.rename(&comm);
             }
@@ -32,18 +36,24 @@ impl Machine {
                 }
                 self.tasks.fork(&task);
             }
-            Body::Exit(task) => {
-                if let Some(pid) = self.tasks.exit(task.tid) {
-                    self.maps.forget(pid);
-                }
+            Body::Exit(task) => self.exit(task.tid),
+            Body::Mmap(map) => {
+                // A set-uid exec has an exit record too, which its maps then follow.
+                self.tasks.revive(map.tid);
+                self.maps.insert(&map, record.misc() & misc::MODE_MASK);
             }
-            Body::Mmap(map) => self.maps.insert(&map, record.misc() & misc::MODE_MASK),
             // Any task may have changed its name or its program unseen.
             Body::Lost(Loss { reason: LossReason::SideBand, .. }) => {
                 self.tasks = Tasks::default();
                 self.maps.forget_processes();
             }
             _ => {}
+        }
+    }
+
+    fn exit(&mut self, tid: u32) {
+        if let Some(pid) = self.tasks.exit(tid) {
+            self.maps.forget(pid);
         }
     }
 }

@@ -86,6 +86,19 @@ impl Tasks {
         self.insert(Thread { pid: task.pid, tid: task.tid, parent, comm, exited: false });
     }
 
+    /// A process's threads that have not exited, but for one.
+    pub(super) fn others_alive(&self, pid: u32, tid: u32) -> Vec<u32> {
+        if self.sizes.get(&pid).is_none_or(|&size| size == 1) {
+            return Vec::new();
+        }
+        let others = self.threads().filter(|it| it.pid == pid && it.tid != tid && !it.exited);
+        others.map(|thread| thread.tid).collect()
+    }
+
+    pub(super) fn revive(&mut self, tid: u32) {
+        self.threads.entry(tid).and_modify(|thread| thread.exited = false);
+    }
+
     /// Returns a process that is now forgotten altogether, if there is one.
     pub(super) fn exit(&mut self, tid: u32) -> Option<u32> {
         self.threads.get_mut(&tid).filter(|_| tid != 0)?.exited = true;

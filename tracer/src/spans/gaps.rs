@@ -70,6 +70,9 @@ impl Gaps {
                 }
             }
             Body::Lost(loss) if loss.reason == LossReason::SideBand => {}
+            // An event with no fields is no half.
+            Body::Lost(_) if record.kind() == kind::THROTTLE && record.event().format.is_none() => {
+            }
             Body::Lost(_) => self.add(known(record.sample_id().cpu), record.time()),
             _ => {}
         }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Result, bail};
 use procfs::FromRead;
 use procfs::process::Stat;
+use rustix::time::{ClockId, clock_gettime};
 
 /// The inode number that the kernel gives the first pid namespace.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -22,6 +23,14 @@ pub fn all() -> Vec<u32> {
 /// The threads of a process; none if it is gone.
 pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// The processes that one thread of a process has started, or that any has.
+pub fn children(pid: u32, tid: Option<u32>) -> Vec<u32> {
+    let threads = tid.map_or_else(|| threads(pid), |tid| vec![tid]);
+    let read = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok();
+    let lists: String = threads.into_iter().filter_map(read).collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
 /// The first number on a line of a thread's `status` file, such as `Tgid` or `Uid`.
@@ -83,10 +92,22 @@ impl Target {
 
     /// `None` if it has ended, even if it is not yet reaped.
     pub fn find(pid: u32, tid: Option<u32>) -> Option<Self> {
+        // One reading can catch the first thread as it dies of another thread's exec.
+        Self::read(pid, tid).or_else(|| Self::read(pid, tid))
+    }
+
+    fn read(pid: u32, tid: Option<u32>) -> Option<Self> {
         let stat = Stat::from_file(format!("/proc/{pid}/task/{}/stat", tid.unwrap_or(pid))).ok()?;
         // A process lives on while any thread does, even if its first thread is a zombie.
         let alive = !matches!(stat.state, 'Z' | 'X') || tid.is_none() && stat.num_threads > 1;
         alive.then_some(Self { pid, tid, started: stat.starttime })
+    }
+
+    /// The nanoseconds since it started, or up to a clock tick more.
+    pub fn age(&self) -> u64 {
+        let now = clock_gettime(ClockId::Boottime);
+        let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+        (now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64).saturating_sub(self.started * tick)
     }
 
     pub fn is_alive(&self) -> bool {

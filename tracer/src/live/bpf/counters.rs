@@ -1,8 +1,11 @@
-//! What the programs could not deliver.
+//! What the programs could not deliver: samples, and the processes whose forks may have been lost.
 
 use std::sync::atomic::Ordering;
 
-use super::abi::counter;
+use aya::maps::Map;
+
+use super::Programs;
+use super::abi::{PID_LIMIT, counter, mark};
 use crate::record::LossReason;
 use crate::sys::shared::SharedMemory;
 
@@ -53,5 +56,18 @@ impl Counters {
                 as i64
         };
         (0..self.cpus).map(|cpu| (0..4).map(|_| gap(cpu)).max().unwrap_or(0)).sum()
+    }
+}
+
+impl Programs {
+    /// The processes that are selected by id, and those that were until they ended.
+    pub fn followed(&self) -> Option<Vec<u32>> {
+        let Map::Array(map) = self.ebpf.map("MARKS")? else { return None };
+        let marks = SharedMemory::map(map.fd(), PID_LIMIT as usize).ok()?;
+        let words = (0..).step_by(8).zip(marks.words());
+        let words = words.map(|(first, word)| (first, word.load(Ordering::SeqCst)));
+        let set = words.filter(|&(_, word)| word != 0);
+        let each = set.flat_map(|(first, word)| (first..).zip(word.to_ne_bytes()));
+        Some(each.filter(|(_, marks)| marks & mark::PROCESS != 0).map(|(pid, _)| pid).collect())
     }
 }
