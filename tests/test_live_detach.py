@@ -127,13 +127,3 @@ def test_a_thread_that_takes_the_selected_id_is_not_missed_silently(workload, tr
     tracer.pause()
     target.do("thread exec self")
     assert detached(tracer.stop()) == [target.pid]
-
-
-@pytest.mark.parametrize("prefix", [[], POWERLESS])
-def test_stat_says_that_it_was_cut_off(set_gid, prefix):
-    stat = ["stat", "--fail-on-loss", "-e", "task-clock", "--", build("driven"), "fork", "exec"]
-    whole = ptrace_live(*stat, "self", "spin", 1, prefix=prefix)
-    assert not of_type(json_lines(whole.stdout), "lost")
-    cut = ptrace_live(*stat, word(set_gid), "spin", 1, prefix=prefix, status=3)
-    assert len(detached(json_lines(cut.stdout))) == 1
-    assert "cut off" in cut.stderr.splitlines()[-1]

@@ -63,7 +63,10 @@ def test_a_child_whose_fork_was_lost_is_found_again(workload, trace, engine, fla
     child = lose_a_fork(target, tracer)
     tracer.resume()
     wait_until(
-        lambda: target.do("mark 1000 0") is not None and any("comm" in it for it in samples(tracer.lines)),
+        lambda: (
+            target.do("mark 1000 0") is not None
+            and any("comm" in it for it in samples(tracer.lines))
+        ),
         "a sample with a name",
     )
     target.start("exit 0")
@@ -81,25 +84,19 @@ def test_samples_that_no_name_could_select_are_counted(workload, trace):
     assert "7 left out as their task was unknown" in tracer.stderr
 
 
-def churned(workload, trace, *arguments):
-    """A trace that attached while threads were being started, with those threads."""
+def test_a_thread_that_has_an_event_twice_loses_each_sample_once(workload, trace):
     target = workload()
     target.do(f"pin {CPUS[0]} park 100")
-    target.start("repeat 300 park 1 sleep 1")
-    tracer = trace("--engine", "perf", *arguments, "--pid", target.pid, "-e", LSEEK)
-    return target, tracer, target.result()
-
-
-def test_a_thread_that_has_an_event_twice_loses_each_sample_once(workload, trace):
-    target, tracer, threads = churned(workload, trace, "-m", "16K")
-    for thread in threads:
-        tracer.pause()
-        target.do(f"on {thread} seek 1000 400")
-        tracer.resume()
-        made = 400 * (threads.index(thread) + 1)
-        tracer.wait_for(lambda lines, made=made: len(samples(lines)) + lost(lines) >= made)
+    target.start("repeat 400 park 1 sleep 1")
+    tracer = trace("--engine", "perf", "-m", "128K", "--pid", target.pid, "-e", LSEEK)
+    threads = target.result()
+    tracer.pause()
+    for calls in 1, 20:
+        for thread in threads:
+            target.do(f"on {thread} seek 1000 {calls}")
     lines = tracer.stop()
-    assert len(samples(lines)) + lost(lines) == 400 * len(threads)
+    assert lost(lines) > 0
+    assert len(samples(lines)) + lost(lines) == 21 * len(threads)
 
 
 def test_a_second_threads_exec_is_not_taken_for_a_repeat(workload, trace):

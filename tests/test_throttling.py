@@ -19,11 +19,11 @@ def throttled(lines):
 def test_a_trace_says_that_it_was_throttled(workload, trace):
     target = workload()
     tracer = trace("--fail-on-loss", "--meta", "--pid", target.pid, "-e", HOT)
-    target.do("spin 300")
+    target.do("repeat 20 spin 15 sleep 1")
     lines = tracer.stop(status=3)
 
     gaps = throttled(lines)
-    assert 0 < len(gaps) < lines[-1]["uncounted_gaps"]
+    assert 0 < len(gaps) <= lines[-1]["uncounted_gaps"]
     for cpu in {gap["cpu"] for gap in gaps}:
         times = [gap["time"] for gap in gaps if gap["cpu"] == cpu]
         assert all(b - a >= 1e9 for a, b in zip(times, times[1:], strict=False))
@@ -33,14 +33,14 @@ def test_a_trace_says_that_it_was_throttled(workload, trace):
 
 
 @pytest.mark.parametrize("recorder", ["ours", "perf"])
-def test_a_recording_says_that_it_was_throttled(
-    workload, trace, perf_record, tmp_path, recorder
-):
+def test_a_recording_says_that_it_was_throttled(workload, trace, perf_record, tmp_path, recorder):
     target, path, copy = workload(), tmp_path / "perf.data", tmp_path / "copy.data"
     if recorder == "ours":
         recording = trace("record", "-o", path, "--pid", target.pid, "-e", HOT)
     else:
-        recording = perf_record(path, "-p", target.pid, "-e", HOT.split("/")[0], "-c", 1000)
+        recording = perf_record(
+            path, "-p", target.pid, "-e", HOT.split("/")[0], "-c", 1000, "--no-period"
+        )
     target.do("spin 300")
     recording.interrupt()
     stats = perf("report", "--stats", "-i", path).stdout

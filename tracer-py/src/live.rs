@@ -45,7 +45,7 @@ impl Live {
             kind::SAMPLE => true,
             kind::FORK | kind::EXIT | kind::COMM => self.task_events && !record.is_snapshot(),
             kind::SWITCH | kind::SWITCH_CPU_WIDE => self.switch_events,
-            kind::LOST | kind::LOST_SAMPLES => self.lost_events,
+            kind::LOST | kind::LOST_SAMPLES | kind::THROTTLE => self.lost_events,
             _ => false,
         }
     }
@@ -145,11 +145,8 @@ impl Live {
         if let State::Open(open) = old {
             let (session, feed) = *open;
             let lost = session.stream.totals();
-            if lost.lost_anything() && !self.lost_events {
-                note!(
-                    "ptrace-live: perf.live lost records ({} samples); see its `totals`",
-                    lost.lost()
-                );
+            if let Some(losses) = lost.losses_in_words().filter(|_| !self.lost_events) {
+                note!("ptrace-live: perf.live lost records ({losses}); see its `totals`");
             }
             py.detach(|| drop(session));
             feed.close(py)?;

@@ -72,7 +72,7 @@ impl Totals {
     }
 
     /// Lost records by reason: "ring_full", "cpu_offline", "recursion" (an upper bound), "dropped",
-    /// and "side_band" for task and map records.
+    /// and "side_band" for task and map records. "throttled" and "detached" are uncounted gaps.
     #[getter]
     fn lost_by_reason(&self) -> BTreeMap<&'static str, u64> {
         LossReason::ALL.into_iter().map(|reason| (reason.name(), self.0.lost_to(reason))).collect()

@@ -40,6 +40,15 @@ impl Held {
         Sample::new(&self.bytes, &self.plan.event)
     }
 
+    /// Live, throttling is one of the lost events.
+    fn kind(&self) -> u32 {
+        let record = self.record();
+        match record.kind() {
+            kind::THROTTLE if record.event().engine.is_some() => kind::LOST,
+            other => other,
+        }
+    }
+
     fn id(&self) -> SampleId {
         self.record().sample_id()
     }
@@ -82,7 +91,7 @@ impl AnyEvent {
     /// One of RECORD_*.
     #[getter(r#type)]
     fn kind(&self, py: Python<'_>) -> PyResult<u32> {
-        Ok(self.held(py)?.record().kind())
+        Ok(self.held(py)?.kind())
     }
 
     /// The `misc` bits of its header.

@@ -80,7 +80,7 @@ class! {
         id: u64,
         /// How many; None where the kernel gave no count.
         lost: Option<u64>,
-        /// "ring_full", "cpu_offline", "recursion", "side_band" or "dropped".
+        /// "ring_full", "cpu_offline", "recursion", "side_band", "dropped", "throttled" or "detached".
         reason: &'static str,
     }
     |_| format!(
@@ -162,7 +162,7 @@ pub fn wrap(py: Python<'_>, held: Held) -> PyResult<Option<Py<PyAny>>> {
 fn parse(py: Python<'_>, held: &Held) -> Option<Finish> {
     let record = held.record();
     let mut cursor = Cursor::new(record.payload());
-    match (record.body(), record.kind()) {
+    match (record.body(), held.kind()) {
         (Body::Mmap(map), _) => mmap(py, &map, record.kind()),
         (Body::Comm(comm), _) => finish(CommEvent {
             pid: comm.pid as i32,

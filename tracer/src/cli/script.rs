@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::input::InputArgs;
 use super::show::ShowArgs;
 use crate::output::Printer;
-use crate::record::{Header, LossReason};
+use crate::record::Header;
 use crate::stream::Totals;
 use crate::{itrace, note};
 
@@ -63,14 +63,8 @@ pub(super) fn warn_of_itrace(options: Option<&itrace::Options>, header: &Header)
 
 /// Says what the output lacks, for a user who does not look for `lost` lines.
 pub fn warn(totals: &Totals) {
-    let counts = [
-        (totals.lost(), "samples lost"),
-        (totals.lost_to(LossReason::SideBand), "task and map records lost"),
-        (totals.uncounted_gaps, "gaps of unknown size"),
-        (totals.late, "samples out of time order"),
-    ];
-    let some = counts.iter().filter(|(count, _)| *count > 0);
-    let parts: Vec<String> = some.map(|(count, what)| format!("{what}: {count}")).collect();
+    let late = (totals.late > 0).then(|| format!("samples out of time order: {}", totals.late));
+    let parts: Vec<String> = totals.losses_in_words().into_iter().chain(late).collect();
     if !parts.is_empty() {
         note!("ptrace-live: in this recording, {}", parts.join("; "));
     }
