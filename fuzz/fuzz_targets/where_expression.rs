@@ -44,7 +44,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let selection = Selection { filter: Some(text), ..Selection::default() };
     for rule in EventRule::for_each(&selection, &HEADER).unwrap_or_default() {
         if let EventRule::Filter(program) = rule {
-            program.keeps(raw, Some(1), || Some(b"worker"));
+            program.judge(raw, Some(1), || Some(b"worker"));
         }
     }
 });

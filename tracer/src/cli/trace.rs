@@ -196,6 +196,9 @@ fn closing_line(totals: &Totals, ring_size: u64) -> String {
     if totals.of_unknown_tasks > 0 {
         line += &format!(", {} left out as their task was unknown", totals.of_unknown_tasks);
     }
+    if totals.unreadable > 0 {
+        line += &format!("; a filter could not read what it tests in {} events", totals.unreadable);
+    }
     for reason in LossReason::ALL {
         if let count @ 1.. = totals.lost_to(reason) {
             line += &format!("; {count} {}", cause(reason, ring_size));

@@ -27,6 +27,8 @@ pub struct Selector {
     /// Task records were lost, so a task that the machine does not know may be a selected one.
     missed_tasks: bool,
     of_unknown_tasks: u64,
+    /// Samples in which a filter could not read what it tests.
+    unreadable: u64,
 }
 
 impl Selector {
@@ -56,6 +58,7 @@ impl Selector {
             live: header.live,
             missed_tasks: false,
             of_unknown_tasks: 0,
+            unreadable: 0,
             selection: selection.clone(),
         })
     }
@@ -83,10 +86,19 @@ impl Selector {
         }
         if let (EventRule::Filter(program), 0) = (rule, key.checked & checked::FIELDS) {
             let comm = || machine.tasks.comm(sample.tid()?).map(Comm::bytes);
-            if !program.keeps(sample.raw().unwrap_or_default(), sample.cpu(), comm) {
+            let verdict = program.judge(sample.raw().unwrap_or_default(), sample.cpu(), comm);
+            if verdict.is_blind {
+                let is_wanted = self.takes_task(sample, key, machine);
+                self.unreadable += u64::from(is_wanted);
+                return is_wanted && verdict.keeps;
+            } else if !verdict.keeps {
                 return false;
             }
         }
+        self.takes_task(sample, key, machine)
+    }
+
+    fn takes_task(&mut self, sample: &Sample<'_>, key: Key, machine: &Machine) -> bool {
         if self.takes_any_task || key.checked & checked::TASK == checked::TASK {
             return true;
         }
@@ -110,6 +122,10 @@ impl Selector {
     /// How many samples were left out because what would decide on them was in lost task records.
     pub fn of_unknown_tasks(&self) -> u64 {
         self.of_unknown_tasks
+    }
+
+    pub fn unreadable(&self) -> u64 {
+        self.unreadable
     }
 
     fn follows(&self) -> bool {

@@ -158,7 +158,7 @@ impl Source for Joined {
 
     fn report(&self, totals: &mut Totals) {
         self.source.report(totals);
-        totals.unpaired = self.joiner.unpaired;
+        totals.unpaired = if self.joiner.pairs.keeps_halves { 0 } else { self.joiner.unpaired };
         let Some(by_source_event) = totals.lost_by_event.take() else { return };
         let mut lost = vec![0; self.header().events.len()];
         for (route, count) in self.joiner.pairs.routes.iter().zip(by_source_event) {

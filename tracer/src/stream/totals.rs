@@ -16,6 +16,8 @@ pub struct Totals {
     pub unpaired: u64,
     /// Samples that were left out because their task's name or parent was in records that were lost.
     pub of_unknown_tasks: u64,
+    /// Samples in which a filter could not read what it tests, whether it kept them or not.
+    pub unreadable: u64,
     lost: [u64; LossReason::ALL.len()],
     gaps: [u64; LossReason::ALL.len()],
 }
@@ -46,6 +48,8 @@ impl Totals {
             (self.lost(), "samples lost".into()),
             (self.lost_to(LossReason::SideBand), "task and map records lost".into()),
             (self.of_unknown_tasks, "samples left out as their task was unknown".into()),
+            (self.unreadable, "samples in which a filter could not read what it tests".into()),
+            (self.unpaired, "enters or exits left out for want of a partner".into()),
         ];
         let gaps = LossReason::ALL.map(|reason| {
             (self.gaps_from(reason), format!("gaps of unknown size ({})", reason.name()))

@@ -69,36 +69,45 @@ pub enum Comparison {
     SharesBits,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub keeps: bool,
+    /// Something that it tested was not known.
+    pub is_blind: bool,
+}
+
 impl Program {
     pub const MAX_STEPS: usize = 64;
     /// The most tokens in one pattern.
     pub const MAX_PATTERN: usize = 255;
 
-    pub fn keeps<'a>(
+    pub fn judge<'a>(
         &self,
         raw: &'a [u8],
         cpu: Option<u32>,
         comm: impl Fn() -> Option<&'a [u8]>,
-    ) -> bool {
-        let mut at = 0;
+    ) -> Verdict {
+        let (mut at, mut is_blind) = (0, false);
         while let Some(step) = self.steps.get(at) {
             let holds = match &step.test {
                 Test::Number { subject, comparison, value } => self
                     .number(*subject, raw, cpu)
-                    .is_some_and(|(number, signed)| comparison.holds(number, *value, signed)),
+                    .map(|(number, signed)| comparison.holds(number, *value, signed)),
                 Test::Text { subject: Text::Comm, pattern } => {
-                    comm().is_some_and(|comm| pattern.matches(comm))
+                    comm().map(|comm| pattern.matches(comm))
                 }
-                Test::Text { subject: Text::Field(field), pattern } => field
-                    .bytes(raw, self.target)
-                    .is_some_and(|text| !text.is_empty() && pattern.matches(until_nul(text))),
+                Test::Text { subject: Text::Field(field), pattern } => {
+                    let text = field.bytes(raw, self.target).filter(|text| !text.is_empty());
+                    text.map(|text| pattern.matches(until_nul(text)))
+                }
             };
-            match if holds { step.on_true } else { step.on_false } {
+            is_blind |= holds.is_none();
+            match if holds == Some(true) { step.on_true } else { step.on_false } {
                 Next::Step(next) => at = next.into(),
-                verdict => return verdict == Next::Keep,
+                end => return Verdict { keeps: end == Next::Keep, is_blind },
             }
         }
-        true
+        Verdict { keeps: true, is_blind }
     }
 
     fn number(&self, subject: Number, raw: &[u8], cpu: Option<u32>) -> Option<(u64, bool)> {

@@ -75,7 +75,7 @@ fn choose(
 /// The places of the events whose sample is kept.
 fn kept(rules: Vec<EventRule>) -> Vec<usize> {
     let keeps = |rule: &EventRule| match rule {
-        EventRule::Filter(program) => program.keeps(RAW, Some(5), || Some(b"bash")),
+        EventRule::Filter(program) => program.judge(RAW, Some(5), || Some(b"bash")).keeps,
         _ => *rule == EventRule::Keep,
     };
     (0..rules.len()).filter(|&at| keeps(&rules[at])).collect()
