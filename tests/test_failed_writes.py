@@ -6,6 +6,7 @@ import signal
 import stat
 
 import pytest
+
 from support import BINARY, LSEEK, build, numbers, ptrace_live, run
 from support.recordings import script
 
@@ -126,6 +127,8 @@ def test_records_that_are_cut_off_cost_no_whole_file(out):
     assert whole < set(contents(out.parent).values())
     assert out.with_suffix(".old").read_text() == "the last one"
     assert numbers(script(out.with_suffix(".unfinished"), status=1), 1000)
+    ptrace_live("record", "-o", out, *seeks(1))
+    assert sorted(os.listdir(out.parent)) == ["out", "out.old", "out.unfinished"]
 
 
 def test_a_record_that_is_finished_keeps_one_older_file(out, workload, trace):

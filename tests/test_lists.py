@@ -1,6 +1,7 @@
-"""Lists as people type them, and the notes for a selection that leaves out more than it seems to."""
+"""Lists as people type them, and the notes for a selection that leaves out more than it seems."""
 
 import pytest
+
 from support import LSEEK, build, json_lines, numbers, of_type, ptrace_live, samples
 from support.recordings import script
 

@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from support import LSEEK
 
 COMMANDS = {

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from support import BINARY, IN_GUEST, build, json_lines, of_type, run, samples
 
 # Debian's kernels start at 3, and only a guest's sysctl is ours to change.

@@ -3,6 +3,7 @@
 import struct
 
 import pytest
+
 from support import ptrace_live, samples
 from support.recordings import perf_lines, script
 

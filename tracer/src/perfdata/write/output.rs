@@ -65,8 +65,9 @@ impl Output {
             Self::Stdout => stdout().and_then(|stdout| stdout.metadata()),
             Self::Stream(path) => fs::metadata(path),
             Self::File(path) => {
-                let mut replaced = rotation::moves(path).into_iter().map(|(_, to)| to);
-                let Some(input) = replaced.find(|to| is_input(fs::symlink_metadata(to))) else {
+                let Some(input) =
+                    rotation::doomed(path).find(|it| is_input(fs::symlink_metadata(it)))
+                else {
                     return Ok(());
                 };
                 let input = input.display();

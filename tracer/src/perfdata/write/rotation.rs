@@ -13,7 +13,7 @@ use crate::sys::draft::Whole;
 
 /// The file before the new one.
 const OLD: &str = "old";
-/// The one before that, until the new one is finished.
+/// The one before that, until a new one is finished.
 const KEPT: &str = "old.kept";
 /// A recording that was cut off, which is not worth the loss of the one that is `.old` already.
 const UNFINISHED: &str = "unfinished";
@@ -44,10 +44,7 @@ impl Rotation {
 
     /// The new file is finished.
     pub fn settle(self) {
-        let kept = with_suffix(&self.path, KEPT);
-        if self.moves.iter().any(|(_, to)| *to == kept) {
-            let _ = fs::remove_file(kept);
-        }
+        let _ = fs::remove_file(with_suffix(&self.path, KEPT));
     }
 
     /// The new file came to nothing.
@@ -61,8 +58,13 @@ impl Rotation {
     }
 }
 
-/// The renames that free `path`. Each destination's own content is gone in the end.
-pub fn moves(path: &Path) -> Vec<(PathBuf, PathBuf)> {
+/// The names whose present files are gone once a new `path` is finished.
+pub fn doomed(path: &Path) -> impl Iterator<Item = PathBuf> {
+    moves(path).into_iter().map(|(_, to)| to).chain([with_suffix(path, KEPT)])
+}
+
+/// The renames that free `path`.
+fn moves(path: &Path) -> Vec<(PathBuf, PathBuf)> {
     let (path, old) = (path.to_owned(), with_suffix(path, OLD));
     let found = fs::symlink_metadata(&path).ok().filter(|found| found.len() > 0);
     match (found, fs::symlink_metadata(&old)) {
