@@ -13,6 +13,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import IN_GUEST, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
+from support.build import GUEST_WORKLOADS  # noqa: E402
 from support.mounts import mount_tracefs_privately  # noqa: E402
 
 # The fixtures that are paths outside the checkout, and the variables that name them.
@@ -29,7 +30,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--prepare-guest",
         action="store_true",
-        help="with --collect-only: list the tests of a guest, and build their main workload",
+        help="with --collect-only: list the tests of a guest, and build their main workloads",
     )
     parser.addoption(
         "--second-try",
@@ -46,7 +47,8 @@ def pytest_configure(config):
     # A background job ignores SIGINT, and its children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.option.prepare_guest:
-        build("driven")
+        for name, flags in GUEST_WORKLOADS.items():
+            build(name, *flags)
 
 
 def is_for_guest(config):

@@ -61,6 +61,7 @@ def calls(lines):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_container_is_traced_from_outside_by_its_cgroup(workload, capture, cgroup):
     (inside, pid), outside = container(workload, cgroup), workload()
     stop = capture("--cgroup", cgroup)
@@ -81,6 +82,7 @@ def test_a_container_is_traced_from_outside_by_its_cgroup(workload, capture, cgr
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_container_is_traced_from_inside_by_its_own_pids(workload, trace, cgroup, engine):
     (inside, pid), outside = container(workload, cgroup), workload()
     enter = ["nsenter", "--target", pid, "--pid", "--mount", "--cgroup"]
@@ -101,6 +103,7 @@ def test_a_cgroup_that_is_not_there_is_refused(cgroup):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_comms_takes_the_name_at_the_time_and_later_processes(workload, capture):
     first, second = f"one-{os.getpid()}", f"two-{os.getpid()}-is-cut-short"
     early = workload()

@@ -59,6 +59,7 @@ def script(path, *args):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_every_format_parses_and_nearly_all_evaluate(capsys):
     listed = json_lines(ptrace_live("list", "tracepoint").output)
     names = {":".join(path.parts[-3:-1]) for path in EVENTS.glob("*/*/id")}

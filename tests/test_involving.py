@@ -21,6 +21,7 @@ def latencies(output, pid):
 
 @pytest.mark.live
 @pytest.mark.parametrize("command", ["live", "record"])
+@pytest.mark.versioned
 def test_signals_wake_ups_and_moves_that_others_cause_are_kept(workload, trace, tmp_path, command):
     target, sender, bystander = workload(), workload(), workload()
     target.do("pin 0")

@@ -167,6 +167,7 @@ def checks(**options):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_doctor_finds_that_root_can_trace():
     found = checks()
     assert all(found[name]["ok"] for name in ("tracefs", "perf_engine", "bpf_engine"))

@@ -65,6 +65,7 @@ def test_a_whole_subsystem(workload, trace):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_cpu_clock_samples_at_the_frequency(workload, trace, engine):
     target, twin = workload(), workload()
     tracer = trace("--engine", engine, "--pid", target.pid, "-e", "cpu-clock:u", "-F", 200)

@@ -30,6 +30,7 @@ def paths(lines):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_fields_of_every_layout(workload, trace, engine):
     events = [
         "syscalls:sys_*_lseek",
@@ -113,6 +114,7 @@ def test_the_period_of_a_counting_tracepoint_is_its_count(workload, trace, engin
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_ebpf_reads_paths_on_any_kernel(workload, trace, tmp_path):
     longest = "/no/" + "x" * 4091
     hostile = b'/no/"q"\\\n\x1b[0m\xff'
@@ -183,6 +185,7 @@ def test_written_data_is_left_out_unless_asked_for(engine):
 
 @pytest.mark.guest
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the workload is i386 code")
+@pytest.mark.versioned
 def test_calls_of_a_32_bit_program_never_get_64_bit_names(engine):
     program = build("i386_calls", "-m32", "-nostdlib", "-static")
     events = "raw_syscalls:sys_enter,syscalls:sys_enter_readv,syscalls:sys_enter_lseek"

@@ -11,6 +11,7 @@ SILENCE = 0.7
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_sample_after_a_silence_wakes_the_tracer_each_time(workload, trace):
     target = workload()
     tracer = trace("--engine", "bpf", "--pid", target.pid, "-e", LSEEK)

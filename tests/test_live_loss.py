@@ -11,6 +11,7 @@ WRITE = "syscalls:sys_enter_write"
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_tiny_ring_and_a_stalled_reader(workload, trace, engine):
     calls = scaled(1_000_000)
     target = workload()
@@ -38,6 +39,7 @@ def test_the_smallest_ring_beside_a_slow_second_event(workload, trace, engine):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_an_overflow_that_no_record_follows_is_reported(workload, trace, engine):
     target = workload()
     tracer = trace("--engine", engine, "-m", "16K", "--pid", target.pid, "-e", LSEEK)

@@ -84,6 +84,7 @@ def test_gaps_in_the_online_cpus(workload, trace, set_online, engine):
 
 @pytest.mark.parametrize("at_first", ["online", "offline"])
 @pytest.mark.parametrize("scope", ["process", "machine"])
+@pytest.mark.versioned
 def test_a_cpu_that_comes_online_is_traced_and_any_gap_is_reported(
     workload, trace, set_online, engine, scope, at_first
 ):

@@ -31,6 +31,7 @@ def test_softirqs_agree_with_perf_record(workload, trace, perf_record, tmp_path,
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_perf_counts_and_records_exactly_while_we_filter(workload, trace, perf_record, tmp_path):
     events = f"{LSEEK},{RENAME},page-faults/period=1/"
     target, other = workload(), workload()
@@ -64,6 +65,7 @@ def test_tracers_with_other_selections_each_get_their_own(workload, trace):
 
 
 @pytest.mark.guest
+@pytest.mark.versioned
 def test_events_that_interrupt_a_program_are_seen_or_reported(workload, trace, cleanup, engine):
     """ftrace runs no program, so it misses nothing."""
     tick = "timer:hrtimer_expire_entry"

@@ -115,6 +115,7 @@ def test_many_binaries_need_few_descriptors(trace, tmp_path):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_kernel_frames(workload, trace, engine):
     target = workload()
     tracer = trace("--engine", engine, "-p", target.pid, "-e", "sched:sched_switch", "-g")

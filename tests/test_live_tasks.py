@@ -47,6 +47,7 @@ def test_children_that_fork_and_exec_while_changing_cpus(workload, trace, engine
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_thread_that_execs_takes_over_the_process(workload, trace, engine, other_program):
     target = workload()
     tracer = trace("--engine", engine, "--pid", target.pid, "-e", LSEEK)

@@ -52,6 +52,7 @@ def defined_probes():
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_uprobe_has_the_arguments_and_its_return_the_result(probed):
     lines = samples(probed("-e", "uprobe:@:sum,uretprobe:@:sum", "--symbols"))
     assert [arguments(enter) for enter in lines[::2]] == SUMS
@@ -119,6 +120,7 @@ def test_a_function_that_is_not_there_is_named():
 
 
 @pytest.mark.guest
+@pytest.mark.versioned
 def test_kprobes_have_arguments_results_and_spans(workload, trace):
     target = workload()
     selection = ["--pid", target.pid, "-e", "kprobe:ksys_write,kretprobe:ksys_write"]
@@ -136,6 +138,7 @@ def test_kprobes_have_arguments_results_and_spans(workload, trace):
 
 
 @pytest.mark.guest
+@pytest.mark.versioned
 def test_returns_that_a_kretprobe_has_no_room_for_are_counted_or_warned_of(workload, trace):
     target = workload()
     tracer = trace("--pid", target.pid, "-e", "kretprobe:hrtimer_nanosleep")

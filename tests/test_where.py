@@ -153,6 +153,7 @@ def test_one_call_in_ten_thousand_fits_a_small_ring_that_nobody_reads(workload, 
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_a_syscalls_string_is_matched_even_in_a_page_that_is_not_resident(
     workload, trace, tmp_path
 ):
@@ -206,6 +207,7 @@ def test_a_mistake_is_shown_before_the_command_runs(tmp_path):
 
 
 @pytest.mark.live
+@pytest.mark.versioned
 def test_the_largest_filter_runs_in_the_kernel_and_a_larger_one_is_refused(workload, trace):
     target = workload()
     terms = [f"offset == {1000 * n}" for n in range(65)]

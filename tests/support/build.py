@@ -1,4 +1,4 @@
-"""Compiles the C workloads, once for each source text and set of flags."""
+"""Compiles the workloads, once for each source text and set of flags."""
 
 import hashlib
 import os
@@ -10,19 +10,35 @@ from .process import run
 
 SOURCES = ROOT / "tests/workloads"
 
+# These are built on the host beforehand, with these flags, as compiling in a guest is slow.
+GUEST_WORKLOADS: dict[str, list[str]] = {
+    "driven": [],
+    "goroutines": [],
+    "odd_calls": [],
+    "panics": [],
+    "returns": ["-O2"],
+    "unwinds": ["-O2"],
+}
+
+_C_FLAGS = ["-O1", "-g", "-fno-omit-frame-pointer", "-pthread"]
+_COMPILERS = {
+    ".c": ["cc", *_C_FLAGS],
+    ".cc": ["c++", *_C_FLAGS],
+    ".go": ["env", f"GOCACHE={ROOT}/target/workloads/go-cache", "go", "build"],
+    ".rs": [os.environ.get("RUSTC", "rustc"), "--edition=2024", "-O"],
+}
+
 
 def build(name: str, *flags: str) -> Path:
-    """The program made from workloads/NAME.c (or NAME.cc). Its file is called NAME.
+    """The program made from workloads/NAME.c (or .cc, .go or .rs). Its file is called NAME.
 
     `flags` follow the defaults, so they override them. The file is shared between tests:
     copy it before changing or deleting it.
     """
-    source, compiler = SOURCES / f"{name}.c", "cc"
-    if not source.exists():
-        source, compiler = SOURCES / f"{name}.cc", "c++"
-    command = [compiler, "-O1", "-g", "-fno-omit-frame-pointer", "-pthread", source.name, *flags]
+    (source,) = (path for path in SOURCES.glob(f"{name}.*") if path.suffix in _COMPILERS)
+    words = [source.name, *flags]
     texts = [path.read_bytes() for path in [source, *sorted(SOURCES.glob("*.h"))]]
-    key = hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((_C_FLAGS, words, texts)).encode()).hexdigest()[:16]
 
     program = ROOT / "target/workloads" / key / name
     if IN_GUEST and not program.exists():
@@ -31,6 +47,8 @@ def build(name: str, *flags: str) -> Path:
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
         unfinished = program.with_name(f"{name}.{os.getpid()}")
-        run(*command, f"-ffile-prefix-map={SOURCES}=.", "-o", unfinished, cwd=SOURCES)
+        if source.suffix in (".c", ".cc"):
+            words.append(f"-ffile-prefix-map={SOURCES}=.")
+        run(*_COMPILERS[source.suffix], "-o", unfinished, *words, cwd=SOURCES)
         unfinished.replace(program)
     return program

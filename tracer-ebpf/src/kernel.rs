@@ -38,9 +38,9 @@ impl Context {
 
     /// The number that user space gave when it attached the program.
     #[inline(always)]
-    pub fn cookie(self) -> u32 {
+    pub fn cookie(self) -> u64 {
         // SAFETY: this is the program's own context.
-        unsafe { helper::bpf_get_attach_cookie(self.0) as u32 }
+        unsafe { helper::bpf_get_attach_cookie(self.0) }
     }
 
     /// Writes a sample to this CPU's ring. Gives a negative errno if it cannot.
@@ -142,6 +142,17 @@ pub fn read<T: Copy>(address: u64) -> T {
     }
 }
 
+/// The same for the current task's memory.
+#[inline(always)]
+pub fn read_user<T: Copy>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills the whole buffer, whether or not it succeeds.
+    unsafe {
+        helper::bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
+}
+
 #[inline(always)]
 pub fn address_of<T>(value: &T) -> u64 {
     ptr::from_ref(value) as u64
@@ -200,6 +211,20 @@ pub fn own_element<T>(map: &PerCpuArray<T>, index: u32) -> Option<&'static mut T
 pub fn entry<T>(map: &HashMap<u64, T>, task: u64) -> Option<&'static T> {
     // SAFETY: only the task itself changes or removes its entry.
     map.get_ptr(task).map(|entry| unsafe { &*entry })
+}
+
+#[inline(always)]
+pub fn own_entry<K, T>(map: &HashMap<K, T>, key: &K) -> Option<&'static mut T> {
+    // SAFETY: the key names something that only the current task is using.
+    map.get_ptr_mut(key).map(|entry| unsafe { &mut *entry })
+}
+
+/// Calls `visit` for each entry, which it may remove.
+#[inline(always)]
+pub fn for_each<K, T>(map: &HashMap<K, T>, visit: extern "C" fn(*mut c_void, &K, &T, u64) -> i64) {
+    let map = ptr::from_ref(map).cast_mut().cast();
+    // SAFETY: the kernel passes the map's own keys and values to `visit`.
+    unsafe { helper::bpf_for_each_map_elem(map, visit as *mut c_void, ptr::null_mut(), 0) };
 }
 
 #[inline(always)]

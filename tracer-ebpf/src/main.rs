@@ -19,6 +19,7 @@ mod record;
 mod stage;
 mod strings;
 mod syscall;
+mod tail_call;
 mod task;
 mod tracepoint;
 

@@ -6,6 +6,7 @@ use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArra
 
 use crate::abi::{Config, Control, MAX_VALUES, PID_LIMIT, Plan, Stage, Step, Token};
 use crate::record::{Call, Scratch};
+use crate::tail_call::{Frame, TailCall};
 
 #[unsafe(no_mangle)]
 // SAFETY: it holds only integers.
@@ -40,6 +41,12 @@ pub static CGROUPS: CgroupArray = CgroupArray::with_max_entries(MAX_VALUES as u3
 /// System calls in progress, by the address of their task, which an exec does not change.
 #[map]
 pub static CALLS: HashMap<u64, Call> = HashMap::with_max_entries(1, 0);
+
+#[map]
+pub static TAIL_CALLS: HashMap<Frame, TailCall> = HashMap::with_max_entries(1, 0);
+/// When that map was last searched for calls that will never return.
+#[map]
+pub static LAST_SWEEP: Array<u64> = Array::with_max_entries(1, 0);
 
 /// One for each program, as one program can interrupt another but never itself.
 #[map]

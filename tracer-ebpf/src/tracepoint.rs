@@ -19,7 +19,7 @@ pub fn relay(context: Context) -> Option<()> {
     if config!(witnessed) != 0 {
         record::count(counter::RELAY_RUNS);
     }
-    let event = context.cookie();
+    let event = context.cookie() as u32;
     let plan = PLANS.get(event)?;
     let involved =
         || plan.subject != 0 && task::is_target(read(context.address() + u64::from(plan.subject)));

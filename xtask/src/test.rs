@@ -16,6 +16,7 @@ pub const PACKAGES: &[&str] = &[
     "binutils",
     "binutils-aarch64-linux-gnu",
     "g++",
+    "golang-go",
     "libc6-dev",
     #[cfg(target_arch = "x86_64")]
     "libipt-dev",

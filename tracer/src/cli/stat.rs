@@ -52,6 +52,9 @@ pub struct StatArgs {
     /// Do not count the events that only the thresholds of metrics need
     #[arg(long)]
     metric_no_threshold: bool,
+    /// Use the kernel's return probe where nothing else will do, even if it could crash programs
+    #[arg(long)]
+    force_uretprobe: bool,
     /// JSON lines, or a table
     #[arg(long, value_enum, default_value_t)]
     format: Style,
@@ -166,6 +169,7 @@ pub fn run(args: StatArgs) -> Result<u8> {
         subject.who = Who::Command { pid: held.pid() };
         subject.follow = args.tasks.follows_command();
     }
+    subject.force_uretprobe = args.force_uretprobe;
     let mut report = plan(&args, &subject)?;
     let limits = confine(&mut report.specs).unwrap_or_default();
     let mut counters = Counters::open(&report.specs, subject)?;
@@ -178,7 +182,8 @@ pub fn run(args: StatArgs) -> Result<u8> {
     let mut waiter = Waiter::new().context("cannot watch for signals")?;
     counters.start()?;
     let (open, all) = (counters.open_events(), report.specs.iter().filter(|it| it.tool.is_none()));
-    note!("tracing: counting {open} of {} events{limits}", all.count());
+    let notes: String = counters.notes.iter().map(|note| format!("; {note}")).collect();
+    note!("tracing: counting {open} of {} events{limits}{notes}", all.count());
     let mut run =
         Run { args: &args, report, counters, started: Instant::now(), has_printed: false };
     let mut child = held.map(HeldCommand::release).transpose()?;

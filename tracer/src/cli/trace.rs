@@ -69,6 +69,9 @@ struct CaptureArgs {
     /// Exit with 3 if anything was lost
     #[arg(long)]
     fail_on_loss: bool,
+    /// Use the kernel's return probe where nothing else will do, even if it could crash programs
+    #[arg(long)]
+    force_uretprobe: bool,
     /// Show what the eBPF programs and the kernel's verifier log
     #[arg(short, long)]
     verbose: bool,
@@ -150,6 +153,7 @@ impl TraceArgs {
             command,
             to_stdout: false,
             signals: false,
+            force_uretprobe: capture.force_uretprobe,
             verbose: capture.verbose,
         })
     }

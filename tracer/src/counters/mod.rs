@@ -69,12 +69,15 @@ pub struct Counters {
     cpu_times: Option<CpuTimes>,
     /// Whether the target kept starting threads during the attach, so that some may be missed.
     pub may_miss_threads: bool,
+    /// Where the counts may not be what was asked for, and why.
+    pub notes: Vec<String>,
 }
 
 impl Counters {
     /// Opens the events, stopped. One that this machine cannot count is left out, with the reason.
     pub fn open(specs: &[EventSpec], subject: Subject) -> Result<Self> {
         subject.check_probes(specs)?;
+        let notes = subject.vet_uretprobes(specs)?;
         let mut attempts = 0;
         let (opened, may_miss_threads) = loop {
             let threads = subject.threads();
@@ -87,7 +90,15 @@ impl Counters {
             }
         };
         let last_read = Instant::now();
-        Ok(Self { subject, opened, last_read, stopped: None, cpu_times: None, may_miss_threads })
+        Ok(Self {
+            subject,
+            opened,
+            last_read,
+            stopped: None,
+            cpu_times: None,
+            may_miss_threads,
+            notes,
+        })
     }
 
     /// How many of the events are open.

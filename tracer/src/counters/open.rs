@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{Count, READ_FORMAT, Reading, Subject, Who};
-use crate::event::{EventSpec, explain_open_error, is_unsupported, refusal_cause};
+use crate::event::{EventSpec, Probe, explain_open_error, is_unsupported, refusal_cause};
 use crate::record::Attr;
 use crate::record::attr::{flag, kind, software};
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -98,6 +98,17 @@ fn nothing() -> EventSpec {
     EventSpec { attr, ..EventSpec::default() }
 }
 
+fn at_site(spec: &EventSpec, probe: &Probe, offset: u64) -> EventSpec {
+    let (probe, attr) = probe.at(offset, &spec.attr);
+    EventSpec { probe: Some(probe), attr, ..spec.clone() }
+}
+
+/// What is opened for a `uretprobe:` whose function's return instructions can be counted.
+fn first_return(spec: &EventSpec) -> Option<EventSpec> {
+    let probe = spec.probe.as_ref()?;
+    Some(probe.plain_returns()?.first().map_or_else(nothing, |&at| at_site(spec, probe, at)))
+}
+
 impl<'a> Opener<'a> {
     pub fn new(
         specs: &'a [EventSpec],
@@ -121,7 +132,39 @@ impl<'a> Opener<'a> {
         self.check_cgroups()?;
         limits::reserve_descriptors(self.descriptors_for(&groups))?;
         groups.into_iter().try_for_each(|members| self.open_group(members))?;
+        (0..self.specs.len()).try_for_each(|event| self.open_returns(event))?;
         Ok(self.opened)
+    }
+
+    /// Adds a function's other return instructions to the first, which is open in its group.
+    fn open_returns(&mut self, event: usize) -> Result<()> {
+        let (spec, places) = (&self.specs[event], self.places(&[event]));
+        let Some(probe) = spec.probe.as_ref().filter(|_| self.opened.events[event].is_ok()) else {
+            return Ok(());
+        };
+        let offsets = probe.plain_returns().unwrap_or_default();
+        limits::reserve_descriptors((offsets.len() * places.len()) as u64)?;
+        for offset in offsets.into_iter().skip(1) {
+            let site = at_site(spec, probe, offset);
+            for &place in &places {
+                let opened = match self.open_one(&site, place, None) {
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
+                    Err(error) => bail!(explain_open_error(spec, &error)),
+                    Ok(opened) => opened,
+                };
+                if let Ok(counters) = &mut self.opened.events[event] {
+                    counters.push(Counter {
+                        event: opened,
+                        cpu: place.cpu,
+                        is_leader: true,
+                        snapshot: false,
+                        due: Due::Running,
+                        last: Reading::default(),
+                    });
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The kernel has one errno for an unknown event and for a cgroup that it does not count in.
@@ -261,6 +304,8 @@ impl<'a> Opener<'a> {
         place: Place<'_>,
         leader: Option<&PerfEvent>,
     ) -> io::Result<PerfEvent> {
+        let first_return = first_return(spec);
+        let spec = first_return.as_ref().unwrap_or(spec);
         let mut attr = Attr {
             sample_period: 0,
             sample_type: 0,

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::error::usage;
-use crate::event::EventSpec;
+use crate::event::returns::hazard;
+use crate::event::{EventSpec, ProbeSite};
 use crate::live::Cgroups;
 use crate::select::Selection;
 use crate::sys::{cpus, procs};
@@ -32,6 +33,8 @@ pub struct Subject {
     pub cpus: Vec<u32>,
     /// Keep the counts of the CPUs apart.
     pub per_cpu: bool,
+    /// Use the kernel's return probe even where it could do harm.
+    pub force_uretprobe: bool,
 }
 
 fn cgroups(names: &[PathBuf]) -> Result<Who> {
@@ -72,7 +75,8 @@ impl Subject {
             _ if selection.cgroups.is_empty() => Who::Machine,
             _ => cgroups(&selection.cgroups)?,
         };
-        Ok(Self { who, follow: selection.follow, cpus: selection.cpus.clone(), per_cpu })
+        let (follow, cpus) = (selection.follow, selection.cpus.clone());
+        Ok(Self { who, follow, cpus, per_cpu, force_uretprobe: false })
     }
 
     /// Whether CPUs are counted, rather than tasks.
@@ -111,5 +115,29 @@ impl Subject {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Refuses the kernel's return probe where it could do harm, and otherwise says where it is
+    /// used. A counter cannot tell the returns that follow a tail call from others.
+    pub(super) fn vet_uretprobes(&self, specs: &[EventSpec]) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        for spec in specs.iter().filter(|spec| spec.unavailable.is_none()) {
+            let Some(probe) = &spec.probe else { continue };
+            let ProbeSite::User { path, .. } = &probe.site else { continue };
+            if !probe.on_return || probe.plain_returns().is_some() {
+                continue;
+            }
+            let why = probe.hidden_returns().map_or("it has a tail call", |(_, why)| why);
+            let checked = match &self.who {
+                _ if self.force_uretprobe => Ok(()),
+                Who::Tasks(all) => {
+                    all.iter().try_for_each(|it| hazard::check_process(it.pid, path))
+                }
+                _ => Err(anyhow!("without --tid it would be in every process")),
+            };
+            checked.map_err(|hazard| hazard::refusal(&spec.name, why, &hazard))?;
+            notes.push(hazard::note(&spec.name, why));
+        }
+        Ok(notes)
     }
 }

@@ -10,6 +10,7 @@ mod nearest;
 pub mod privilege;
 mod probe;
 mod resolve;
+pub mod returns;
 mod spec;
 mod syntax;
 mod terms;

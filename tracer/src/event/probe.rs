@@ -1,5 +1,6 @@
 //! `uprobe:PATH:FUNCTION`, `kprobe:FUNCTION` and their return probes.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -7,21 +8,23 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, ReadCache, elf};
 
+use super::returns::{self, Analysis};
 use super::{Probe, ProbeSite, did_you_mean};
 use crate::error::usage;
 use crate::pmu::number;
 
 /// A function in a symbol table.
-struct Function {
+pub(super) struct Function {
     /// With `@VERSION` if that is not the default version.
-    name: String,
+    pub name: String,
     /// With `@VERSION` if it has any.
     versioned: String,
-    address: u64,
+    pub address: u64,
+    pub size: u64,
     is_indirect: bool,
 }
 
-type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
+pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
 fn functions(file: &Elf<'_>) -> Result<Vec<Function>> {
     let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
@@ -49,8 +52,8 @@ fn functions(file: &Elf<'_>) -> Result<Vec<Function>> {
             }
             let versioned = name.replace("@@", "@");
             name.truncate(name.find("@@").unwrap_or(name.len()));
-            let address = symbol.st_value(endian);
-            functions.push(Function { name, versioned, address, is_indirect });
+            let (address, size) = (symbol.st_value(endian), symbol.st_size(endian));
+            functions.push(Function { name, versioned, address, size, is_indirect });
         }
     }
     Ok(functions)
@@ -86,12 +89,8 @@ fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
     }
 }
 
-fn offset_in(data: &ReadCache<File>, function: &str) -> Result<u64> {
-    let file = Elf::parse(data)?;
-    let address = match number(function) {
-        Some(address) => address,
-        None => address_of(function, &functions(&file)?)?,
-    };
+/// Where in the file the code at an address is.
+pub(super) fn offset_of(file: &Elf<'_>, address: u64) -> Result<u64> {
     let endian = file.endian();
     let code = file.elf_program_headers().iter().filter(|segment| {
         segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian) & elf::PF_X != 0
@@ -104,20 +103,27 @@ fn offset_in(data: &ReadCache<File>, function: &str) -> Result<u64> {
     offsets.next().with_context(|| format!("it has no code at the address {address:#x}"))
 }
 
-/// Where in the file a function starts. It is given by name, or by the address that `nm` shows.
-fn file_offset(path: &Path, function: &str) -> Result<u64> {
+/// The function is given by name, or by the address that `nm` shows.
+fn user_probe(path: &Path, function: &str, on_return: bool) -> Result<Probe> {
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
     let data = ReadCache::new(File::open(path)?);
-    match FileKind::parse(&data) {
-        Ok(FileKind::Elf64) => offset_in(&data, function),
+    let file = match FileKind::parse(&data) {
+        Ok(FileKind::Elf64) => Elf::parse(&data)?,
         Ok(FileKind::Elf32) => bail!("it is a 32-bit program, whose arguments cannot be read"),
         _ => bail!("it is not an ELF program or library"),
-    }
+    };
+    let functions = functions(&file)?;
+    let address = number(function).map_or_else(|| address_of(function, &functions), Ok)?;
+    let Analysis { entry, is_go, returns } =
+        returns::analyse(&file, &functions, address, on_return)?;
+    let site = ProbeSite::User { path: path.into(), offset: offset_of(&file, entry)? };
+    Ok(Probe { function: function.into(), site, on_return, returns, is_go })
 }
 
 /// A bare name is looked up in `PATH`. Links stay unresolved, as `/proc/PID/root` is one.
-fn locate(binary: &str) -> Result<PathBuf> {
-    let search = std::env::var_os("PATH").filter(|_| !binary.contains('/')).unwrap_or_default();
+pub(super) fn locate(binary: &OsStr) -> Result<PathBuf> {
+    let is_bare = !binary.as_encoded_bytes().contains(&b'/');
+    let search = std::env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
     let found = std::env::split_paths(&search).map(|it| it.join(binary)).find(|it| it.is_file());
     Ok(std::path::absolute(found.unwrap_or_else(|| binary.into()))?)
 }
@@ -131,14 +137,14 @@ pub fn parse(event: &str) -> Result<Probe> {
         if target.is_empty() || !target.chars().all(in_name) {
             return Err(usage(format!("expected one function's name, as in {prefix}:vfs_read")));
         }
-        return Ok(Probe { function: target.into(), site: ProbeSite::Kernel, on_return });
+        let (function, site) = (target.into(), ProbeSite::Kernel);
+        return Ok(Probe { function, site, on_return, returns: None, is_go: false });
     }
     let (binary, function) = target
         .rsplit_once(':')
         .filter(|(binary, function)| !binary.is_empty() && !function.is_empty())
         .ok_or_else(|| usage(format!("expected {prefix}:/path/to/binary:function")))?;
-    let path = locate(binary)?;
-    let offset =
-        file_offset(&path, function).with_context(|| format!("cannot probe {}", path.display()))?;
-    Ok(Probe { function: function.into(), site: ProbeSite::User { path, offset }, on_return })
+    let path = locate(binary.as_ref())?;
+    user_probe(&path, function, on_return)
+        .with_context(|| format!("cannot probe {}", path.display()))
 }

@@ -102,6 +102,11 @@ pub fn of_probe(probe: &Probe, index: usize) -> Result<Format> {
     fields.extend(
         names.iter().enumerate().map(|(at, name)| scalar("long", name, 16 + 8 * at, 8, true)),
     );
+    if probe.is_go {
+        let end = 16 + 8 * names.len();
+        fields.push(scalar("void *", "goroutine", end, 8, false));
+        fields.push(scalar("unsigned long", "stack_depth", end + 8, 8, false));
+    }
     let text: Vec<String> = names.iter().map(|name| format!("{name}=%ld")).collect();
     let values: String = names.iter().map(|name| format!(", REC->{name}")).collect();
     let system = match (&probe.site, probe.on_return) {

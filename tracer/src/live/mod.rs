@@ -25,6 +25,7 @@ mod setup;
 mod snapshot;
 mod source;
 mod targets;
+mod uretprobes;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering;

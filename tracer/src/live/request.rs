@@ -26,6 +26,8 @@ pub struct Request {
     pub switch_events: bool,
     /// Keep the data that `write` and the like point to.
     pub buffers: bool,
+    /// Use the kernel's return probe even where it could do harm.
+    pub force_uretprobe: bool,
     pub duration: Option<Duration>,
     pub command: Option<Command>,
     /// The stream goes to our stdout. Its readers are then left out of a whole-machine trace, and

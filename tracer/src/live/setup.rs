@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::bpf::Programs;
-use super::groups;
+use super::bpf::{self, Programs};
 use super::hotplug::Hotplug;
 use super::lanes::{LaneKind, Lanes};
 use super::native::{Group, Natives, Reach, Setting};
@@ -13,6 +12,7 @@ use super::plan::Plan;
 use super::request::Request;
 use super::route::{self, Means, Route};
 use super::targets::Targets;
+use super::{groups, uretprobes};
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::event::{EventSpec, ProbeSite};
 use crate::output::CallGraph;
@@ -24,7 +24,7 @@ use crate::units::show_size;
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
 const DESCRIPTORS_PER_CPU: u64 = 6;
 /// Descriptors for eBPF's maps and programs, and for the links that do not depend on the events.
-const BPF_DESCRIPTORS: u64 = 28;
+const BPF_DESCRIPTORS: u64 = 30;
 /// The most stack that leaves room in a 64 kB record for the largest that eBPF builds.
 const MAX_RELAYED_STACK: u32 = 44 << 10;
 
@@ -66,10 +66,10 @@ impl Setup {
         let mut plan = try_with(deep_stack.then_some(&too_deep))?;
         let mut programs = None;
         if plan.wanted().any(|planned| planned.route.engine() == Engine::Bpf) {
-            let links = plan
-                .wanted()
-                .filter(|planned| matches!(planned.route, Route::Tracepoint | Route::Probe));
-            limits::reserve_descriptors(BPF_DESCRIPTORS + 2 * links.count() as u64)?;
+            notes.extend(uretprobes::vet(&request, &plan, &targets)?);
+            let tracepoints = plan.wanted().filter(|planned| planned.route == Route::Tracepoint);
+            let links = tracepoints.count() + bpf::probe_links(&plan, &targets);
+            limits::reserve_descriptors(BPF_DESCRIPTORS + 2 * links as u64)?;
             match Programs::load(&request, &plan, &targets, first_cpu) {
                 Ok(loaded) => programs = Some(loaded),
                 Err(error)

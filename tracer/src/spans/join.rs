@@ -19,6 +19,7 @@ use crate::record::{
     Body, Cursor, Header, Origin, Record, RecordWriter, Sample, SampleParts, UNKNOWN,
 };
 use crate::stream::{Batch, Flow, Key, Source, Totals, checked};
+use crate::tracepoint::Field;
 
 /// A gap is reported at its end, so records are held back until this many bytes follow them.
 const LOOK_AHEAD: usize = 8 << 20;
@@ -267,11 +268,15 @@ impl Joiner {
 
 #[inline]
 fn identify(half: &Half, sample: &Sample<'_>) -> Option<Identity> {
-    let key = match &half.key {
-        Some(field) => Some(field.unsigned(sample.raw()?, half.layout.format.target)?),
-        None => None,
+    let read = |field: &Option<Field>| match field {
+        Some(field) => field.unsigned(sample.raw()?, half.layout.format.target).map(Some),
+        None => Some(None),
     };
-    Some(Identity { pid: sample.pid()?, tid: sample.tid()?, span: half.span, rule: half.rule, key })
+    let goroutine = read(&half.goroutine)?.unwrap_or(0);
+    // A depth in a goroutine's stack is made to fall with each call, as a stack pointer does.
+    let key = read(&half.key)?.map(|key| if goroutine == 0 { key } else { !key });
+    let (pid, tid) = (sample.pid()?, sample.tid()?);
+    Some(Identity { pid, tid, goroutine, span: half.span, rule: half.rule, key })
 }
 
 /// Writes nothing, and gives `None`, if a half is cut short.

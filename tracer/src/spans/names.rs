@@ -41,7 +41,11 @@ const RULES: [Rule; 6] = [
         kind: Kind::Interrupt,
         keys: &["vector"],
     },
-    Rule { patterns: ["uprobe:*", "uretprobe:*", "uspan:*"], kind: Kind::Call, keys: &["sp"] },
+    Rule {
+        patterns: ["uprobe:*", "uretprobe:*", "uspan:*"],
+        kind: Kind::Call,
+        keys: &["stack_depth", "sp"],
+    },
     Rule { patterns: ["kprobe:*", "kretprobe:*", "kspan:*"], kind: Kind::Call, keys: &["sp"] },
 ];
 

@@ -1,10 +1,10 @@
 //! The enters that wait for their exits, in bounded memory.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::{Kind, Rule};
 
-/// The most enters that are open in one place; deeper ones push out the outermost.
+/// With this many open in one place, an enter pushes out the outermost, unless it is a function's.
 const MAX_DEPTH: usize = 1024;
 /// The most memory for all of them. Past it, the older half is forgotten.
 const MAX_BYTES: usize = 32 << 20;
@@ -24,6 +24,8 @@ pub(super) struct Moment {
 pub(super) struct Identity {
     pub pid: u32,
     pub tid: u32,
+    /// 0 if there is none.
+    pub goroutine: u64,
     /// The index of the span's event.
     pub span: usize,
     pub rule: &'static Rule,
@@ -38,16 +40,21 @@ pub(super) struct Enter {
     pub record: Vec<u8>,
 }
 
-/// A thread. Each CPU has an idle thread of its own, all with the id 0.
+/// A thread, or a goroutine of a process. Each CPU has an idle thread of its own, all with the id 0.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
     Thread(u32),
     Idle(Option<u32>),
+    Goroutine(u32, u64),
 }
 
 impl Place {
-    fn of(tid: u32, cpu: Option<u32>) -> Self {
-        if tid == 0 { Self::Idle(cpu) } else { Self::Thread(tid) }
+    fn of(half: &Identity, cpu: Option<u32>) -> Self {
+        match (half.goroutine, half.tid) {
+            (0, 0) => Self::Idle(cpu),
+            (0, tid) => Self::Thread(tid),
+            (goroutine, _) => Self::Goroutine(half.pid, goroutine),
+        }
     }
 }
 
@@ -55,6 +62,8 @@ impl Place {
 pub(super) struct Open {
     /// Outermost first.
     places: FxHashMap<Place, Vec<Enter>>,
+    /// The processes that have goroutines among those places.
+    go_processes: FxHashSet<u32>,
     /// At least what the enters take.
     bytes: usize,
     spare: Vec<Vec<u8>>,
@@ -67,7 +76,7 @@ fn cost(enter: &Enter) -> usize {
 impl Open {
     pub(super) fn enter(&mut self, identity: Identity, at: Moment, checked: u8, bytes: &[u8]) {
         // An open enter that is just like this one never got its exit.
-        if (identity.key.is_some() || identity.rule.kind == Kind::Syscall)
+        if self.may_repeat(&identity, at)
             && let Some(stale) = self.exit(identity, at)
         {
             self.recycle(stale);
@@ -77,19 +86,34 @@ impl Open {
         record.extend_from_slice(bytes);
         let enter = Enter { identity, at, checked, record };
         self.bytes += cost(&enter);
-        let stack = self.places.entry(Place::of(identity.tid, at.cpu)).or_default();
-        if stack.len() == MAX_DEPTH {
+        let stack = self.places.entry(Place::of(&identity, at.cpu)).or_default();
+        if stack.len() >= MAX_DEPTH && identity.rule.kind != Kind::Call {
             self.bytes -= cost(&stack.remove(0));
         }
         stack.push(enter);
+        if identity.goroutine != 0 {
+            self.go_processes.insert(identity.pid);
+        }
         if self.bytes + self.places.len() * OVERHEAD > MAX_BYTES {
             self.forget_older_half();
         }
     }
 
+    /// False for a call from within the innermost open one, so that a recursion is not searched.
+    fn may_repeat(&self, enter: &Identity, at: Moment) -> bool {
+        let innermost = || self.places.get(&Place::of(enter, at.cpu))?.last();
+        let is_outer =
+            |open: &Enter| open.identity.rule.kind == Kind::Call && open.identity.key > enter.key;
+        match enter.rule.kind {
+            Kind::Syscall => true,
+            Kind::Interrupt => enter.key.is_some(),
+            Kind::Call => enter.key.is_some() && !innermost().is_some_and(is_outer),
+        }
+    }
+
     /// Takes the enter of this exit, and forgets those that the exit shows to have ended unseen.
     pub(super) fn exit(&mut self, exit: Identity, at: Moment) -> Option<Enter> {
-        let stack = self.places.get_mut(&Place::of(exit.tid, at.cpu))?;
+        let stack = self.places.get_mut(&Place::of(&exit, at.cpu))?;
         let same = |open: &Enter| open.identity.span == exit.span && open.identity.key == exit.key;
         let found = stack.iter().rposition(same).map(|depth| (depth, stack.remove(depth)));
         let ended = match (exit.rule.kind, &found) {
@@ -117,10 +141,22 @@ impl Open {
     pub(super) fn forget_thread(&mut self, tid: u32) {
         let stack = self.places.remove(&Place::Thread(tid)).unwrap_or_default();
         self.bytes -= stack.iter().map(cost).sum::<usize>();
+        self.forget_goroutines(tid);
+    }
+
+    /// Go's first thread ends only with its process.
+    fn forget_goroutines(&mut self, pid: u32) {
+        if self.go_processes.remove(&pid) {
+            let is_its = |place: &Place| matches!(place, Place::Goroutine(own, _) if *own == pid);
+            let stacks = self.places.extract_if(|place, _| is_its(place));
+            self.bytes -=
+                stacks.flat_map(|(_, stack)| stack).map(|open| cost(&open)).sum::<usize>();
+        }
     }
 
     /// The thread runs a new program, so only its `execve` will still return.
     pub(super) fn forget_calls(&mut self, tid: u32) {
+        self.forget_goroutines(tid);
         if let Some(stack) = self.places.get_mut(&Place::Thread(tid)) {
             let calls = stack.extract_if(.., |open| open.identity.rule.kind == Kind::Call);
             self.bytes -= calls.map(|open| cost(&open)).sum::<usize>();

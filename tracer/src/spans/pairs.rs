@@ -19,6 +19,8 @@ pub(super) struct Half {
     pub enter: usize,
     pub rule: &'static Rule,
     pub key: Option<Field>,
+    /// In a Go function, whose calls belong to goroutines and not to threads.
+    pub goroutine: Option<Field>,
     pub layout: Arc<Layout>,
     /// The `ret` of a system call's exit.
     pub result: Option<Field>,
@@ -136,6 +138,7 @@ impl Pairs {
             enter: enter_index,
             rule,
             key: key.and_then(|key| format.field(key)).cloned(),
+            goroutine: format.field("goroutine").filter(|_| rule.kind == Kind::Call).cloned(),
             layout: Arc::clone(&layout),
             result: format.field("ret").filter(|_| rule.kind == Kind::Syscall).cloned(),
             refused: None,

@@ -279,7 +279,7 @@ fn halves_that_are_alone_or_sampled_are_refused() {
 #[test]
 fn enters_that_never_end_take_bounded_memory() {
     let rule = Names::of_half("kprobe:f").unwrap().rule;
-    let identity = |n: u32| Identity { pid: n, tid: n, span: 0, rule, key: None };
+    let identity = |n: u32| Identity { pid: n, tid: n, goroutine: 0, span: 0, rule, key: None };
     let at = |n: u32| Moment { time: n.into(), cpu: None };
     let mut open = Open::default();
     for n in 1..=3000 {

@@ -142,6 +142,7 @@ impl Stream {
     pub fn totals(&self) -> Totals {
         let mut totals = self.totals.clone();
         totals.of_unknown_tasks = self.selector.of_unknown_tasks();
+        totals.unreadable = self.selector.unreadable();
         self.source.report(&mut totals);
         totals
     }

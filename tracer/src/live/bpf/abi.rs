@@ -87,6 +87,10 @@ pub struct Offsets {
     pub regs_syscall: u32,
     pub regs_result: u32,
     pub regs_sp: u32,
+    /// Where Go keeps the running goroutine.
+    pub regs_goroutine: u32,
+    /// The return address, on arm64.
+    pub regs_link: u32,
     /// How much higher the stack pointer is after a function's return than at its entry.
     pub return_pop: u32,
     pub syscall_args: [u32; 6],
@@ -120,11 +124,27 @@ pub struct Control {
     pub preemptible: u64,
 }
 
+/// The cookie of a probe: its event in the low 16 bits, and these.
+pub mod site {
+    // The roles of an instruction that is probed for a function's return: see `returns::Site`.
+    pub const RETURNS: u64 = 1 << 16;
+    pub const OPENS: u64 = 1 << 17;
+    pub const ARRIVES: u64 = 1 << 18;
+    pub const PASSES: u64 = 1 << 19;
+    pub const CLOSES: u64 = 1 << 20;
+    #[allow(dead_code, reason = "only the programs use it")]
+    pub const ROLES: u64 = RETURNS | OPENS | ARRIVES | PASSES | CLOSES;
+    /// The function is Go's.
+    pub const GO: u64 = 1 << 21;
+    /// From this bit up, the only process that the probe is for, or 0.
+    pub const PID_SHIFT: u32 = 32;
+}
+
 /// Indices into a CPU's part of `COUNTERS`.
 pub mod counter {
     pub const RING_FULL: u32 = 0;
     pub const CPU_OFFLINE: u32 = 1;
-    /// Spans whose enter found no room in `CALLS`.
+    /// Calls that found no room in `CALLS` or `TAIL_CALLS`.
     pub const NO_ROOM: u32 = 2;
     pub const RELAY_RUNS: u32 = 3;
     pub const WITNESS_RUNS: u32 = 4;

@@ -7,13 +7,12 @@ use aya::programs::RawTracePoint;
 
 use super::misses::Skipped;
 use super::programs::Programs;
-use crate::event::{Probe, ProbeSite, Tracefs};
+use crate::event::Tracefs;
 use crate::live::formats;
 use crate::live::open_error;
 use crate::live::plan::{Plan, Planned};
 use crate::live::request::Request;
 use crate::live::route::Route;
-use crate::live::targets::Targets;
 use crate::record::Attr;
 use crate::record::attr::{flag, kind};
 use crate::spans;
@@ -78,18 +77,7 @@ impl Programs {
         Ok(())
     }
 
-    pub(super) fn attach_events(
-        &mut self,
-        request: &Request,
-        plan: &Plan,
-        targets: &Targets,
-        cpu: u32,
-    ) -> Result<()> {
-        // A uprobe is put only in the target's own memory, if that is all that it must see.
-        let only_process = match targets.processes()[..] {
-            [pid] if !request.selection.follow => Some(pid),
-            _ => None,
-        };
+    pub(super) fn attach_events(&mut self, request: &Request, plan: &Plan, cpu: u32) -> Result<()> {
         for planned in plan.wanted() {
             let (attr, format) = (&planned.spec.attr, planned.event.format.as_deref());
             let bare = Attr {
@@ -98,14 +86,11 @@ impl Programs {
                 flags: flag::DISABLED,
                 ..Attr::default()
             };
-            match (planned.route, format, &planned.spec.probe) {
+            match (planned.route, format) {
                 (Route::Gated, ..) => drop(self.program("sample")?),
-                (Route::Tracepoint, Some(format), _) => {
-                    self.attach_to(
-                        "relay",
-                        planned,
-                        PerfEvent::open(&bare, Scope::All, Some(cpu), None),
-                    )?;
+                (Route::Tracepoint, Some(format)) => {
+                    let event = PerfEvent::open(&bare, Scope::All, Some(cpu), None);
+                    self.attach_to(("relay", Skipped::Tracepoint), planned, event, 0)?;
                     // Events that have no raw tracepoint, such as `syscalls:*`, have no witness.
                     if !self.features.counts_misses
                         && self.attach_raw("witness", &format.name).is_ok()
@@ -113,7 +98,7 @@ impl Programs {
                         self.relays_with("witness", Skipped::Tracepoint)?;
                     }
                 }
-                (Route::Syscall(_), Some(format), _) => {
+                (Route::Syscall(_), Some(format)) => {
                     let (is_span, is_exit) =
                         (spans::is_span(&planned.event), format.field("ret").is_some());
                     // The exit comes first, so that no enter is kept for an exit that is not seen.
@@ -124,12 +109,6 @@ impl Programs {
                         self.attach_syscalls("sys_enter", cpu)?;
                     }
                 }
-                (Route::Probe, _, Some(probe)) => {
-                    self.attach_to("probe", planned, open_probe(probe, bare, only_process, cpu))?;
-                    if probe.site == ProbeSite::Kernel {
-                        self.misses.kprobes.extend(self.links.pop());
-                    }
-                }
                 _ => {}
             }
         }
@@ -137,33 +116,22 @@ impl Programs {
     }
 
     /// The event stays disabled: it only makes the kernel call the program.
-    fn attach_to(
+    /// `site` is added to the cookie, which has the event's index.
+    pub(super) fn attach_to(
         &mut self,
-        program: &'static str,
+        (program, kind): (&'static str, Skipped),
         planned: &Planned,
         event: std::io::Result<PerfEvent>,
+        site: u64,
     ) -> Result<()> {
         let event = event.map_err(|error| open_error(&planned.spec, error))?;
-        let link =
-            bpf::attach_to_event(self.program(program)?, event.as_fd(), planned.event.index as u64);
+        let link = bpf::attach_to_event(
+            self.program(program)?,
+            event.as_fd(),
+            planned.event.index as u64 | site,
+        );
         self.links
             .push(link.with_context(|| format!("eBPF cannot attach to {}", planned.spec.name))?);
-        let kind =
-            if planned.route == Route::Probe { Skipped::Kprobe } else { Skipped::Tracepoint };
         self.relays_with(program, kind).map(drop)
     }
-}
-
-/// Makes a probe that lives only as long as its descriptor, with no entry in tracefs.
-fn open_probe(
-    probe: &Probe,
-    mut attr: Attr,
-    only_process: Option<u32>,
-    cpu: u32,
-) -> std::io::Result<PerfEvent> {
-    let _site = probe.aim(&mut attr)?;
-    let only_process = only_process.filter(|_| probe.site != ProbeSite::Kernel);
-    let in_process =
-        only_process.and_then(|pid| PerfEvent::open(&attr, Scope::Thread(pid), None, None).ok());
-    in_process.map_or_else(|| PerfEvent::open(&attr, Scope::All, Some(cpu), None), Ok)
 }

@@ -15,6 +15,7 @@ use super::bell::Bell;
 use super::counters::Counters;
 use super::features::Features;
 use super::misses::Misses;
+use super::probes;
 use super::stages::Stages;
 use super::tables::Tables;
 use crate::live::plan::Plan;
@@ -80,6 +81,7 @@ impl Programs {
             .map_max_entries("RINGS", cpus)
             .map_max_entries("STAGES", cpus)
             .map_max_entries("CALLS", calls)
+            .map_max_entries("TAIL_CALLS", probes::tail_call_room(plan))
             .load(OBJECT)
             .context("eBPF could not be loaded")?;
 
@@ -134,7 +136,8 @@ impl Programs {
             programs.attach_spares(program, tracepoint)?;
         }
         set_marks(&marks, request, targets);
-        programs.attach_events(request, plan, targets, first_cpu)?;
+        programs.attach_events(request, plan, first_cpu)?;
+        programs.attach_probes(request, plan, targets, first_cpu)?;
         Ok(programs)
     }
 

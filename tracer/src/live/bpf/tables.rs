@@ -26,7 +26,7 @@ macro_rules! plain {
 }
 
 plain! {
-    Config = 17 * 4 + (21 + 18) * 4 + MAX_VALUES * (4 + 16) + abi::MAX_CPUS / 8 + abi::MAX_SYSCALLS * 8,
+    Config = 17 * 4 + (23 + 18) * 4 + MAX_VALUES * (4 + 16) + abi::MAX_CPUS / 8 + abi::MAX_SYSCALLS * 8,
     abi::Plan = 4 + 12 * 2 + abi::MAX_SLOTS * 6,
     abi::Step = 8 + 4 * 4 + 3 * 2 + 2,
     abi::Token = 5 * 8

@@ -1,0 +1,41 @@
+//! What an instruction means for the flow of control.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub address: u64,
+    pub end: u64,
+    pub flow: Flow,
+    /// An address that it reads or takes, relative to itself.
+    pub data: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Call,
+    Jump(u64),
+    /// A conditional jump.
+    Branch(u64),
+    Indirect(Pointer),
+    Return,
+    Trap,
+    /// It is no instruction, or one that leaves in a way that the kernel cannot probe.
+    Unknown,
+}
+
+/// Where an indirect jump gets its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pointer {
+    /// It adds an offset to a base, as only a `switch` does.
+    Sum,
+    /// From a table of addresses, whose own address may be known.
+    Table(Option<u64>),
+    /// From the word at this address.
+    Slot(u64),
+    /// From anywhere else, just after the stack was popped.
+    AfterEpilogue,
+    Other,
+}
+
+/// Decodes from an address to the end of the bytes, without following jumps.
+pub type Decode = for<'a> fn(&'a [u8], u64) -> Box<dyn Iterator<Item = Instruction> + 'a>;
