@@ -95,7 +95,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 def traces_live(item):
     marked = item.get_closest_marker("live") or item.get_closest_marker("guest")
-    return marked or "trace" in item.fixturenames or "live" in item.path.stem
+    return marked or "trace" in item.fixturenames or "live" in item.nodeid.split("::")[0]
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -4,9 +4,10 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use ptrace_live::output::{Options, Style};
-use ptrace_live::perfdata::{self, Input};
-use ptrace_live::select::Selection;
+use ptrace_live::query::Selection;
+use ptrace_live::session::{self, FileOptions};
+use ptrace_live::sink::print::{PrintOptions, Style};
+use ptrace_live::source::perfdata::Input;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -16,16 +17,16 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let flag = |bit: u8| input.last().is_some_and(|byte| byte >> bit & 1 != 0);
     let selection = Selection { spans: flag(0), ..Selection::default() };
     let time = flag(1).then(|| "10%-90%".parse().unwrap());
-    let reading = perfdata::Options { time, ..Default::default() };
-    if let Ok(stream) = perfdata::open(Input::Descriptor(file.into()), &selection, &reading) {
-        let options = Options {
+    let reading = FileOptions { time, ..Default::default() };
+    if let Ok(stream) = session::open(Input::Descriptor(file.into()), &selection, &reading) {
+        let options = PrintOptions {
             format: if flag(2) { Style::Text } else { Style::Json },
             symbols: flag(3),
             meta: true,
             task_events: true,
             switch_events: true,
             buffers: true,
-            ..Options::default()
+            ..PrintOptions::default()
         };
         ptrace_live_fuzz::print(stream, options);
     }

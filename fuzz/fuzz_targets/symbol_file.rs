@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use ptrace_live::output::{CallGraph, Options};
-use ptrace_live::record::attr::{flag, sample};
-use ptrace_live::record::{
-    Attr, Event, FileId, Header, Mmap, Origin, RecordWriter, SampleParts, UNKNOWN, misc,
+use ptrace_live::model::record::attr::{flag, sample};
+use ptrace_live::model::record::{
+    Attr, CallGraph, Event, FileId, Header, Mmap, Origin, RecordWriter, SampleParts, UNKNOWN, misc,
 };
-use ptrace_live::select::Selection;
+use ptrace_live::query::Selection;
+use ptrace_live::sink::print::PrintOptions;
 use ptrace_live::stream::{Batch, Key, Replay, Stream};
 use ptrace_live_fuzz::{put, root};
 
@@ -59,8 +59,10 @@ fn stream() -> Stream {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     put("binary", input);
     put(&format!("tmp/perf-{PID}.map"), input);
-    let mut options =
-        Options { call_graph: Some(CallGraph::Dwarf { stack: 64 }), ..Options::default() };
+    let mut options = PrintOptions {
+        call_graph: Some(CallGraph::Dwarf { stack: 64 }),
+        ..PrintOptions::default()
+    };
     let file = Some(root().join("binary"));
     match input.len() % 3 {
         0 => options.symbol.kallsyms = file,

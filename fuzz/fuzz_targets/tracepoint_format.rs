@@ -1,7 +1,7 @@
 //! A tracefs format, then a NUL, then a record for its fields and its print format.
 #![no_main]
 
-use ptrace_live::tracepoint::{Arch, Context, Format, Target, Value};
+use ptrace_live::model::tracepoint::{Arch, DecodeContext, Format, Target, Value};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (text, raw) = ptrace_live_fuzz::split(input);
@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
         format.constants(&field.name, Arch::host());
     }
-    let mut context = Context { arch: Arch::host(), buffers: true, symbols: None };
+    let mut context = DecodeContext { arch: Arch::host(), buffers: true, symbols: None };
     let mut out = Vec::new();
     format.print(raw, &mut context, &mut out);
     for decoded in format.decoded() {

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use ptrace_live::event::Catalog;
-use ptrace_live::output::{Options, Printer, Style};
-use ptrace_live::pmu::Sources;
+use ptrace_live::event::pmu::Sources;
+use ptrace_live::sink::print::{PrintOptions, Printer, Style};
 use ptrace_live::stream::Stream;
 use tempfile::TempDir;
 
@@ -54,7 +54,7 @@ pub fn catalog(vendor_folder: Option<&str>) -> Catalog {
 }
 
 /// Prints a stream, with binaries looked for under [`root`], and checks the output's form.
-pub fn print(mut stream: Stream, mut options: Options) {
+pub fn print(mut stream: Stream, mut options: PrintOptions) {
     /// A few compressed bytes can hold any number of samples.
     const MOST_SAMPLES: u64 = 2000;
     options.symbol.symfs = Some(root().into());

@@ -58,7 +58,7 @@ struct task {
     pthread_t thread;
     pid_t tid;
     char **steps;
-    long lane;
+    long tag_offset;
     sem_t go, done;
 };
 
@@ -71,7 +71,7 @@ static struct {
 static struct task parked[MAX_THREADS], looping[MAX_THREADS];
 static int parked_count, looping_count;
 static atomic_bool quiet;
-static __thread long lane;
+static __thread long tag_offset;
 static __thread int leaving;
 
 static void run(char **steps);
@@ -122,7 +122,7 @@ static void take(sem_t *semaphore) {
 static void *once(void *argument) {
     struct task *task = argument;
     announce();
-    lane = task->lane;
+    tag_offset = task->tag_offset;
     run(task->steps);
     return NULL;
 }
@@ -161,7 +161,7 @@ static void start(struct task *task, void *(*body)(void *)) {
 static void in_threads(long count, char **steps) {
     struct task *tasks = calloc(count, sizeof *tasks);
     for (long i = 0; i < count; i++) {
-        tasks[i] = (struct task){.steps = steps, .lane = lane + i};
+        tasks[i] = (struct task){.steps = steps, .tag_offset = tag_offset + i};
         start(&tasks[i], once);
     }
     for (long i = 0; i < count; i++)
@@ -231,7 +231,7 @@ static void end_background(void) {
 
 __attribute__((noinline)) static void seek(long tag, long first, long count) {
     for (long n = first; n < first + count; n++)
-        syscall(SYS_lseek, tag + lane, n, SEEK_SET);
+        syscall(SYS_lseek, tag + tag_offset, n, SEEK_SET);
 }
 
 static void write_bytes(long count) {

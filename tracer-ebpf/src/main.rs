@@ -8,7 +8,7 @@
 #![feature(core_intrinsics)]
 #![allow(internal_features)]
 
-#[path = "../../tracer/src/live/bpf/abi.rs"]
+#[path = "../../tracer/src/source/live/bpf/abi.rs"]
 #[allow(dead_code, reason = "user space needs constants that are the default arms here")]
 mod abi;
 mod filter;
@@ -41,8 +41,8 @@ programs! {
         1
     }
 
-    "raw_tp" witness(_) {
-        tracepoint::witness();
+    "raw_tp" count_raw_runs(_) {
+        tracepoint::count_raw_runs();
         0
     }
 

@@ -57,4 +57,4 @@ pub static RINGS: PerfEventByteArray = PerfEventByteArray::new(0);
 
 /// Only wakes user space; what it holds means nothing.
 #[map]
-pub static BELL: RingBuf = RingBuf::with_byte_size(4096, 0);
+pub static WAKEUP: RingBuf = RingBuf::with_byte_size(4096, 0);

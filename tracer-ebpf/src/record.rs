@@ -5,7 +5,7 @@ use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
 use crate::abi::{Head, Plan, counter, flag, next};
 use crate::filter::{self, Verdict};
 use crate::kernel::{self, Context, integer};
-use crate::maps::{BELL, CONTROL, COUNTERS, config};
+use crate::maps::{CONTROL, COUNTERS, WAKEUP, config};
 use crate::stage;
 use crate::task::Ids;
 
@@ -43,12 +43,12 @@ pub fn is_running() -> bool {
 
 /// Wakes user space, if it has asked for that.
 #[inline(always)]
-fn ring_bell() {
+fn wake_reader() {
     if let Some(control) = kernel::element(&CONTROL, 0)
-        && kernel::load(&control.bell_armed) != 0
+        && kernel::load(&control.wakeup_armed) != 0
     {
-        kernel::store(&mut control.bell_armed, 0);
-        let _ = BELL.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into());
+        kernel::store(&mut control.wakeup_armed, 0);
+        let _ = WAKEUP.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into());
     }
 }
 
@@ -139,6 +139,6 @@ impl<const SIZE: usize> Record<SIZE> {
                 self.head.event,
             );
         }
-        ring_bell();
+        wake_reader();
     }
 }

@@ -16,7 +16,7 @@ pub fn relay(context: Context) -> Option<()> {
     if !selected && config!(involving) == 0 {
         return None;
     }
-    if config!(witnessed) != 0 {
+    if config!(counts_runs) != 0 {
         record::count(counter::RELAY_RUNS);
     }
     let event = context.cookie() as u32;
@@ -66,8 +66,8 @@ fn measure(record: &mut Scratch, plan: &Plan) {
 /// Runs on the same tracepoints as a raw program, which the kernel does not skip while another
 /// program is running. Kernels that do not count the relay's misses show them as the difference.
 #[inline(always)]
-pub fn witness() {
+pub fn count_raw_runs() {
     if config!(involving) != 0 || task::current().is_some_and(task::is_selected) {
-        record::count(counter::WITNESS_RUNS);
+        record::count(counter::RAW_RUNS);
     }
 }

@@ -5,9 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ptrace_live::count::metrics::Formula;
 use ptrace_live::event::EventSpec;
-use ptrace_live::metrics::Formula;
-use ptrace_live::record::attr::{flag, read, sample};
+use ptrace_live::model::record::attr::{flag, read, sample};
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
@@ -16,7 +16,7 @@ use crate::convert::{failed, raise};
 use crate::counting;
 use crate::evsel::Evsel;
 use crate::opened::{EventState, Shared};
-use crate::records::{self, Held, Plan};
+use crate::records::{self, AttributeTable, Held};
 use crate::rings::{self, Rings};
 use crate::sequence::{ANY, CpuMap, ThreadMap, ids, place};
 
@@ -33,7 +33,7 @@ pub struct Evlist {
     threads: Vec<i32>,
     rings: Rings,
     /// One for each event that is mapped.
-    plans: Vec<Arc<Plan>>,
+    plans: Vec<Arc<AttributeTable>>,
 }
 
 impl Evlist {
@@ -233,7 +233,7 @@ impl Evlist {
             rings.add(index, &state, pages).map_err(failed(&what))?;
             let event = Arc::new(state.event(index));
             drop(state);
-            plans.push(Plan::new(py, event, shared.clone())?);
+            plans.push(AttributeTable::new(py, event, shared.clone())?);
         }
         (self.rings, self.plans) = (rings, plans);
         Ok(())

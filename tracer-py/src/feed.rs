@@ -3,13 +3,14 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ptrace_live::itrace::TraceError;
+use ptrace_live::model::itrace::TraceError;
+use ptrace_live::model::perfdata::tool;
+use ptrace_live::model::record::{Body, Record, Sample, kind};
+use ptrace_live::model::wire::Cursor;
 use ptrace_live::note;
-use ptrace_live::output::Options;
-use ptrace_live::perfdata::layout::tool;
-use ptrace_live::record::{Body, Cursor, Record, Sample, kind};
-use ptrace_live::stream::{Item, Step, Stream};
-use ptrace_live::symbols::Symbolizer;
+use ptrace_live::resolve::symbols::Symbolizer;
+use ptrace_live::sink::print::PrintOptions;
+use ptrace_live::stream::{Advance, Item, Stream};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
@@ -17,7 +18,7 @@ use rustc_hash::FxHashMap;
 use crate::convert::raise;
 use crate::opened::{EventState, Shared};
 use crate::raw::{self, GilCell};
-use crate::records::{self, Context, Held, Plan, Resolver, SampleEvent, signed};
+use crate::records::{self, AttributeTable, Held, Resolver, SampleEvent, ThreadContext, signed};
 
 /// How many threads' contexts are kept at once.
 const MAX_CONTEXTS: usize = 4096;
@@ -30,11 +31,11 @@ pub struct Feed {
     /// From the `THREAD_MAP` record of `perf stat record`.
     pub counted_threads: Vec<i32>,
     /// By event; made when its first record comes.
-    plans: Vec<Option<Arc<Plan>>>,
+    plans: Vec<Option<Arc<AttributeTable>>>,
     /// Emptied whenever the machine changes.
-    contexts: FxHashMap<Task, Arc<Context>>,
+    contexts: FxHashMap<Task, Arc<ThreadContext>>,
     /// The one of them that was used last: samples come in runs from one thread.
-    latest: Option<(Task, Arc<Context>)>,
+    latest: Option<(Task, Arc<ThreadContext>)>,
     /// The last two samples. One is used again if the script has let go of it, which a loop's
     /// variable does only after the next has been made.
     spares: [Option<Py<SampleEvent>>; 2],
@@ -43,7 +44,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(stream: &Stream, options: &Options) -> anyhow::Result<Self> {
+    pub fn new(stream: &Stream, options: &PrintOptions) -> anyhow::Result<Self> {
         let header = Arc::clone(stream.header());
         let symbolizer = GilCell::new(Symbolizer::new(&options.symbol, &header)?);
         let resolver =
@@ -132,7 +133,7 @@ impl Feed {
         py: Python<'_>,
         item: &Item<'_>,
         task: Task,
-    ) -> PyResult<(&Arc<Plan>, &Arc<Context>)> {
+    ) -> PyResult<(&Arc<AttributeTable>, &Arc<ThreadContext>)> {
         let event = item.record.event();
         if self.plans.len() <= event.index {
             self.plans.resize(event.index + 1, None);
@@ -141,7 +142,7 @@ impl Feed {
         plan.take_if(|plan| !Arc::ptr_eq(&plan.event, event));
         let plan = match plan {
             Some(plan) => plan,
-            None => plan.insert(Plan::new(
+            None => plan.insert(AttributeTable::new(
                 py,
                 Arc::clone(event),
                 Shared::new(EventState::describing(event)),
@@ -152,7 +153,7 @@ impl Feed {
             if self.contexts.len() > MAX_CONTEXTS {
                 self.contexts.clear();
             }
-            let new = || Arc::new(Context::new(py, &self.resolver, item.machine, task));
+            let new = || Arc::new(ThreadContext::new(py, &self.resolver, item.machine, task));
             (task, Arc::clone(self.contexts.entry(task).or_insert_with(new)))
         });
         Ok((plan, context))
@@ -220,7 +221,7 @@ pub fn refill<T>(
     if step.is_ok() {
         py.check_signals()?;
     }
-    Ok(step.map(|step| step != Some(Step::End)))
+    Ok(step.map(|step| step != Some(Advance::End)))
 }
 
 /// Does work that may block for ever on another thread, so that Ctrl-C can abandon it.

@@ -1,7 +1,7 @@
 //! `perf.live`.
 
-use ptrace_live::live::{self, Stopper};
-use ptrace_live::record::{Record, kind};
+use ptrace_live::model::record::{Record, kind};
+use ptrace_live::source::live::{self, Stopper};
 use ptrace_live::{note, python, stream};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

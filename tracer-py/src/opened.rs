@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
 use ptrace_live::event::{EventSpec, explain_open_error};
-use ptrace_live::record::Event;
-use ptrace_live::record::attr::{flag, kind, read, sample, software};
+use ptrace_live::model::record::Event;
+use ptrace_live::model::record::attr::{flag, kind, read, sample, software};
 use ptrace_live::sys::limits::reserve_descriptors;
 use ptrace_live::sys::perf_event::{PerfEvent, Scope};
 

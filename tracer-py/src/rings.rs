@@ -6,8 +6,9 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ptrace_live::record::attr::{flag, sample};
-use ptrace_live::record::{Cursor, HEADER_SIZE, kind};
+use ptrace_live::model::record::attr::{flag, sample};
+use ptrace_live::model::record::{HEADER_SIZE, kind};
+use ptrace_live::model::wire::Cursor;
 use ptrace_live::sys::perf_event::PerfEvent;
 use ptrace_live::sys::ring::Ring;
 use rustc_hash::FxHashMap;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ptrace_live::record::attr::{flag, sample};
+use ptrace_live::model::record::attr::{flag, sample};
 use ptrace_live::stream::{Item, Stream};
 use rustc_hash::FxHashMap;
 
@@ -39,7 +39,7 @@ impl Shares {
         let shares = Self::default();
         if stream.header().events.iter().any(|event| event.attr.samples(sample::READ)) {
             let shares = shares.clone();
-            stream.add_veto(Box::new(move |item| {
+            stream.add_user_filter(Box::new(move |item| {
                 let mut counts = shares.counts();
                 counts.latest = counts.take_in(item);
                 Ok(true)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ptrace_live::record::LossReason;
+use ptrace_live::model::record::LossReason;
 use ptrace_live::stream::{self, Stream};
 use pyo3::prelude::*;
 use pyo3::types::PyString;

@@ -6,50 +6,35 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("ptrace-live runs on 64-bit little-endian Linux");
 
+#[doc(hidden)]
+pub mod binary;
 mod cli;
 #[doc(hidden)]
-pub mod counters;
-#[doc(hidden)]
-pub mod dlfilter;
+pub mod count;
 #[doc(hidden)]
 pub mod error;
 #[doc(hidden)]
 pub mod event;
 #[doc(hidden)]
-pub mod export;
+pub mod model;
 #[doc(hidden)]
-pub mod glob;
+pub mod query;
 #[doc(hidden)]
-pub mod itrace;
-mod list;
+pub mod resolve;
 #[doc(hidden)]
-pub mod live;
+pub mod session;
 #[doc(hidden)]
-pub mod machine;
+pub mod sink;
 #[doc(hidden)]
-pub mod metrics;
-#[doc(hidden)]
-pub mod output;
-#[doc(hidden)]
-pub mod perfdata;
-#[doc(hidden)]
-pub mod pmu;
-#[doc(hidden)]
-pub mod record;
-#[doc(hidden)]
-pub mod select;
-#[doc(hidden)]
-pub mod spans;
+pub mod source;
 #[doc(hidden)]
 pub mod stream;
 #[doc(hidden)]
-pub mod symbols;
-#[doc(hidden)]
 pub mod sys;
 #[doc(hidden)]
-pub mod tracepoint;
+pub mod text;
 #[doc(hidden)]
-pub mod units;
+pub mod tracee;
 
 #[doc(hidden)]
 pub use cli::python;

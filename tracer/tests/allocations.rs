@@ -6,12 +6,12 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
 
-use ptrace_live::output::{Options, Printer, Style};
-use ptrace_live::record::attr::sample;
-use ptrace_live::record::{Attr, Event, Header, Origin, RecordWriter, SampleParts, misc};
-use ptrace_live::select::Selection;
-use ptrace_live::stream::{Batch, Key, Replay, Sink, Step, Stream};
-use ptrace_live::tracepoint::{Field, Format, Shape, Target};
+use ptrace_live::model::record::attr::sample;
+use ptrace_live::model::record::{Attr, Event, Header, Origin, RecordWriter, SampleParts, misc};
+use ptrace_live::model::tracepoint::{Field, Format, Shape, Target};
+use ptrace_live::query::Selection;
+use ptrace_live::sink::print::{PrintOptions, Printer, Style};
+use ptrace_live::stream::{Advance, Batch, Key, Replay, Sink, Stream};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -67,12 +67,12 @@ fn stream() -> Stream {
 fn printing_a_sample_allocates_nothing() {
     for format in [Style::Json, Style::Text] {
         let mut stream = stream();
-        let options = Options { format, ..Options::default() };
+        let options = PrintOptions { format, ..PrintOptions::default() };
         let mut printer = Printer::new(&options, stream.header(), std::io::sink()).unwrap();
         let mut print_half = || {
             let before = ALLOCATIONS.get();
             for _ in 0..SAMPLES / 2 {
-                assert_eq!(stream.advance().unwrap(), Step::Record);
+                assert_eq!(stream.advance().unwrap(), Advance::Record);
                 printer.record(&stream.item()).unwrap();
             }
             ALLOCATIONS.get() - before

@@ -8,7 +8,7 @@ use crate::python::Venv;
 use crate::shell::{Run, build_tracer, cargo, profile_folder, target};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct BenchOptions {
     /// The rows to measure [default: all]
     rows: Vec<Row>,
     /// One round at a twentieth of the size, to see that it runs
@@ -45,7 +45,7 @@ enum Row {
     Merge,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &BenchOptions) -> Result<()> {
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let release = !options.debug;
     install::packages(&["bpftrace", "linux-perf", "time"])?;

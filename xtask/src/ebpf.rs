@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::install;
 use crate::shell::{Run, cache, cargo, command, lock, root, say, target};
 
-const OBJECT: &str = "tracer/src/live/bpf/programs.bpf.o";
+const OBJECT: &str = "tracer/src/source/live/bpf/programs.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";

@@ -20,7 +20,7 @@ enum Task {
     /// Trace the softirqs of a small workload for a moment
     Demo,
     /// Run every check and every test
-    Test(test::Options),
+    Test(test::TestOptions),
     /// Rebuild the committed eBPF object from tracer-ebpf
     Ebpf {
         /// Change nothing, and fail if the object differs from its source
@@ -28,9 +28,9 @@ enum Task {
         check: bool,
     },
     /// Run the live tests in QEMU guests on Debian's kernels
-    Vm(vm::Options),
+    Vm(vm::VmOptions),
     /// Measure ptrace-live beside perf and bpftrace, and print a Markdown table
-    Bench(bench::Options),
+    Bench(bench::BenchOptions),
     /// Trace churn, CPU hotplug and a stalling reader in a guest, and check the counts
     Soak(vm::SoakOptions),
 }

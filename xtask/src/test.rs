@@ -33,7 +33,7 @@ const TYPED: &[&str] = &["tests/support", "scripts", "tracer-py/python/perf", "x
 const WORKSPACE_PROFILE: (&str, &str) = ("CARGO_PROFILE_DEV_DEBUG", "false");
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct TestOptions {
     /// The stages to run [default: all]
     stages: Vec<Stage>,
     /// Stages to leave out
@@ -65,7 +65,7 @@ enum Stage {
 }
 
 /// Goes on past a stage that fails, so that one run shows every fault.
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &TestOptions) -> Result<()> {
     let mut report = Vec::new();
     let mut failed = false;
     for &stage in Stage::value_variants() {
@@ -125,7 +125,7 @@ impl Stage {
                     .run()
             }
             Self::Package => {
-                let test = "tests/test_live_selection.py::test_a_command_is_traced_from_its_exec";
+                let test = "tests/live/test_selection.py::test_a_command_is_traced_from_its_exec";
                 Venv::open()?.pytest(&install_package()?).arg(test).privileged().run()
             }
             Self::Vm => vm::test(&[], false, pytest),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ptrace_live::record::{Event, UNKNOWN};
-use ptrace_live::tracepoint::{Field, Format, Role, Value};
+use ptrace_live::model::record::{Event, UNKNOWN};
+use ptrace_live::model::tracepoint::{Field, Format, Role, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PyString};
@@ -17,7 +17,7 @@ use crate::opened::Shared;
 /// An attribute that is read without a descriptor: a tracepoint's field, or one that most scripts
 /// want for every sample.
 #[derive(Clone, Copy)]
-pub enum Slot {
+pub enum AttributeSlot {
     Field(usize),
     Pid,
     Tid,
@@ -27,34 +27,36 @@ pub enum Slot {
     Evsel,
 }
 
-const BUILT_IN: [(&str, Slot); 6] = [
-    ("sample_pid", Slot::Pid),
-    ("sample_tid", Slot::Tid),
-    ("sample_time", Slot::Time),
-    ("sample_cpu", Slot::Cpu),
-    ("sample_ip", Slot::Ip),
-    ("evsel", Slot::Evsel),
+const BUILT_IN: [(&str, AttributeSlot); 6] = [
+    ("sample_pid", AttributeSlot::Pid),
+    ("sample_tid", AttributeSlot::Tid),
+    ("sample_time", AttributeSlot::Time),
+    ("sample_cpu", AttributeSlot::Cpu),
+    ("sample_ip", AttributeSlot::Ip),
+    ("evsel", AttributeSlot::Evsel),
 ];
 
-pub struct Plan {
+pub struct AttributeTable {
     pub event: Arc<Event>,
     pub evsel: Py<Evsel>,
     /// By the address of an interned name, which is what a script's `sample.name` passes.
-    slots: FxHashMap<usize, Slot>,
+    slots: FxHashMap<usize, AttributeSlot>,
     /// Keeps those addresses in use. The fields' names come first, in the format's order.
     names: Vec<Py<PyString>>,
     /// The place of each field, for a name that was made at run time.
     places: Py<PyDict>,
 }
 
-impl Plan {
+impl AttributeTable {
     pub fn new(py: Python<'_>, event: Arc<Event>, state: Shared) -> PyResult<Arc<Self>> {
         let fields = event.format.iter().flat_map(|format| &format.fields).enumerate();
-        let fields = fields.map(|(place, field)| (field.name.as_str(), Slot::Field(place)));
+        let fields =
+            fields.map(|(place, field)| (field.name.as_str(), AttributeSlot::Field(place)));
         let (mut slots, mut names, places) = (FxHashMap::default(), Vec::new(), PyDict::new(py));
         for (name, slot) in fields.chain(BUILT_IN) {
             let name = PyString::intern(py, name);
-            if let Slot::Field(place) = *slots.entry(name.as_ptr().addr()).or_insert(slot) {
+            if let AttributeSlot::Field(place) = *slots.entry(name.as_ptr().addr()).or_insert(slot)
+            {
                 places.set_item(&name, place)?;
             }
             names.push(name.unbind());
@@ -64,12 +66,12 @@ impl Plan {
     }
 
     #[inline]
-    pub fn slot(&self, name: &Bound<'_, PyAny>) -> PyResult<Option<Slot>> {
+    pub fn slot(&self, name: &Bound<'_, PyAny>) -> PyResult<Option<AttributeSlot>> {
         if let Some(slot) = self.slots.get(&name.as_ptr().addr()) {
             return Ok(Some(*slot));
         }
         let place = self.places.bind(name.py()).get_item(name)?;
-        place.map(|place| place.extract().map(Slot::Field)).transpose()
+        place.map(|place| place.extract().map(AttributeSlot::Field)).transpose()
     }
 
     /// Each field, with its name.
@@ -84,17 +86,17 @@ impl Held {
     pub fn attribute<'py>(
         &self,
         py: Python<'py>,
-        slot: Slot,
+        slot: AttributeSlot,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let sample = self.sample();
         match slot {
-            Slot::Pid => signed(sample.pid()).into_bound_py_any(py),
-            Slot::Tid => signed(sample.tid()).into_bound_py_any(py),
-            Slot::Time => sample.time().unwrap_or(u64::MAX).into_bound_py_any(py),
-            Slot::Cpu => sample.cpu().unwrap_or(UNKNOWN).into_bound_py_any(py),
-            Slot::Ip => sample.ip().unwrap_or(0).into_bound_py_any(py),
-            Slot::Evsel => Ok(self.plan.evsel.bind(py).clone().into_any()),
-            Slot::Field(place) => {
+            AttributeSlot::Pid => signed(sample.pid()).into_bound_py_any(py),
+            AttributeSlot::Tid => signed(sample.tid()).into_bound_py_any(py),
+            AttributeSlot::Time => sample.time().unwrap_or(u64::MAX).into_bound_py_any(py),
+            AttributeSlot::Cpu => sample.cpu().unwrap_or(UNKNOWN).into_bound_py_any(py),
+            AttributeSlot::Ip => sample.ip().unwrap_or(0).into_bound_py_any(py),
+            AttributeSlot::Evsel => Ok(self.plan.evsel.bind(py).clone().into_any()),
+            AttributeSlot::Field(place) => {
                 let Some((format, raw)) = self.tracepoint() else { return Ok(None) };
                 return field(py, format, &format.fields[place], raw, Style::Attribute);
             }

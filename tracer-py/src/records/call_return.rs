@@ -1,6 +1,6 @@
 //! `perf.call_return`.
 
-use ptrace_live::itrace;
+use ptrace_live::model::itrace;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 

@@ -1,9 +1,9 @@
 //! A sample in the shapes that handler-style scripts take. `perf._handlers` does the calling.
 
-use ptrace_live::itrace::Synthesized;
-use ptrace_live::record::attr::{self, kind, read, software};
-use ptrace_live::record::{Attr, Registers, UNKNOWN, misc};
-use ptrace_live::symbols::Frame;
+use ptrace_live::model::itrace::Synthesized;
+use ptrace_live::model::record::attr::{self, kind, read, software};
+use ptrace_live::model::record::{Attr, Registers, UNKNOWN, misc};
+use ptrace_live::resolve::symbols::Frame;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};

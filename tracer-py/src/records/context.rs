@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ptrace_live::machine::{Machine, Space};
-use ptrace_live::output::syscall_arch;
-use ptrace_live::record::Header;
-use ptrace_live::symbols::{Frame, Scope, Symbolizer};
-use ptrace_live::tracepoint::{self, Arch};
+use ptrace_live::model::record::Header;
+use ptrace_live::model::tracepoint::{Arch, DecodeContext};
+use ptrace_live::resolve::symbols::{Frame, Scope, Symbolizer};
+use ptrace_live::resolve::syscall_arch;
+use ptrace_live::stream::machine::{Machine, Space};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
@@ -24,7 +24,7 @@ pub struct Resolver {
 }
 
 /// A thread, between one change of the machine and the next.
-pub struct Context {
+pub struct ThreadContext {
     pub resolver: Arc<Resolver>,
     pub comm: Option<Py<PyString>>,
     pid: Option<u32>,
@@ -32,7 +32,7 @@ pub struct Context {
     kernel: Arc<Space>,
 }
 
-impl Context {
+impl ThreadContext {
     pub fn new(
         py: Python<'_>,
         resolver: &Arc<Resolver>,
@@ -86,21 +86,14 @@ impl Held {
     pub fn decoding<T>(
         &self,
         py: Python<'_>,
-        decode: impl FnOnce(&mut tracepoint::Context<'_>) -> T,
+        decode: impl FnOnce(&mut DecodeContext<'_>) -> T,
     ) -> PyResult<T> {
-        let Some(Context { resolver, user, .. }) = self.context.as_deref() else {
-            return Ok(decode(&mut tracepoint::Context {
-                arch: Arch::host(),
-                ..Default::default()
-            }));
+        let Some(ThreadContext { resolver, user, .. }) = self.context.as_deref() else {
+            return Ok(decode(&mut DecodeContext { arch: Arch::host(), ..Default::default() }));
         };
         let arch = syscall_arch(resolver.arch, &self.sample(), user.as_deref());
         let symbols = &mut *resolver.symbolizer.write(py)?;
-        Ok(decode(&mut tracepoint::Context {
-            arch,
-            buffers: resolver.buffers,
-            symbols: Some(symbols),
-        }))
+        Ok(decode(&mut DecodeContext { arch, buffers: resolver.buffers, symbols: Some(symbols) }))
     }
 
     pub fn comm(&self, py: Python<'_>) -> Option<Py<PyString>> {

@@ -11,9 +11,9 @@ mod stacks;
 use std::cell::Ref;
 use std::sync::Arc;
 
-pub use attributes::Plan;
-pub use context::{Context, Resolver};
-use ptrace_live::record::{Record, Sample, SampleId, UNKNOWN, kind, misc};
+pub use attributes::AttributeTable;
+pub use context::{Resolver, ThreadContext};
+use ptrace_live::model::record::{Record, Sample, SampleId, UNKNOWN, kind, misc};
 use pyo3::prelude::*;
 pub use sample::SampleEvent;
 
@@ -23,9 +23,9 @@ use crate::raw::GilCell;
 /// A record, and all that is needed to decode it later.
 pub struct Held {
     pub bytes: Vec<u8>,
-    pub plan: Arc<Plan>,
+    pub plan: Arc<AttributeTable>,
     /// Its task as it was then. Records of an `evlist` have none.
-    pub context: Option<Arc<Context>>,
+    pub context: Option<Arc<ThreadContext>>,
 }
 
 impl Held {

@@ -2,10 +2,10 @@
 
 use std::cell::Ref;
 
-use ptrace_live::itrace::Synthesized;
-use ptrace_live::record::attr::sample::WEIGHT_STRUCT;
-use ptrace_live::symbols::Frame;
-use ptrace_live::tracepoint::Role;
+use ptrace_live::model::itrace::Synthesized;
+use ptrace_live::model::record::attr::sample::WEIGHT_STRUCT;
+use ptrace_live::model::tracepoint::Role;
+use ptrace_live::resolve::symbols::Frame;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};

@@ -1,7 +1,8 @@
 //! The classes of the records that are not samples.
 
-use ptrace_live::itrace::TraceError;
-use ptrace_live::record::{Body, Cursor, FileId, Mmap, kind};
+use ptrace_live::model::itrace::TraceError;
+use ptrace_live::model::record::{Body, FileId, Mmap, kind};
+use ptrace_live::model::wire::Cursor;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use pyo3::{IntoPyObjectExt, PyClass};

@@ -1,6 +1,6 @@
 //! Call chains and branch stacks.
 
-use ptrace_live::symbols::Frame;
+use ptrace_live::resolve::symbols::Frame;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 

@@ -9,15 +9,16 @@ use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
 use super::show::DEFAULT_STACK_BYTES;
-use crate::counters::{Counters, Subject};
+use crate::count::counters::Counters;
 use crate::event::Catalog;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
-use crate::live::{Request, Session};
-use crate::output::{CallGraph, Style};
-use crate::record::Engine;
-use crate::select::{EventChoice, Selection};
+use crate::model::record::{CallGraph, Engine};
+use crate::query::{EventChoice, Selection};
+use crate::sink::print::Style;
+use crate::source::live::{Request, Session};
 use crate::sys::{cpus, kernel, procs};
-use crate::units::show_size;
+use crate::text::units::show_size;
+use crate::tracee::Subject;
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
@@ -164,7 +165,7 @@ fn probes(pmu: &str, option: &str) -> Result<String> {
 }
 
 fn cgroups() -> Result<String> {
-    Ok(format!("mounted at {}", crate::live::cgroup_mount()?.display()))
+    Ok(format!("mounted at {}", crate::tracee::cgroup_mount()?.display()))
 }
 
 fn kernel_symbols() -> Result<String> {

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 
 use super::input::InputArgs;
 use crate::error::usage;
-use crate::export::{Export, Folded, Parquet, Perfetto, Recording, Weight};
-use crate::perfdata::Damage;
-use crate::perfdata::write::Output;
-use crate::{note, symbols};
+use crate::note;
+use crate::resolve::symbols::SymbolOptions;
+use crate::sink::export::{Export, Folded, Parquet, Perfetto, Recording, Weight};
+use crate::sink::perfdata::Output;
+use crate::source::perfdata::Damage;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -38,7 +39,7 @@ pub struct ExportArgs {
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
-    symbol: symbols::Options,
+    symbol: SymbolOptions,
 }
 
 pub fn run(mut args: ExportArgs) -> Result<u8> {

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::input::InputArgs;
 use crate::note;
-use crate::perfdata::Damage;
-use crate::perfdata::write::{Output, Writer};
+use crate::sink::perfdata::{Output, Writer};
+use crate::source::perfdata::Damage;
 
 #[derive(clap::Args)]
 pub struct FilterArgs {

@@ -9,11 +9,15 @@ use anyhow::Result;
 use super::lists::{self, List};
 use super::selection::SelectionArgs;
 use crate::error::usage;
-use crate::perfdata::{self, Input, Options};
-use crate::select::Selection;
-use crate::select::time::TimeSpec;
+use crate::note;
+use crate::query::Selection;
+use crate::query::time::TimeSpec;
+use crate::resolve::symbols::SymbolOptions;
+use crate::session::{self, FileOptions};
+use crate::source::dlfilter::DlfilterOptions;
+use crate::source::itrace::ItraceOptions;
+use crate::source::perfdata::Input;
 use crate::stream::Stream;
-use crate::{dlfilter, itrace, note, symbols};
 
 static DEFAULT_PATHS: LazyLock<[PathBuf; 1]> = LazyLock::new(|| ["perf.data".into()]);
 
@@ -32,14 +36,14 @@ pub struct InputArgs {
     #[arg(long, value_name = "START,STOP", help_heading = "Selection")]
     time: Option<TimeSpec>,
     #[command(flatten)]
-    dlfilter: dlfilter::Options,
+    dlfilter: DlfilterOptions,
     /// Where a `--dlfilter` finds symbols. A command that has such flags copies them here.
     #[arg(skip)]
-    pub symbols: symbols::Options,
+    pub symbols: SymbolOptions,
     /// Set by a command that decodes instruction traces.
     #[arg(skip)]
-    pub itrace: Option<itrace::Options>,
-    /// See [`Options::annotate_spans`].
+    pub itrace: Option<ItraceOptions>,
+    /// See [`FileOptions::annotate_spans`].
     #[arg(skip)]
     pub annotate_spans: bool,
 }
@@ -73,7 +77,7 @@ impl InputArgs {
 
     /// Opens any input with these arguments, whatever `-i` says.
     pub fn open_input(&self, input: Input, progress: bool) -> Result<Stream> {
-        let options = Options {
+        let options = FileOptions {
             time: self.time.clone(),
             dlfilter: self.dlfilter.clone(),
             itrace: self.itrace.clone(),
@@ -82,7 +86,7 @@ impl InputArgs {
             progress,
         };
         let selection = self.selection();
-        let stream = perfdata::open(input, &selection, &options)?;
+        let stream = session::open(input, &selection, &options)?;
         selection.notes(stream.header()).iter().for_each(|note| note!("ptrace-live: {note}"));
         Ok(stream)
     }

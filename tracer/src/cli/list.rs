@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::count::metrics::{self, Definition, Metrics, Setting};
 use crate::event::Catalog;
 use crate::event::listing::{self, Pattern, known};
-use crate::metrics::{self, Definition, Metrics, Setting};
+use crate::event::pmu::Sources;
 use crate::note;
-use crate::output::Style;
-use crate::pmu::Sources;
+use crate::sink::print::Style;
 
 #[derive(clap::Args)]
 pub struct VendorArgs {

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStringExt;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::list;
-use crate::select::Selection;
+use crate::query::Selection;
 use crate::sys::{cpus, users};
+use crate::text::list;
 
 /// The items of one use of a flag.
 #[derive(Clone)]

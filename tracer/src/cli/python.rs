@@ -16,9 +16,11 @@ pub use super::script::warn;
 use super::script::{ScriptArgs, warn_of_itrace};
 use super::trace::TraceArgs;
 use crate::error::usage;
-use crate::perfdata::Input;
+use crate::sink::print::PrintOptions;
+use crate::source::itrace::ItraceOptions;
+use crate::source::live;
+use crate::source::perfdata::Input;
 use crate::stream::Stream;
-use crate::{itrace, live, output};
 
 /// The interpreter for scripts.
 const PYTHON: &str = "PTRACE_LIVE_PYTHON";
@@ -219,11 +221,7 @@ pub struct Wanted {
 }
 
 /// Opens a recording with the keywords and, in a script, with the flags of `ptrace-live script`.
-pub fn open(
-    input: Input,
-    keywords: &[Keyword],
-    wanted: Wanted,
-) -> Result<(Stream, output::Options)> {
+pub fn open(input: Input, keywords: &[Keyword], wanted: Wanted) -> Result<(Stream, PrintOptions)> {
     let mut flags = unpack(&env::var_os(FLAGS).unwrap_or_default());
     let given = parse::<ScriptArgs>(&flags)?;
     let given = given
@@ -251,10 +249,10 @@ pub fn open(
     args.input.symbols = options.symbol.clone();
     args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
     if wanted.errors && args.input.itrace.is_none() {
-        args.input.itrace = Some(itrace::Options::for_handlers()?);
+        args.input.itrace = Some(ItraceOptions::for_handlers()?);
     }
     if wanted.calls {
-        args.input.itrace.get_or_insert_with(itrace::Options::default).call_return = true;
+        args.input.itrace.get_or_insert_with(ItraceOptions::default).call_return = true;
     }
     let stream = args.input.open_input(input, false)?;
     warn_of_itrace(args.input.itrace.as_ref(), stream.header());
@@ -262,7 +260,7 @@ pub fn open(
 }
 
 /// Starts a trace that leaves signals and standard output to its caller.
-pub fn trace(keywords: &[Keyword]) -> Result<(live::Session, output::Options)> {
+pub fn trace(keywords: &[Keyword]) -> Result<(live::Session, PrintOptions)> {
     let args: TraceArgs = combine(Vec::new(), keywords)?;
     let mut session = live::start(live::Request { maps: true, ..args.request()? })?;
     session.stream.limit(args.max_events().unwrap_or(u64::MAX));

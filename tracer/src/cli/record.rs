@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::filter::Compression;
 use super::trace::{Destination, TraceArgs};
-use crate::perfdata::write::{FlightRecorder, Limits, Output, Trigger, Writer};
-use crate::units;
+use crate::sink::perfdata::{FlightRecorder, Limits, Output, Trigger, Writer};
+use crate::text::units;
 
 #[derive(clap::Args)]
 pub struct RecordArgs {

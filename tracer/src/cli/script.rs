@@ -6,10 +6,12 @@ use anyhow::Result;
 
 use super::input::InputArgs;
 use super::show::ShowArgs;
-use crate::output::Printer;
-use crate::record::Header;
+use crate::model::itrace;
+use crate::model::record::Header;
+use crate::note;
+use crate::sink::print::Printer;
+use crate::source::itrace::ItraceOptions;
 use crate::stream::Totals;
-use crate::{itrace, note};
 
 #[derive(clap::Args)]
 pub struct ScriptArgs {
@@ -46,7 +48,7 @@ pub fn run(mut args: ScriptArgs) -> Result<u8> {
 }
 
 /// Says what will not be made of an instruction trace.
-pub(super) fn warn_of_itrace(options: Option<&itrace::Options>, header: &Header) {
+pub(super) fn warn_of_itrace(options: Option<&ItraceOptions>, header: &Header) {
     let is_traced = itrace::traced_event(header).is_some();
     match options {
         None if is_traced => {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::lists::{self, List};
-use crate::select::{EventChoice, Selection};
-use crate::units;
+use crate::query::{EventChoice, Selection};
+use crate::text::units;
 
 /// Which tasks, on which CPUs.
 #[derive(Args)]

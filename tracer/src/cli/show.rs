@@ -1,7 +1,9 @@
 //! The flags that say what is shown, which live tracing and `script` share.
 
-use crate::output::{CallGraph, Options, Style};
-use crate::{symbols, units};
+use crate::model::record::CallGraph;
+use crate::resolve::symbols::SymbolOptions;
+use crate::sink::print::{PrintOptions, Style};
+use crate::text::units;
 
 /// As in perf.
 pub(super) const DEFAULT_STACK_BYTES: u32 = 8192;
@@ -36,12 +38,12 @@ pub struct ShowArgs {
     #[arg(long, value_name = "fp|dwarf[,SIZE]", value_parser = call_graph)]
     call_graph: Option<CallGraph>,
     #[command(flatten)]
-    symbol: symbols::Options,
+    symbol: SymbolOptions,
 }
 
 impl ShowArgs {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn options(&self) -> PrintOptions {
+        PrintOptions {
             format: self.format,
             meta: self.meta,
             task_events: self.task_events,

@@ -10,15 +10,17 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::list::VendorArgs;
 use super::selection::TaskArgs;
-use crate::counters::report::{self, Report};
-use crate::counters::{Counters, Subject, Who};
+use crate::count::counters::Counters;
+use crate::count::counters::report::{self, Report};
+use crate::count::metrics::{self, Setting};
 use crate::event::EventSpec;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
-use crate::metrics::{self, Setting};
-use crate::output::Style;
+use crate::note;
+use crate::sink::print::Style;
 use crate::sys::child::{Child, HeldCommand};
 use crate::sys::signals::{Waiter, Woken};
-use crate::{note, units};
+use crate::text::units;
+use crate::tracee::{Subject, Who};
 
 /// What is counted when nothing is asked for.
 const DEFAULT_METRICS: &str = "Default,insn_per_cycle,branch_miss_rate";

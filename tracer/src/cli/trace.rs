@@ -10,12 +10,13 @@ use clap::value_parser;
 use super::selection::SelectionArgs;
 use super::show::ShowArgs;
 use crate::error::usage;
-use crate::live::{Command, Request, Sampling, Session};
-use crate::output::{Options, Printer};
-use crate::record::{Engine, LossReason};
-use crate::select::EventChoice;
+use crate::model::record::{Engine, LossReason};
+use crate::note;
+use crate::query::EventChoice;
+use crate::sink::print::{PrintOptions, Printer};
+use crate::source::live::{Command, Request, Sampling, Session};
 use crate::stream::{Sink, Totals};
-use crate::{note, units};
+use crate::text::units;
 
 const EXAMPLES: &str = "\
 say what to trace with -e, for example:
@@ -110,7 +111,7 @@ pub fn run(args: TraceArgs) -> Result<u8> {
 }
 
 impl TraceArgs {
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> PrintOptions {
         self.show.options()
     }
 

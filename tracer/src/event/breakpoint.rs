@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
+use super::pmu::number;
 use super::syntax::Parts;
 use crate::error::usage;
-use crate::pmu::number;
-use crate::record::Attr;
-use crate::record::attr::kind;
+use crate::model::record::Attr;
+use crate::model::record::attr::kind;
 
 const READ_WRITE: u32 = 3;
 const EXECUTE: u32 = 4;

@@ -4,11 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, bail};
 
+use super::pmu::{Pmus, Sources};
 use super::{EventSpec, Tracefs, attr_name, resolve};
 use crate::error::usage;
-use crate::pmu::{Pmus, Sources};
-use crate::record::Attr;
-use crate::record::attr::kind;
+use crate::model::record::Attr;
+use crate::model::record::attr::kind;
 
 /// The events of a machine. Making one reads nothing.
 pub struct Catalog {

@@ -6,7 +6,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{Catalog, EventSpec, ProbeSite};
-use crate::record::attr::{flag, kind};
+use crate::model::record::attr::{flag, kind};
 
 fn sysctl(name: &str) -> Option<i64> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()

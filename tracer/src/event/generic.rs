@@ -1,8 +1,8 @@
 //! The events whose numbers are the same on every machine: hardware, software, cache and raw.
 
 use super::{breakpoint, modifiers};
-use crate::record::Attr;
-use crate::record::attr::kind;
+use crate::model::record::Attr;
+use crate::model::record::attr::kind;
 
 /// Each table is indexed by the kernel's number. The first spelling is the one that is shown.
 type Spellings = &'static [&'static [&'static str]];

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::pmu::{Alias, Pmu};
 use super::{Catalog, EventSpec, ProbeSite, Tool, generic, is_unsupported};
-use crate::glob::Glob;
-use crate::pmu::{Alias, Pmu};
-use crate::record::Attr;
-use crate::record::attr::{flag, kind};
+use crate::model::record::Attr;
+use crate::model::record::attr::{flag, kind};
+use crate::model::tracepoint::{Field, Format, Shape};
 use crate::sys::perf_event::{PerfEvent, Scope};
-use crate::tracepoint::{Field, Format, Shape};
+use crate::text::glob::Glob;
 
 /// The words that choose a whole kind, each with that kind.
 const KINDS: [(&str, &str); 10] = [

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::EventSpec;
 use crate::error::usage;
-use crate::record::Attr;
-use crate::record::attr::{flag, sample};
+use crate::model::record::Attr;
+use crate::model::record::attr::{flag, sample};
 use crate::sys::perf_event::{PerfEvent, Scope};
 
 /// Naming any of a set leaves out the others of that set.

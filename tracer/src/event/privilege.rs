@@ -1,7 +1,7 @@
 //! What is left of the events for a user who may not look into the kernel.
 
 use super::EventSpec;
-use crate::record::attr::flag;
+use crate::model::record::attr::flag;
 use crate::sys::kernel;
 use crate::sys::perf_event::{PerfEvent, Scope};
 

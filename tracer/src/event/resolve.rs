@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::pmu::{Pmu, Term, number};
 use super::syntax::{self, Item, Parts, with_modifiers};
-use super::{
-    Catalog, EventSpec, ProbeSite, Tool, breakpoint, did_you_mean, generic, modifiers, probe, terms,
-};
-use crate::pmu::{Pmu, Term, number};
-use crate::record::Attr;
-use crate::record::attr::{flag, kind, software};
+use super::{Catalog, EventSpec, ProbeSite, Tool, breakpoint, generic, modifiers, probe, terms};
+use crate::model::record::Attr;
+use crate::model::record::attr::{flag, kind, software};
+use crate::text::nearest::did_you_mean;
 
 pub fn list(catalog: &Catalog, list: &str) -> Result<Vec<EventSpec>> {
     let mut specs = Vec::new();

@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::returns::Returns;
-use crate::pmu::Measure;
-use crate::record::Attr;
-use crate::tracepoint::Format;
+use super::pmu::Measure;
+use crate::binary::returns::Returns;
+use crate::model::record::Attr;
+use crate::model::tracepoint::Format;
 
 #[derive(Clone, Debug, Default)]
 pub struct EventSpec {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::modifiers;
 use crate::error::usage;
-use crate::list;
+use crate::text::list;
 
 /// The longest `-e` list, in bytes.
 const MAX_LIST: usize = 1 << 17;

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail};
 
-use super::{EventSpec, did_you_mean, generic};
+use super::pmu::{Alias, Pmu, Term};
+use super::{EventSpec, generic};
 use crate::error::usage;
-use crate::pmu::{Alias, Pmu, Term};
-use crate::record::attr::{flag, kind};
+use crate::model::record::attr::{flag, kind};
 use crate::sys::cpus;
+use crate::text::nearest::did_you_mean;
 
 /// The terms that every event takes, besides `config` to `config4`.
 const COMMON: [&str; 6] = ["name", "period", "freq", "max-stack", "cpu", "metric-id"];
@@ -50,7 +51,7 @@ fn apply_common(term: &Term<'_>, spec: &mut EventSpec) -> Result<bool> {
             spec.cpus = Some(chosen);
         }
         "metric-id" => {}
-        name => match crate::pmu::config_word(attr, name) {
+        name => match crate::event::pmu::config_word(attr, name) {
             Some(word) => *word = term.number()?,
             None => return Ok(false),
         },
@@ -117,7 +118,8 @@ pub fn apply_on_pmu(
     let mut rest = Vec::new();
     for term in terms {
         let word = term.word().filter(|word| !pmu.formats().contains_key(*word));
-        let on_cores = |attr: &crate::record::Attr| attr.kind != kind::SOFTWARE && pmu.is_core;
+        let on_cores =
+            |attr: &crate::model::record::Attr| attr.kind != kind::SOFTWARE && pmu.is_core;
         if let Some(alias) = word.and_then(|word| pmu.alias(word)) {
             apply_alias(alias, terms, pmu, spec)?;
         } else if let Some(config) = word.and_then(generic::raw_config) {

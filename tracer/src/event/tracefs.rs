@@ -10,8 +10,9 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
-use crate::glob::Glob;
-use crate::tracepoint::{Format, RunningKernel, Target};
+use super::running::RunningKernel;
+use crate::model::tracepoint::{Format, Target};
+use crate::text::glob::Glob;
 
 const USUAL_PLACE: &str = "/sys/kernel/tracing";
 

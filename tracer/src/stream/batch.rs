@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::record::{Header, Record};
+use crate::model::record::{Header, Record};
 
 /// What a source has already established about a sample, so that the selection need not.
 pub mod checked {

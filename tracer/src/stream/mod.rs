@@ -2,7 +2,11 @@
 //! [`Sink`].
 
 mod batch;
+pub mod machine;
 mod order;
+mod owner;
+mod selector;
+pub mod spans;
 mod totals;
 
 use std::sync::Arc;
@@ -10,11 +14,12 @@ use std::sync::Arc;
 use anyhow::{Error, Result};
 pub use batch::{Batch, Key, checked};
 pub use order::Order;
+pub use selector::Selector;
 pub use totals::Totals;
 
-use crate::machine::Machine;
-use crate::record::{Body, Header, Record};
-use crate::select::{Selection, Selector};
+use crate::model::record::{Body, Header, Record};
+use crate::query::Selection;
+use crate::stream::machine::Machine;
 
 /// What follows a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,11 +69,11 @@ pub trait Sink {
 }
 
 /// The user's own code. It is shown every record, and has the last say on each selected sample.
-pub type Veto = Box<dyn FnMut(&Item<'_>) -> Result<bool> + Send>;
+pub type UserFilter = Box<dyn FnMut(&Item<'_>) -> Result<bool> + Send>;
 
 /// What [`Stream::advance`] came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Advance {
     /// [`Stream::item`] has the record.
     Record,
     Pause,
@@ -80,7 +85,7 @@ pub struct Stream {
     header: Arc<Header>,
     machine: Machine,
     selector: Selector,
-    veto: Option<Veto>,
+    user_filter: Option<UserFilter>,
     batch: Batch,
     /// How many records of the batch were taken.
     taken: usize,
@@ -108,7 +113,7 @@ impl Stream {
             header,
             machine: Machine::default(),
             selector,
-            veto: None,
+            user_filter: None,
             batch: Batch::default(),
             taken: 0,
             selected: false,
@@ -124,8 +129,8 @@ impl Stream {
     }
 
     /// Drops each selected sample for which `keep` returns false. It sees every record.
-    pub fn add_veto(&mut self, mut keep: Veto) {
-        self.veto = Some(match self.veto.take() {
+    pub fn add_user_filter(&mut self, mut keep: UserFilter) {
+        self.user_filter = Some(match self.user_filter.take() {
             Some(mut earlier) => Box::new(move |item| Ok(earlier(item)? & keep(item)?)),
             None => keep,
         });
@@ -160,10 +165,10 @@ impl Stream {
 
     /// Goes to the next record. After an error, the stream is at its end.
     #[inline]
-    pub fn advance(&mut self) -> Result<Step> {
+    pub fn advance(&mut self) -> Result<Advance> {
         loop {
             if self.advance_buffered()? {
-                return Ok(Step::Record);
+                return Ok(Advance::Record);
             }
             if let Some(step) = self.refill()? {
                 return Ok(step);
@@ -198,14 +203,15 @@ impl Stream {
         };
         let item =
             Item { record, selected: self.selected, machine: &self.machine, header: &self.header };
-        let vetoed = self.veto.as_mut().map(|keep| keep(&item)).transpose()? == Some(false);
+        let rejected =
+            self.user_filter.as_mut().map(|keep| keep(&item)).transpose()? == Some(false);
         if sample.is_none() {
             if let (Body::Lost(loss), true) = (record.body(), self.selected) {
                 self.totals.count_loss(loss);
             }
             return Ok(true);
         }
-        if vetoed || !self.selected {
+        if rejected || !self.selected {
             return Ok(false);
         }
         self.totals.samples_by_event[usize::from(key.event)] += 1;
@@ -214,15 +220,15 @@ impl Stream {
     }
 
     /// Gives the pause or end that is due, or else waits for the source's next batch.
-    pub fn refill(&mut self) -> Result<Option<Step>> {
+    pub fn refill(&mut self) -> Result<Option<Advance>> {
         if self.remaining == 0 {
-            return Ok(Some(Step::End));
+            return Ok(Some(Advance::End));
         }
         match std::mem::replace(&mut self.then, Ok(Flow::End))? {
-            Flow::End => return Ok(Some(Step::End)),
+            Flow::End => return Ok(Some(Advance::End)),
             Flow::Pause => {
                 self.then = Ok(Flow::More);
-                return Ok(Some(Step::Pause));
+                return Ok(Some(Advance::Pause));
             }
             Flow::More => {}
         }
@@ -247,9 +253,9 @@ impl Stream {
     pub fn feed<S: Sink + ?Sized>(&mut self, sink: &mut S) -> Result<()> {
         let outcome = loop {
             match self.advance() {
-                Ok(Step::Record) => sink.record(&self.item())?,
-                Ok(Step::Pause) => sink.pause()?,
-                Ok(Step::End) => break Ok(()),
+                Ok(Advance::Record) => sink.record(&self.item())?,
+                Ok(Advance::Pause) => sink.pause()?,
+                Ok(Advance::End) => break Ok(()),
                 Err(error) => break Err(error),
             }
         };

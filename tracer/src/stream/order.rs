@@ -12,7 +12,8 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
 use super::Batch;
-use crate::record::{Cursor, kind};
+use crate::model::record::kind;
+use crate::model::wire::Cursor;
 
 /// How many emptied runs are kept for their memory.
 const SPARE_RUNS: usize = 16;

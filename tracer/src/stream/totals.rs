@@ -1,6 +1,6 @@
 //! What a stream delivered and what it lost.
 
-use crate::record::{Loss, LossReason};
+use crate::model::record::{Loss, LossReason};
 
 #[derive(Clone, Debug, Default)]
 pub struct Totals {

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use crate::list;
+use crate::text::list;
 
 /// One more than the highest CPU number that a list may hold: the kernel's own limit.
 pub const MAX_CPUS: u32 = 8192;

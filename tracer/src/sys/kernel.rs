@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::perf_event::{PerfEvent, Scope};
-use crate::record::Attr;
-use crate::record::attr::{flag, kind, software};
+use crate::model::record::Attr;
+use crate::model::record::attr::{flag, kind, software};
 
 pub fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()

@@ -1,6 +1,7 @@
 //! Thin, safe fronts over the kernel's interfaces. All `unsafe` of live capture is here.
 
 pub mod bpf;
+pub mod btf;
 pub mod child;
 pub mod cpus;
 pub mod draft;

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings, ioctls};
 
-use crate::record::Attr;
+use crate::model::record::Attr;
 
 /// Whose activity an event sees.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +99,7 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
     }
 
-    /// Reads its counters, for [`ReadValues::parse`](crate::record::ReadValues::parse).
+    /// Reads its counters, for [`ReadValues::parse`](crate::model::record::ReadValues::parse).
     pub fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let len = rustix::io::read(&self.0, &mut *buffer)?;
         Ok(&buffer[..len])

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::shared::SharedMemory;
-use crate::record::HEADER_SIZE;
+use crate::model::record::HEADER_SIZE;
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;

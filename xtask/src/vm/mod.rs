@@ -21,7 +21,7 @@ use crate::{install, test};
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct VmOptions {
     /// The kernels to boot, one after the other [default: all]
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Series>,
@@ -54,7 +54,7 @@ pub fn soak(options: &SoakOptions) -> Result<()> {
     Guest::prepare(options.kernel)?.run(&soak, length + TIME_LIMIT)
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &VmOptions) -> Result<()> {
     let Some(line) = &options.run else {
         return test(&options.kernel, options.whole, &options.pytest);
     };

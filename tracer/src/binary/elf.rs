@@ -1,0 +1,206 @@
+//! An ELF file's headers, and the way from a mapped address to one of its own.
+
+use std::ops::Range;
+use std::path::Path;
+
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{Endianness, ReadCache, ReadRef, elf};
+
+use super::image::Image;
+use crate::model::record::Mapping;
+
+const PAGE: u64 = 4096;
+
+pub(crate) struct Section {
+    pub name: Vec<u8>,
+    pub kind: u32,
+    pub flags: u64,
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
+    pub link: u32,
+}
+
+impl Section {
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & u64::from(flag) != 0
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct Segment {
+    address: u64,
+    memory_size: u64,
+    offset: u64,
+    file_size: u64,
+    executable: bool,
+}
+
+/// What is kept of a file after it is closed.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub build_id: Option<Vec<u8>>,
+    pub machine: u16,
+    pub is_64: bool,
+    /// A separate debug file, which has addresses but no code, and so no true file offsets.
+    pub debug_only: bool,
+    segments: Vec<Segment>,
+}
+
+impl Layout {
+    /// The address in the file's own terms of `ip` in a map of it.
+    #[inline]
+    pub fn address(&self, map: &Mapping, ip: u64) -> Option<u64> {
+        let into = ip.wrapping_sub(map.start);
+        if self.debug_only {
+            let code = self.whole_code(map)?;
+            return Some((code.address & !(PAGE - 1)).wrapping_add(into));
+        }
+        // Old kernels give the vdso's address as its offset.
+        let offset = into.wrapping_add(if *map.path == *b"[vdso]" { 0 } else { map.pgoff });
+        self.segments.iter().find_map(|segment| {
+            let into = offset.checked_sub(segment.offset).filter(|&at| at < segment.file_size)?;
+            Some(segment.address.wrapping_add(into))
+        })
+    }
+
+    /// The only executable segment, if the map has just its size.
+    fn whole_code(&self, map: &Mapping) -> Option<&Segment> {
+        let mut code = self.segments.iter().filter(|segment| segment.executable);
+        let only = code.next().filter(|_| code.next().is_none())?;
+        let pages = (only.address % PAGE).saturating_add(only.memory_size).div_ceil(PAGE);
+        (map.is_executable() && pages == (map.end - map.start).div_ceil(PAGE)).then_some(only)
+    }
+
+    /// Whether the map ends where the file's code does, or the file itself.
+    pub fn fits(&self, map: &Mapping, file_size: u64) -> bool {
+        let last_page = map.pgoff.saturating_add(map.end - map.start).div_ceil(PAGE);
+        let code = self.segments.iter().filter(|segment| segment.executable);
+        let mut ends =
+            code.map(|code| code.offset.saturating_add(code.file_size)).chain([file_size]);
+        ends.any(|end| end.div_ceil(PAGE) == last_page)
+    }
+
+    pub fn lowest_address(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)
+    }
+}
+
+pub(crate) struct Elf {
+    pub image: Image,
+    pub layout: Layout,
+    pub endian: Endianness,
+    pub sections: Vec<Section>,
+}
+
+impl Elf {
+    pub fn open(path: &Path) -> Option<Self> {
+        Self::new(Image::open(path)?)
+    }
+
+    pub fn new(image: Image) -> Option<Self> {
+        let (layout, endian, sections) = match &image {
+            Image::File(file, _) => headers(&ReadCache::new(file)),
+            Image::Memory(bytes) => headers(*bytes),
+        }?;
+        Some(Self { image, layout, endian, sections })
+    }
+
+    pub fn section(&self, name: &[u8]) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name && section.kind != elf::SHT_NOBITS)
+    }
+
+    pub fn data(&self, section: &Section) -> Option<Vec<u8>> {
+        if section.kind == elf::SHT_NOBITS || section.has(elf::SHF_COMPRESSED) {
+            return None;
+        }
+        self.image.read(section.offset, section.size)
+    }
+
+    /// Fills as much of `out` as the segment at `address` has, and says how much that is.
+    pub fn code(&self, address: u64, out: &mut [u8]) -> Option<usize> {
+        let segments = self.layout.segments.iter().filter(|_| !self.layout.debug_only);
+        let (segment, into) = segments
+            .map(|segment| (segment, address.wrapping_sub(segment.address)))
+            .find(|&(segment, into)| into < segment.file_size)?;
+        let len = (segment.file_size - into).min(out.len() as u64) as usize;
+        self.image.read_into(segment.offset.checked_add(into)?, &mut out[..len])?;
+        Some(len)
+    }
+}
+
+type Headers = (Layout, Endianness, Vec<Section>);
+
+fn headers<'a>(data: impl ReadRef<'a>) -> Option<Headers> {
+    parse::<elf::FileHeader64<Endianness>>(data)
+        .or_else(|| parse::<elf::FileHeader32<Endianness>>(data))
+}
+
+fn parse<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Option<Headers> {
+    const MAX_HEADERS: usize = 1 << 16;
+    const MAX_SMALL_PART: u64 = 1 << 20;
+    let header = H::parse(data).ok()?;
+    let endian = header.endian().ok()?;
+    if header.phnum(endian, data).ok()? > MAX_HEADERS {
+        return None;
+    }
+    let programs = header.program_headers(endian, data).ok()?;
+    // A loader needs no sections, so a program runs with damaged ones.
+    let section_headers = (header.shnum(endian, data).ok())
+        .filter(|&count| count <= MAX_HEADERS)
+        .and_then(|_| header.section_headers(endian, data).ok())
+        .unwrap_or_default();
+    let names = (header.shstrndx(endian, data).ok())
+        .and_then(|index| section_headers.get(index as usize))
+        .filter(|names| names.sh_size(endian).into() <= MAX_SMALL_PART)
+        .and_then(|names| names.data(endian, data).ok())
+        .unwrap_or_default();
+    let sections: Vec<Section> = (section_headers.iter())
+        .map(|section| {
+            let name = names.get(section.sh_name(endian) as usize..).unwrap_or_default();
+            Section {
+                name: name.iter().copied().take_while(|&byte| byte != 0).take(32).collect(),
+                kind: section.sh_type(endian),
+                flags: section.sh_flags(endian).into(),
+                address: section.sh_addr(endian).into(),
+                offset: section.sh_offset(endian).into(),
+                size: section.sh_size(endian).into(),
+                link: section.sh_link(endian),
+            }
+        })
+        .collect();
+
+    let in_sections = (section_headers.iter())
+        .filter(|section| section.sh_size(endian).into() <= MAX_SMALL_PART)
+        .filter_map(|section| section.notes(endian, data).ok()?);
+    let in_segments = (programs.iter())
+        .filter(|program| program.p_filesz(endian).into() <= MAX_SMALL_PART)
+        .filter_map(|program| program.notes(endian, data).ok()?);
+    let build_id = in_sections.take(32).chain(in_segments.take(32)).find_map(|notes| {
+        let mut notes = notes.map_while(Result::ok);
+        notes.find(|note| note.name() == b"GNU" && note.n_type(endian) == elf::NT_GNU_BUILD_ID)
+    });
+
+    let loads = programs.iter().filter(|program| program.p_type(endian) == elf::PT_LOAD);
+    let segments = loads.map(|load| Segment {
+        address: load.p_vaddr(endian).into(),
+        memory_size: load.p_memsz(endian).into(),
+        offset: load.p_offset(endian).into(),
+        file_size: load.p_filesz(endian).into(),
+        executable: load.p_flags(endian) & elf::PF_X != 0,
+    });
+    let layout = Layout {
+        build_id: build_id.map(|note| note.desc().to_vec()).filter(|id| !id.is_empty()),
+        machine: header.e_machine(endian),
+        is_64: header.is_type_64(),
+        debug_only: sections
+            .iter()
+            .any(|text| text.name == b".text" && text.kind == elf::SHT_NOBITS),
+        segments: segments.collect(),
+    };
+    Some((layout, endian, sections))
+}

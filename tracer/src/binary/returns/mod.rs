@@ -1,0 +1,89 @@
+//! Where a user function returns.
+//!
+//! The kernel's return probe replaces the return address on the stack, which breaks whatever reads
+//! it: exceptions, backtraces and Go's runtime. Ordinary probes on the function's return
+//! instructions leave the stack alone, so the kernel's is the last resort.
+
+mod arm64;
+mod binary;
+pub mod hazard;
+mod instruction;
+mod walk;
+mod x86;
+
+use anyhow::{Result, ensure};
+use binary::Binary;
+
+use super::functions::{Elf, Function, offset_of};
+
+/// The most instructions to probe for one function. The kernel is slow to remove each probe.
+const MAX_SITES: usize = 128;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Returns {
+    /// By offset in the file. A function that never returns has none.
+    At(Vec<(u64, Site)>),
+    /// Only the kernel's return probe can see them all, for this reason.
+    Hidden(String),
+}
+
+/// What an instruction does to a call of the probed function. After a tail call, the call ends at
+/// a return of another function, which also has calls of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    /// One of the function's own returns.
+    pub returns: bool,
+    /// One of its tail calls.
+    pub opens: bool,
+    /// The entry of a function that a tail call leads to.
+    pub arrives: bool,
+    /// A further tail call from there.
+    pub passes: bool,
+    /// A return that may follow a tail call.
+    pub closes: bool,
+}
+
+/// How to probe the function at an address.
+pub struct Analysis {
+    /// The address of an instruction that runs once as each call starts.
+    pub entry: u64,
+    pub is_go: bool,
+    pub returns: Option<Returns>,
+}
+
+pub(crate) fn analyse(
+    file: &Elf<'_>,
+    functions: &[Function],
+    address: u64,
+    on_return: bool,
+) -> Result<Analysis> {
+    if !on_return && !binary::is_go(file) {
+        return Ok(Analysis { entry: address, is_go: false, returns: None });
+    }
+    let binary = Binary::new(file, functions)?;
+    let start = binary.extent(address).map_or(address, |extent| extent.start);
+    let is_go = binary.is_go(address);
+    if !on_return {
+        let checks = is_go && start == address;
+        let entry = checks.then(|| walk::after_stack_check(&binary, address)).flatten();
+        return Ok(Analysis { entry: entry.unwrap_or(address), is_go, returns: None });
+    }
+    ensure!(
+        start == address || binary.has_symbol_at(address) || binary.is_plt(address),
+        "a return probe needs the start of a function, and {address:#x} is inside the one at \
+         {start:#x}"
+    );
+    ensure!(
+        !binary.is_cold(address) && (!binary.has_frame(address) || binary.is_plt(address)),
+        "a return probe needs the start of a function, and {address:#x} is a part of one"
+    );
+    let sites = || {
+        ensure!(!binary.is_plt(address), "it is an entry of the PLT");
+        let sites = walk::sites(&binary, address)?;
+        ensure!(sites.len() <= MAX_SITES, "it would take over {MAX_SITES} probes");
+        sites.into_iter().map(|(address, site)| Ok((offset_of(file, address)?, site))).collect()
+    };
+    let returns =
+        sites().map_or_else(|why: anyhow::Error| Returns::Hidden(why.to_string()), Returns::At);
+    Ok(Analysis { entry: address, is_go, returns: Some(returns) })
+}

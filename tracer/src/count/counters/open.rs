@@ -1,0 +1,325 @@
+//! Opens each group of events on each of its CPUs and threads.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::AsFd;
+
+use anyhow::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use super::{Count, READ_FORMAT, Reading};
+use crate::event::{EventSpec, Probe, explain_open_error, is_unsupported, refusal_cause};
+use crate::model::record::Attr;
+use crate::model::record::attr::{flag, kind, software};
+use crate::sys::perf_event::{PerfEvent, Scope};
+use crate::sys::{cpus, limits};
+use crate::tracee::{Subject, Who};
+
+/// For how long a counter should have counted.
+#[derive(Clone, Copy)]
+enum Due {
+    /// For as long as the kernel says that it was enabled.
+    Enabled,
+    /// For as long as it ran: it needs no PMU, so it never waits for one.
+    Running,
+    /// For as long as this one of [`Opened::presences`] ran.
+    Presence(usize),
+}
+
+/// One event in one place.
+pub struct Counter {
+    event: PerfEvent,
+    pub cpu: Option<u32>,
+    is_leader: bool,
+    snapshot: bool,
+    due: Due,
+    last: Reading,
+}
+
+impl Counter {
+    /// What it has counted since it was last read.
+    pub fn read(&mut self, presences: &[Option<Reading>]) -> io::Result<Count> {
+        let Some(mut now) = Reading::of(&self.event, READ_FORMAT)? else { return Ok(None.into()) };
+        now.enabled = match self.due {
+            Due::Enabled => now.enabled,
+            Due::Running => now.running,
+            Due::Presence(at) => presences[at].map_or(0, |it| it.running).max(now.running),
+        };
+        Ok(Some(now.since(std::mem::replace(&mut self.last, now), self.snapshot)).into())
+    }
+}
+
+pub struct Opened {
+    /// For each event its counters, or why this machine cannot count it.
+    pub events: Vec<Result<Vec<Counter>, String>>,
+    /// A thread's counter on one CPU is "enabled" while the thread runs on other CPUs too, and
+    /// scaling by that would invent counts. Each of these events counts nothing, and runs just when
+    /// one thread is on one CPU.
+    pub presences: Vec<PerfEvent>,
+}
+
+impl Opened {
+    /// What to enable, in this order, to start it all.
+    pub fn switches(&self) -> impl DoubleEndedIterator<Item = &PerfEvent> {
+        let leaders = self.events.iter().flatten().flatten().filter(|counter| counter.is_leader);
+        leaders.map(|counter| &counter.event).chain(&self.presences)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    scope: Scope<'a>,
+    cpu: Option<u32>,
+    inherit: bool,
+}
+
+/// The kernel's refusal of the event at this place in the list.
+struct Refusal(usize, io::Error);
+
+pub struct Opener<'a> {
+    specs: &'a [EventSpec],
+    subject: &'a Subject,
+    threads: &'a BTreeSet<(u32, bool)>,
+    /// The selected CPUs, or else the online ones.
+    cpus: Vec<u32>,
+    opened: Opened,
+    /// By thread and CPU.
+    presences: FxHashMap<(u32, u32), usize>,
+}
+
+fn needs_pmu(spec: &EventSpec) -> bool {
+    spec.probe.is_none()
+        && !matches!(spec.attr.kind, kind::SOFTWARE | kind::TRACEPOINT | kind::BREAKPOINT)
+}
+
+/// An event that counts nothing. Leaving out the kernel changes nothing, but needs no privilege.
+fn nothing() -> EventSpec {
+    let (config, flags) = (software::DUMMY, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV);
+    let attr = Attr { kind: kind::SOFTWARE, config, flags, ..Attr::default() };
+    EventSpec { attr, ..EventSpec::default() }
+}
+
+fn at_site(spec: &EventSpec, probe: &Probe, offset: u64) -> EventSpec {
+    let (probe, attr) = probe.at(offset, &spec.attr);
+    EventSpec { probe: Some(probe), attr, ..spec.clone() }
+}
+
+/// What is opened for a `uretprobe:` whose function's return instructions can be counted.
+fn first_return(spec: &EventSpec) -> Option<EventSpec> {
+    let probe = spec.probe.as_ref()?;
+    Some(probe.plain_returns()?.first().map_or_else(nothing, |&at| at_site(spec, probe, at)))
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(
+        specs: &'a [EventSpec],
+        subject: &'a Subject,
+        threads: &'a BTreeSet<(u32, bool)>,
+    ) -> Result<Self> {
+        ensure!(subject.is_whole_cpus() || !threads.is_empty(), "the target has ended");
+        let cpus = if subject.cpus.is_empty() { cpus::online()? } else { subject.cpus.clone() };
+        let outcome = |spec: &EventSpec| spec.unavailable.clone().map_or(Ok(Vec::new()), Err);
+        let opened = Opened { events: specs.iter().map(outcome).collect(), presences: Vec::new() };
+        Ok(Self { specs, subject, threads, cpus, opened, presences: FxHashMap::default() })
+    }
+
+    pub fn open(mut self) -> Result<Opened> {
+        let (mut groups, mut start) = (Vec::new(), 0);
+        for group in EventSpec::groups(self.specs) {
+            let is_counter = |&at: &usize| self.specs[at].is_counter();
+            groups.push((start..start + group.len()).filter(is_counter).collect::<Vec<_>>());
+            start += group.len();
+        }
+        self.check_cgroups()?;
+        limits::reserve_descriptors(self.descriptors_for(&groups))?;
+        groups.into_iter().try_for_each(|members| self.open_group(members))?;
+        (0..self.specs.len()).try_for_each(|event| self.open_returns(event))?;
+        Ok(self.opened)
+    }
+
+    /// Adds a function's other return instructions to the first, which is open in its group.
+    fn open_returns(&mut self, event: usize) -> Result<()> {
+        let (spec, places) = (&self.specs[event], self.places(&[event]));
+        let Some(probe) = spec.probe.as_ref().filter(|_| self.opened.events[event].is_ok()) else {
+            return Ok(());
+        };
+        let offsets = probe.plain_returns().unwrap_or_default();
+        limits::reserve_descriptors((offsets.len() * places.len()) as u64)?;
+        for offset in offsets.into_iter().skip(1) {
+            let site = at_site(spec, probe, offset);
+            for &place in &places {
+                let opened = match self.open_one(&site, place, None) {
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
+                    Err(error) => bail!(explain_open_error(spec, &error)),
+                    Ok(opened) => opened,
+                };
+                if let Ok(counters) = &mut self.opened.events[event] {
+                    counters.push(Counter {
+                        event: opened,
+                        cpu: place.cpu,
+                        is_leader: true,
+                        snapshot: false,
+                        due: Due::Running,
+                        last: Reading::default(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel has one errno for an unknown event and for a cgroup that it does not count in.
+    fn check_cgroups(&self) -> Result<()> {
+        let Who::Cgroups(cgroups) = &self.subject.who else { return Ok(()) };
+        for (path, directory) in cgroups {
+            let (scope, cpu) = (Scope::Cgroup(directory.as_fd()), self.cpus.first().copied());
+            let trial = self.open_one(&nothing(), Place { scope, cpu, inherit: false }, None);
+            ensure!(
+                !trial.is_err_and(|error| is_unsupported(&error)),
+                "the perf_event controller is not active in {}; it must not be mounted as cgroup \
+                 v1, and starts once any controller is enabled: write +pids to the root's \
+                 cgroup.subtree_control",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    fn descriptors_for(&self, groups: &[Vec<usize>]) -> u64 {
+        let (mut counters, mut has_presences) = (0, false);
+        for members in groups {
+            let places = self.places(members);
+            counters += members.len() * places.len();
+            has_presences |= places.iter().any(|place| place.cpu.is_some())
+                && members.iter().any(|&member| needs_pmu(&self.specs[member]));
+        }
+        (counters + usize::from(has_presences) * self.threads.len() * self.cpus.len()) as u64
+    }
+
+    fn places(&self, members: &[usize]) -> Vec<Place<'a>> {
+        let limits = || members.iter().filter_map(|&member| self.specs[member].cpus.as_ref());
+        let subject = self.subject;
+        let by_cpu = subject.is_whole_cpus()
+            || subject.per_cpu
+            || !subject.cpus.is_empty()
+            || limits().next().is_some();
+        let allowed = self.cpus.iter().filter(|cpu| limits().all(|only| only.contains(cpu)));
+        let cpus = if by_cpu { allowed.copied().map(Some).collect() } else { vec![None] };
+        let scopes: Vec<_> = match &subject.who {
+            Who::Machine => vec![(Scope::All, false)],
+            Who::Cgroups(all) => {
+                all.iter().map(|it| (Scope::Cgroup(it.1.as_fd()), false)).collect()
+            }
+            Who::Tasks(_) | Who::Command { .. } => {
+                self.threads.iter().map(|&(tid, inherit)| (Scope::Thread(tid), inherit)).collect()
+            }
+        };
+        let on_cpus = |(scope, inherit)| cpus.iter().map(move |&cpu| Place { scope, cpu, inherit });
+        scopes.into_iter().flat_map(on_cpus).collect()
+    }
+
+    /// Leaves out the members that cannot be counted, and takes a weak group apart if it must.
+    fn open_group(&mut self, mut members: Vec<usize>) -> Result<()> {
+        while !members.is_empty() {
+            let places = self.places(&members);
+            let is_weak = members.len() > 1 && self.specs[members[0]].weak_group;
+            let (refused, reason) = match self.open_everywhere(&members, &places) {
+                Ok(()) if !places.is_empty() => break,
+                Ok(()) => {
+                    let limited = members.iter().rfind(|&&at| self.specs[at].cpus.is_some());
+                    let reason = "it can be counted on none of the selected CPUs";
+                    (*limited.unwrap_or(&members[0]), reason.into())
+                }
+                Err(Refusal(refused, error)) => {
+                    let mut spec = self.specs[refused].clone();
+                    spec.attr.sample_period = 0;
+                    spec.group_position = members.iter().position(|&member| member == refused);
+                    if !is_unsupported(&error) && error.raw_os_error() != Some(libc::ENOSPC) {
+                        bail!(explain_open_error(&spec, &error));
+                    }
+                    (refused, refusal_cause(&spec, &error))
+                }
+            };
+            if is_weak && refused != members[0] {
+                return members.iter().try_for_each(|&member| self.open_group(vec![member]));
+            }
+            self.opened.events[refused] = Err(reason);
+            members.retain(|&member| member != refused);
+        }
+        Ok(())
+    }
+
+    fn open_everywhere(&mut self, members: &[usize], places: &[Place<'_>]) -> Result<(), Refusal> {
+        let mut columns: Vec<Vec<Counter>> = members.iter().map(|_| Vec::new()).collect();
+        for &place in places {
+            match self.open_at(members, place) {
+                Ok(row) => columns.iter_mut().zip(row).for_each(|(column, it)| column.push(it)),
+                // The thread has ended since it was listed.
+                Err(Refusal(_, error)) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        for (&member, column) in members.iter().zip(columns) {
+            self.opened.events[member] = Ok(column);
+        }
+        Ok(())
+    }
+
+    fn open_at(&mut self, members: &[usize], place: Place<'_>) -> Result<Vec<Counter>, Refusal> {
+        let mut row: Vec<Counter> = Vec::new();
+        for &member in members {
+            let (spec, leader) = (&self.specs[member], row.first().map(|leader| &leader.event));
+            let event = self.open_one(spec, place, leader).map_err(|it| Refusal(member, it))?;
+            row.push(Counter {
+                event,
+                cpu: place.cpu,
+                is_leader: row.is_empty(),
+                snapshot: spec.measure.snapshot,
+                due: Due::Enabled,
+                last: Reading::default(),
+            });
+        }
+        let due = match (place.scope, place.cpu) {
+            _ if !members.iter().any(|&member| needs_pmu(&self.specs[member])) => Due::Running,
+            (Scope::Thread(tid), Some(cpu)) => {
+                self.presence((tid, cpu), place).map_err(|error| Refusal(members[0], error))?
+            }
+            _ => Due::Enabled,
+        };
+        row.iter_mut().for_each(|counter| counter.due = due);
+        Ok(row)
+    }
+
+    fn presence(&mut self, key: (u32, u32), place: Place<'_>) -> io::Result<Due> {
+        if !self.presences.contains_key(&key) {
+            let event = self.open_one(&nothing(), place, None)?;
+            self.presences.insert(key, self.opened.presences.len());
+            self.opened.presences.push(event);
+        }
+        Ok(Due::Presence(self.presences[&key]))
+    }
+
+    fn open_one(
+        &self,
+        spec: &EventSpec,
+        place: Place<'_>,
+        leader: Option<&PerfEvent>,
+    ) -> io::Result<PerfEvent> {
+        let first_return = first_return(spec);
+        let spec = first_return.as_ref().unwrap_or(spec);
+        let mut attr = Attr {
+            sample_period: 0,
+            sample_type: 0,
+            read_format: READ_FORMAT,
+            ..spec.attr.clone()
+        };
+        let is_command = matches!(self.subject.who, Who::Command { .. });
+        attr.set(flag::FREQ | flag::PRECISE_IP_MASK, false);
+        attr.set(flag::DISABLED, leader.is_none());
+        attr.set(flag::ENABLE_ON_EXEC, leader.is_none() && is_command);
+        attr.set(flag::INHERIT, place.inherit);
+        attr.set(flag::INHERIT_THREAD, place.inherit && !self.subject.follow);
+        let _site = spec.probe.as_ref().map(|probe| probe.aim(&mut attr)).transpose()?;
+        PerfEvent::open(&attr, place.scope, place.cpu, leader)
+    }
+}

@@ -1,0 +1,4 @@
+//! Counting, beside the stream.
+
+pub mod counters;
+pub mod metrics;

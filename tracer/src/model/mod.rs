@@ -1,0 +1,8 @@
+//! What every layer shares: records, formats, and their layouts. It does no I/O.
+
+pub mod itrace;
+pub mod perfdata;
+pub mod record;
+pub mod span;
+pub mod tracepoint;
+pub mod wire;

@@ -1,0 +1,9 @@
+//! A span is a sample of a made-up event, so nothing downstream treats it apart. It has its exit's
+//! time and CPU, and its enter's address, call chain and registers.
+
+mod layout;
+mod names;
+
+pub use layout::{DURATION, Layout, Move, duration_field, is_span};
+pub(crate) use names::{Kind, Rule};
+pub use names::{Names, partner};

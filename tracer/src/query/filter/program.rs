@@ -1,0 +1,141 @@
+//! A compiled filter, and its user-space evaluator. The eBPF programs run the same steps.
+
+use crate::model::tracepoint::{Field, Target};
+use crate::model::wire::until_nul;
+use crate::text::glob::Glob;
+
+/// Steps that only ever jump forwards, starting with the first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Program {
+    pub steps: Vec<FilterStep>,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FilterStep {
+    pub test: Test,
+    pub on_true: Next,
+    pub on_false: Next,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Step(u8),
+    Keep,
+    Drop,
+}
+
+/// A test of something that is not known is false.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Test {
+    /// The number is widened to 64 bits by its sign, and compared as signed or not.
+    Number {
+        subject: Number,
+        comparison: Comparison,
+        value: u64,
+    },
+    Text {
+        subject: Text,
+        pattern: Glob,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    /// `size` is 1, 2, 4 or 8.
+    Field {
+        offset: u16,
+        size: u8,
+        signed: bool,
+    },
+    Cpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Text {
+    /// A fixed or dynamic array of characters, up to its first NUL. A dynamic one of length 0 is
+    /// not known.
+    Field(Field),
+    /// The task's name.
+    Comm,
+}
+
+/// The other comparisons swap a step's two exits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    Less,
+    Greater,
+    SharesBits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub keeps: bool,
+    /// Something that it tested was not known.
+    pub is_blind: bool,
+}
+
+impl Program {
+    pub const MAX_STEPS: usize = 64;
+    /// The most tokens in one pattern.
+    pub const MAX_PATTERN: usize = 255;
+
+    pub fn judge<'a>(
+        &self,
+        raw: &'a [u8],
+        cpu: Option<u32>,
+        comm: impl Fn() -> Option<&'a [u8]>,
+    ) -> Verdict {
+        let (mut at, mut is_blind) = (0, false);
+        while let Some(step) = self.steps.get(at) {
+            let holds = match &step.test {
+                Test::Number { subject, comparison, value } => self
+                    .number(*subject, raw, cpu)
+                    .map(|(number, signed)| comparison.holds(number, *value, signed)),
+                Test::Text { subject: Text::Comm, pattern } => {
+                    comm().map(|comm| pattern.matches(comm))
+                }
+                Test::Text { subject: Text::Field(field), pattern } => {
+                    let text = field.bytes(raw, self.target).filter(|text| !text.is_empty());
+                    text.map(|text| pattern.matches(until_nul(text)))
+                }
+            };
+            is_blind |= holds.is_none();
+            match if holds == Some(true) { step.on_true } else { step.on_false } {
+                Next::Step(next) => at = next.into(),
+                end => return Verdict { keeps: end == Next::Keep, is_blind },
+            }
+        }
+        Verdict { keeps: true, is_blind }
+    }
+
+    fn number(&self, subject: Number, raw: &[u8], cpu: Option<u32>) -> Option<(u64, bool)> {
+        let Number::Field { offset, size, signed } = subject else {
+            return Some((cpu?.into(), true));
+        };
+        let bytes = raw.get(offset.into()..)?.get(..size.into())?;
+        let mut word = [0; 8];
+        let high = if self.target.big_endian {
+            word[..bytes.len()].copy_from_slice(bytes);
+            u64::from_be_bytes(word)
+        } else {
+            word[8 - bytes.len()..].copy_from_slice(bytes);
+            u64::from_le_bytes(word)
+        };
+        let shift = 64 - 8 * u32::from(size);
+        Some((if signed { (high as i64 >> shift) as u64 } else { high >> shift }, signed))
+    }
+}
+
+impl Comparison {
+    fn holds(self, left: u64, right: u64, signed: bool) -> bool {
+        let order = if signed { (left as i64).cmp(&(right as i64)) } else { left.cmp(&right) };
+        match self {
+            Self::Equal => order.is_eq(),
+            Self::Less => order.is_lt(),
+            Self::Greater => order.is_gt(),
+            Self::SharesBits => left & right != 0,
+        }
+    }
+}

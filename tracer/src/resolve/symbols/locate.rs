@@ -1,0 +1,328 @@
+//! Finds the very file that a map was made from, and its debug file.
+
+use std::ffi::OsStr;
+use std::fmt::Write as _;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use rustc_hash::FxHashMap;
+
+use super::{SymbolOptions, running};
+use crate::binary::elf::Elf;
+use crate::binary::image::{self, Image};
+use crate::model::record::{FileId, Header, Mapping};
+use crate::model::wire::until_nul;
+
+/// Where the records come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Live,
+    ThisHost,
+    OtherHost,
+    UnnamedHost,
+}
+
+/// Why a map has no file. Later ones say more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Problem {
+    Missing,
+    /// A file is there, but nothing shows that it is the right one.
+    Unproven,
+    Replaced,
+    OtherBuild,
+}
+
+/// A map whose file is looked for.
+pub(super) struct Wanted {
+    pub map: Mapping,
+    pub pid: Option<u32>,
+    /// When it was made, in nanoseconds since 1970.
+    pub time: Option<i64>,
+}
+
+impl Wanted {
+    fn path(&self) -> &Path {
+        let path = &self.map.path;
+        Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+    }
+
+    /// The file as the process itself has it, if that still runs.
+    pub fn through_process(&self) -> Vec<PathBuf> {
+        let Some(pid) = self.pid else { return Vec::new() };
+        let (process, Mapping { start, end, .. }) =
+            (PathBuf::from(format!("/proc/{pid}")), &self.map);
+        let mapped = process.join(format!("map_files/{start:x}-{end:x}"));
+        vec![mapped, under(&process.join("root"), self.path()), process.join("exe")]
+    }
+
+    /// Whether this is the mapped inode, as it was then. `None` if the record does not say.
+    pub fn is_inode(&self, image: &Image) -> Option<bool> {
+        // stat gives other device numbers on these than records have.
+        const OVERLAYFS: u32 = 0x794c_7630;
+        const BTRFS: u32 = 0x9123_683e;
+        let FileId::Inode { major, minor, inode: inode @ 1.., generation } = self.map.file else {
+            return None;
+        };
+        let Image::File(file, metadata) = image else { return None };
+        let same_device = || {
+            metadata.dev() == rustix::fs::makedev(major, minor)
+                || rustix::fs::fstatfs(file)
+                    .is_ok_and(|fs| matches!(fs.f_type as u32, OVERLAYFS | BTRFS))
+        };
+        let reused = || {
+            generation != 0 && image::generation(file).is_some_and(|now| now != generation as u32)
+        };
+        let rewritten = |time| (time..running::now()).contains(&image::modified(metadata));
+        Some(
+            metadata.ino() == inode
+                && same_device()
+                && !reused()
+                && !self.time.is_some_and(rewritten),
+        )
+    }
+}
+
+pub(super) struct Locator {
+    pub origin: Origin,
+    pub header: Arc<Header>,
+    pub symfs: Option<PathBuf>,
+    /// perf's build-id caches.
+    caches: Vec<PathBuf>,
+    ids: FxHashMap<Vec<u8>, Vec<Vec<u8>>>,
+}
+
+impl Locator {
+    pub fn new(options: &SymbolOptions, header: &Arc<Header>) -> Self {
+        let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+        let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        let symfs = options.symfs.clone();
+        let caches = symfs.iter().map(|root| root.join(".debug")).chain(cache).collect();
+        let (origin, ids) = (Origin::UnnamedHost, FxHashMap::default());
+        let mut locator = Self { origin, header: Arc::clone(header), symfs, caches, ids };
+        locator.read_header(header);
+        locator
+    }
+
+    pub fn read_header(&mut self, header: &Arc<Header>) {
+        self.header = Arc::clone(header);
+        self.origin = match &header.host.name {
+            _ if header.live => Origin::Live,
+            Some(name) if name.as_bytes() == rustix::system::uname().nodename().to_bytes() => {
+                Origin::ThisHost
+            }
+            Some(_) => Origin::OtherHost,
+            None => Origin::UnnamedHost,
+        };
+        for entry in header.build_ids.iter().filter(|entry| entry.id.iter().any(|&byte| byte != 0))
+        {
+            let ids = self.ids.entry(entry.path.clone()).or_default();
+            if ids.len() < 256 && !ids.contains(&entry.id) {
+                ids.push(entry.id.clone());
+            }
+        }
+    }
+
+    /// The build id that the recording states for a map, if it states just one.
+    pub fn recorded_id<'a>(&'a self, map: &'a Mapping) -> Option<&'a [u8]> {
+        map.file.build_id().filter(|id| !id.is_empty()).or_else(|| self.id_of(&map.path))
+    }
+
+    pub fn id_of(&self, path: &[u8]) -> Option<&[u8]> {
+        if let [id] = &self.ids.get(path)?[..] { Some(id) } else { None }
+    }
+
+    /// Whether the records are of the kernel release that runs on this host.
+    pub fn same_release(&self) -> bool {
+        let release = self.header.host.kernel.as_deref().map(str::as_bytes);
+        self.origin == Origin::Live
+            || self.origin == Origin::ThisHost
+                && release == Some(rustix::system::uname().release().to_bytes())
+    }
+
+    /// Where a path of the traced machine is to be found.
+    pub fn rooted(&self, path: &Path) -> PathBuf {
+        self.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
+    }
+
+    /// The files with one of these names in perf's caches, then the system's debug files.
+    pub fn by_id(&self, id: &[u8], names: &[&str]) -> Vec<PathBuf> {
+        let Some((first, rest)) = id.split_first() else { return Vec::new() };
+        let link = format!(".build-id/{first:02x}/{}", hex(rest));
+        let mut paths = Vec::new();
+        for entry in self.caches.iter().map(|cache| cache.join(&link)) {
+            paths.extend(names.iter().map(|name| entry.join(name)));
+            // Before 4.8 the entry was the file itself.
+            paths.push(entry);
+        }
+        let system = PathBuf::from(format!("/usr/lib/debug/{link}.debug"));
+        paths.extend([self.rooted(&system), system]);
+        paths
+    }
+
+    pub fn binary(&self, wanted: &Wanted) -> Result<Elf, Problem> {
+        if *wanted.map.path == *b"[vdso]" {
+            return self.vdso(&wanted.map);
+        }
+        let (id, path) = (self.recorded_id(&wanted.map), wanted.path());
+        if !path.is_absolute() {
+            return Err(Problem::Missing);
+        }
+        let process = match self.origin {
+            Origin::Live | Origin::ThisHost => wanted.through_process(),
+            _ => Vec::new(),
+        };
+        // Hosts that were made from one image have the same inode numbers.
+        let unique = matches!(wanted.map.file, FileId::Inode { generation: 1.., .. });
+        let proven = |elf: &Elf| match id {
+            Some(id) => has_id(elf, id),
+            None if self.origin == Origin::OtherHost && !unique => false,
+            None => wanted.is_inode(&elf.image) == Some(true) && self.allows(wanted, elf),
+        };
+        let mut problem = Problem::Missing;
+        let mut debug_only = None;
+        if let Some(elf) = Elf::open(&self.rooted(path)) {
+            if self.came_meanwhile(wanted, &elf.image) {
+                let mut mapped = process.iter().filter_map(|path| Elf::open(path));
+                let is_mapped = |elf: &Elf| wanted.is_inode(&elf.image) == Some(true);
+                return mapped.find(is_mapped).ok_or(Problem::Replaced);
+            }
+            match if proven(&elf) { None } else { self.doubt(wanted, &elf) } {
+                None if elf.layout.debug_only => debug_only = Some(elf),
+                None => return Ok(elf),
+                Some(doubt) => problem = doubt,
+            }
+        }
+        let cached = id.map(|id| self.by_id(id, &["elf", "debug"])).unwrap_or_default();
+        let mut others = process.iter().chain(&cached).filter_map(|path| Elf::open(path));
+        others.find(proven).or(debug_only).ok_or(problem)
+    }
+
+    /// Whether a file took the mapped one's place while perf was recording. perf reads build ids by
+    /// path when it ends, so the one that it stored is then the newcomer's.
+    fn came_meanwhile(&self, wanted: &Wanted, image: &Image) -> bool {
+        const SLACK: u64 = 5_000_000_000;
+        let by_perf_here = self.origin == Origin::ThisHost && self.header.clock.is_none();
+        let (Image::File(_, file), FileId::Inode { major, minor, .. }) = (image, wanted.map.file)
+        else {
+            return false;
+        };
+        let Some(((first, last), end)) = self.header.time_range.zip(self.written()) else {
+            return false;
+        };
+        let start = end.saturating_sub_unsigned(last.saturating_sub(first).saturating_add(SLACK));
+        let arrived = file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec());
+        by_perf_here
+            && self.symfs.is_none()
+            && file.dev() == rustix::fs::makedev(major, minor)
+            && (start..=end).contains(&arrived)
+            && wanted.is_inode(image) == Some(false)
+    }
+
+    /// When the recording ended at the latest, in nanoseconds since 1970.
+    pub fn written(&self) -> Option<i64> {
+        self.header.written?.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
+    }
+
+    /// Whether a file is among the builds that the recording lists for the path, if it lists any.
+    fn allows(&self, wanted: &Wanted, elf: &Elf) -> bool {
+        self.ids.get(&*wanted.map.path).is_none_or(|ids| ids.iter().any(|id| has_id(elf, id)))
+    }
+
+    /// What speaks against the file at a map's path, when nothing proves it right.
+    fn doubt(&self, wanted: &Wanted, elf: &Elf) -> Option<Problem> {
+        if self.recorded_id(&wanted.map).is_some() || !self.allows(wanted, elf) {
+            return Some(Problem::OtherBuild);
+        }
+        let trusted = match (self.origin, wanted.is_inode(&elf.image)) {
+            _ if self.ids.contains_key(&*wanted.map.path) => false,
+            _ if self.symfs.is_some() => true,
+            (Origin::Live | Origin::ThisHost, Some(_)) => return Some(Problem::Replaced),
+            (Origin::OtherHost, _) | (_, Some(_)) => false,
+            _ => elf.layout.fits(&wanted.map, elf.image.len()),
+        };
+        (!trusted).then_some(Problem::Unproven)
+    }
+
+    fn vdso(&self, map: &Mapping) -> Result<Elf, Problem> {
+        // A 32-bit process has a vdso of its own, under the same name.
+        let is_64 = map.start > u64::from(u32::MAX);
+        let ours = running::vdso().and_then(|image| Elf::new(Image::Memory(image)));
+        let found = match self.recorded_id(map) {
+            None => ours.filter(|_| self.same_release()),
+            Some(id) => {
+                let cached =
+                    self.by_id(id, &["vdso"]).into_iter().filter_map(|path| Elf::open(&path));
+                ours.into_iter().chain(cached).find(|elf| has_id(elf, id))
+            }
+        };
+        found.filter(|elf| elf.layout.is_64 == is_64).ok_or(Problem::Missing)
+    }
+
+    /// The separate file that has a binary's symbols and line numbers.
+    pub fn debug_file(&self, wanted: &Wanted, binary: &Elf) -> Option<Elf> {
+        let link = binary.section(b".gnu_debuglink").and_then(|section| binary.data(section));
+        let name = link.as_deref().map(until_nul).filter(|name| !name.contains(&b'/'));
+        let id = binary.layout.build_id.as_deref();
+        let system = Path::new("/usr/lib/debug");
+        let mut paths = Vec::new();
+        if let Some((name, folder)) = name.map(OsStr::from_bytes).zip(wanted.path().parent()) {
+            let folders = [folder.into(), folder.join(".debug"), under(system, folder)];
+            paths.extend(folders.map(|folder| folder.join(name)));
+        }
+        paths.push(under(system, wanted.path()).with_added_extension("debug"));
+        if let Some((first, rest)) = id.and_then(<[u8]>::split_first) {
+            paths.push(system.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
+        }
+        let root = wanted.pid.filter(|_| self.origin == Origin::Live);
+        let root = root.map(|pid| PathBuf::from(format!("/proc/{pid}/root")));
+        let in_process = root.iter().flat_map(|root| paths.iter().map(|path| under(root, path)));
+        let cached = id.map(|id| self.by_id(id, &["debug", "elf"])).unwrap_or_default();
+        let all = paths.iter().map(|path| self.rooted(path)).chain(cached).chain(in_process);
+        all.filter_map(|path| Elf::open(&path)).find(|debug| {
+            let belongs = || match (id, link.as_deref().and_then(<[u8]>::last_chunk)) {
+                (Some(id), _) => has_id(debug, id),
+                (None, Some(&sum)) => checksum(&debug.image) == Some(u32::from_le_bytes(sum)),
+                (None, None) => false,
+            };
+            let adds = |name| debug.section(name).is_some() && binary.section(name).is_none();
+            (adds(b".symtab") || adds(b".debug_info")) && belongs()
+        })
+    }
+}
+
+pub(super) fn has_id(elf: &Elf, recorded: &[u8]) -> bool {
+    elf.layout.build_id.as_deref().is_some_and(|id| same_id(id, recorded))
+}
+
+/// Recordings cut build ids to 20 bytes, and old ones pad them to that with zeros.
+pub(super) fn same_id(a: &[u8], b: &[u8]) -> bool {
+    (0..20).all(|at| a.get(at).unwrap_or(&0) == b.get(at).unwrap_or(&0))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The CRC-32 by which a debug link names its file.
+fn checksum(image: &Image) -> Option<u32> {
+    const STEP: u64 = 1 << 20;
+    let shift = |sum: u32, _| sum >> 1 ^ ((sum & 1) * 0xedb8_8320);
+    let table: [u32; 256] = std::array::from_fn(|byte| (0..8).fold(byte as u32, shift));
+    let mut sum = u32::MAX;
+    for offset in (0..image.len().min(4 * image::MAX_READ)).step_by(STEP as usize) {
+        for byte in image.read(offset, STEP.min(image.len() - offset))? {
+            sum = sum >> 8 ^ table[usize::from(sum as u8 ^ byte)];
+        }
+    }
+    Some(!sum)
+}

@@ -1,0 +1,5 @@
+//! Joins a source to a query.
+
+mod file;
+
+pub use file::{FileOptions, open};

@@ -1,0 +1,151 @@
+//! The trace file: its packets, and the tracks that they lie on.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+use super::proto::{
+    self, Data, ProcessDescriptor, SystemInfo, ThreadDescriptor, TracePacket, TrackDescriptor,
+    Utsname,
+};
+use super::text;
+use crate::model::record::{Header, SampleId};
+use crate::note;
+use crate::sink::perfdata::{Output, OutputFile};
+use crate::stream::machine::{Comm, Machine};
+
+const WRITE_SIZE: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Track {
+    Process(u32),
+    Thread(u32, u32),
+    /// Each CPU has an idle task of its own, and they all have the id 0.
+    Idle(Option<u32>),
+    Lost,
+}
+
+pub struct Trace {
+    output: Output,
+    file: Option<OutputFile>,
+    buffer: Vec<u8>,
+    /// Several recordings are aligned by the wall clock.
+    on_wall_clock: bool,
+    offset: i64,
+    hosts: Vec<Option<String>>,
+    /// The present recording's place in `hosts`.
+    host: usize,
+    /// The id of each host's tracks, and the name that each was last given.
+    tracks: FxHashMap<(usize, Track), (u64, Option<Comm>)>,
+}
+
+impl Trace {
+    pub fn new(output: Output, on_wall_clock: bool) -> Self {
+        let (buffer, hosts, tracks) = Default::default();
+        Self { output, file: None, buffer, on_wall_clock, offset: 0, hosts, host: 0, tracks }
+    }
+
+    pub fn begin(&mut self, header: &Header) -> Result<()> {
+        if self.file.is_none() {
+            self.file = Some(self.output.create()?);
+        }
+        let clock = header.clock.filter(|_| self.on_wall_clock);
+        self.offset = clock.map_or(0, |clock| clock.wall_offset());
+        if self.on_wall_clock && clock.is_none() {
+            note!(
+                "ptrace-live: a recording has no wall clock, so it is not aligned with those that \
+                 have; `perf record` stores one with `-k monotonic`"
+            );
+        }
+        let host = &header.host;
+        self.host =
+            self.hosts.iter().position(|name| *name == host.name).unwrap_or(self.hosts.len());
+        if self.host == self.hosts.len() {
+            self.hosts.push(host.name.clone());
+            // Perfetto needs the kernel's version to read a task's state.
+            let (release, machine) = (host.kernel.clone(), host.arch.clone());
+            let utsname = Utsname { sysname: "Linux".into(), release, machine };
+            self.put(None, Data::SystemInfo(SystemInfo { utsname }));
+        }
+        Ok(())
+    }
+
+    /// A time of the present recording, in the trace.
+    pub fn time(&self, time: u64) -> u64 {
+        time.saturating_add_signed(self.offset)
+    }
+
+    pub fn put(&mut self, time: Option<u64>, data: Data) {
+        let packet = TracePacket {
+            timestamp: time.map(|time| self.time(time)),
+            trusted_packet_sequence_id: self.host as u32 + 1,
+            data: Some(data),
+            machine_id: (self.host > 0).then_some(self.host as u32),
+        };
+        prost::encoding::message::encode(proto::PACKET, &packet, &mut self.buffer);
+    }
+
+    /// The id of a task's track.
+    pub fn task(&mut self, id: &SampleId, machine: &Machine) -> u64 {
+        match id.pid.zip(id.tid) {
+            Some((pid, tid @ 1..)) => {
+                self.track(Track::Process(pid), machine.tasks.comm(pid));
+                self.track(Track::Thread(pid, tid), machine.tasks.comm(tid))
+            }
+            _ => self.track(Track::Idle(id.cpu), None),
+        }
+    }
+
+    pub fn lost(&mut self) -> u64 {
+        self.track(Track::Lost, None)
+    }
+
+    /// Describes the track if it is new, or has a new name.
+    fn track(&mut self, track: Track, comm: Option<&Comm>) -> u64 {
+        let uuid = match self.tracks.get(&(self.host, track)) {
+            Some((uuid, known)) if comm.is_none() || known.as_ref() == comm => return *uuid,
+            Some(&(uuid, _)) => uuid,
+            None => self.tracks.len() as u64 + 1,
+        };
+        self.tracks.insert((self.host, track), (uuid, comm.cloned()));
+        let name = comm.map(|comm| text(comm.bytes()));
+        let mut descriptor = TrackDescriptor { uuid, ..Default::default() };
+        match track {
+            Track::Process(pid) => {
+                let host = self.hosts[self.host].iter().filter(|_| self.on_wall_clock);
+                let (pid, process_labels) = (pid as i32, host.cloned().collect());
+                descriptor.process =
+                    Some(ProcessDescriptor { pid, process_name: name, process_labels });
+            }
+            Track::Thread(pid, tid) => {
+                let (pid, tid) = (pid as i32, tid as i32);
+                descriptor.thread = Some(ThreadDescriptor { pid, tid, thread_name: name });
+            }
+            Track::Idle(Some(cpu)) => descriptor.name = Some(format!("CPU {cpu}")),
+            Track::Idle(None) => descriptor.name = Some("no task".into()),
+            Track::Lost => descriptor.name = Some("lost".into()),
+        }
+        self.put(None, Data::TrackDescriptor(descriptor));
+        uuid
+    }
+
+    pub fn flush_if_full(&mut self) -> Result<()> {
+        if self.buffer.len() < WRITE_SIZE { Ok(()) } else { self.flush() }
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        self.flush()?;
+        self.file.take().map_or(Ok(()), OutputFile::commit)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if let Some(file) = &self.file {
+            file.as_file()
+                .write_all(&self.buffer)
+                .with_context(|| format!("cannot write {}", self.output))?;
+        }
+        self.buffer.clear();
+        Ok(())
+    }
+}

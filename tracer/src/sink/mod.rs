@@ -1,0 +1,5 @@
+//! Where records go.
+
+pub mod export;
+pub mod perfdata;
+pub mod print;

@@ -1,0 +1,88 @@
+//! A sample's `symbol`, `sym_offset` and `dso`, and its `callchain`.
+
+use std::fmt::Display;
+
+use super::object::Originals;
+use crate::model::record::{Sample, misc};
+use crate::resolve::Resolver;
+use crate::resolve::memo::Memo;
+use crate::resolve::symbols::{Frame, Place, Scope, Symbolizer};
+use crate::sink::print::buffer::{Buffer, NUMBER};
+use crate::sink::print::escape;
+use crate::stream::Item;
+
+/// The text of a frame is kept up to this length, which bounds the memory.
+const MAX_KEPT: usize = 900;
+
+/// What, besides its address, a frame's text depends on: the epoch, and the task and the mode.
+type Epochs = (u64, u64);
+
+#[derive(Default)]
+pub struct Frames {
+    /// By address. The text is empty for a frame that must be named each time.
+    kept: Memo<Buffer, Epochs, 12>,
+}
+
+impl Frames {
+    pub fn write(
+        &mut self,
+        sample: &Sample<'_>,
+        item: &Item<'_>,
+        resolver: &mut Resolver,
+        out: &mut Buffer,
+        originals: &mut Originals,
+    ) {
+        let scope = Scope::of(item.machine, sample.pid());
+        let Resolver { symbolizer, epoch, kernel_epoch, .. } = resolver;
+        if let Some(ip) = sample.ip() {
+            write_names(&symbolizer.resolve(scope, sample.mode(), ip), "dso", out, originals);
+        }
+        let start = out.len();
+        out.key("callchain");
+        let (list, mut depth) = (out.len(), 0);
+        let task = scope.pid.map_or(0, |pid| u64::from(pid) + 1) << 16;
+        let has_chain = symbolizer.walk(scope, sample, |symbolizer: &mut Symbolizer, place| {
+            let Place { mode, ip, returned } = place;
+            let epochs = match mode {
+                misc::KERNEL => (*kernel_epoch, u64::MAX),
+                _ => (*epoch, task | u64::from(mode) << 1 | u64::from(returned)),
+            };
+            let (kept, is_stale) = self.kept.slot(ip, epochs);
+            if !is_stale && kept.len() > 0 {
+                symbolizer.count_kept_name();
+                out.append(kept);
+            } else {
+                let (frame, start) = (symbolizer.name(scope, place), out.len());
+                out.push(b",{\"ip\":");
+                out.pen::<NUMBER>().address(ip);
+                let exact =
+                    write_names(&frame, format_args!("callchain.{depth}.dso"), out, originals);
+                out.push(b"}");
+                kept.truncate(0);
+                if frame.is_lasting && exact && out.len() - start <= MAX_KEPT {
+                    kept.push(&out.bytes()[start..]);
+                }
+            }
+            depth += 1;
+        });
+        if has_chain { out.close(list, *b"[]") } else { out.truncate(start) }
+    }
+}
+
+/// False if it has added to `originals`.
+fn write_names(
+    frame: &Frame<'_>,
+    dso_key: impl Display,
+    out: &mut Buffer,
+    originals: &mut Originals,
+) -> bool {
+    if let Some(symbol) = &frame.symbol {
+        out.key("symbol");
+        escape::json(symbol.name.as_bytes(), out);
+        out.number("sym_offset", Some(symbol.offset));
+    }
+    frame.dso.is_none_or(|dso| {
+        out.key("dso");
+        originals.string(dso_key, dso, out)
+    })
+}

@@ -1,0 +1,83 @@
+//! Where this kernel keeps what the programs read. rustc emits no BTF relocations, so the offsets
+//! are looked up here and passed in as constants.
+
+use anyhow::{Result, bail};
+
+use super::abi::Offsets;
+use super::structs::Struct;
+use crate::sys::btf::Btf;
+
+/// The kernel's `TS_COMPAT` in x86's `thread_info.status`, and `_TIF_32BIT` in arm64's `flags`.
+const X86_COMPAT: u32 = 1 << 1;
+const ARM64_COMPAT: u32 = 1 << 22;
+
+pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
+    let (task, thread_info) =
+        (Struct::find(btf, "task_struct")?, Struct::find(btf, "thread_info")?);
+    let (pid, upid, regs) =
+        (Struct::find(btf, "pid")?, Struct::find(btf, "upid")?, Struct::find(btf, "pt_regs")?);
+    let six = |names: [&str; 6]| -> Result<[u32; 6]> {
+        let mut offsets = [0; 6];
+        for (offset, name) in offsets.iter_mut().zip(names) {
+            *offset = regs.offset(name)?;
+        }
+        Ok(offsets)
+    };
+    let seccomp_mode =
+        || anyhow::Ok(task.offset("seccomp")? + Struct::find(btf, "seccomp")?.offset("mode")?);
+    let common = Offsets {
+        task_pid: task.offset("pid")?,
+        task_tgid: task.offset("tgid")?,
+        task_thread_pid: task.offset("thread_pid")?,
+        task_group_leader: task.offset("group_leader")?,
+        task_compat: task.offset("thread_info")?,
+        task_mm: task.offset("mm")?,
+        task_nvcsw: task.offset("nvcsw")?,
+        task_nivcsw: task.offset("nivcsw")?,
+        task_seccomp_mode: seccomp_mode().unwrap_or(0),
+        task_migration_disabled: task.offset("migration_disabled").unwrap_or(0),
+        mm_env_end: Struct::find(btf, "mm_struct")?.offset("env_end")?,
+        pid_level: pid.offset("level")?,
+        pid_numbers: pid.offset("numbers")?,
+        upid_size: upid.size(),
+        upid_ns: upid.offset("ns")?,
+        regs_sp: regs.offset("sp")?,
+        ..Offsets::default()
+    };
+    if cfg!(target_arch = "x86_64") {
+        Ok(Offsets {
+            task_compat: common.task_compat + thread_info.offset("status")?,
+            compat_mask: X86_COMPAT,
+            regs_ip: regs.offset("ip")?,
+            regs_syscall: regs.offset("orig_ax")?,
+            regs_result: regs.offset("ax")?,
+            regs_goroutine: regs.offset("r14")?,
+            return_pop: 8,
+            syscall_args: six(["di", "si", "dx", "r10", "r8", "r9"])?,
+            compat_args: six(["bx", "cx", "dx", "si", "di", "bp"])?,
+            function_args: six(["di", "si", "dx", "cx", "r8", "r9"])?,
+            ..common
+        })
+    } else if cfg!(target_arch = "aarch64") {
+        let x0 = regs.offset("regs")?;
+        let function_args = [0, 1, 2, 3, 4, 5].map(|number| x0 + 8 * number);
+        // The result of a system call replaces its first argument.
+        let mut syscall_args = function_args;
+        syscall_args[0] = regs.offset("orig_x0")?;
+        Ok(Offsets {
+            task_compat: common.task_compat + thread_info.offset("flags")?,
+            compat_mask: ARM64_COMPAT,
+            regs_ip: regs.offset("pc")?,
+            regs_syscall: regs.offset("syscallno")?,
+            regs_result: x0,
+            regs_goroutine: x0 + 8 * 28,
+            regs_link: x0 + 8 * 30,
+            syscall_args,
+            compat_args: syscall_args,
+            function_args,
+            ..common
+        })
+    } else {
+        bail!("the eBPF programs know only x86-64 and arm64")
+    }
+}

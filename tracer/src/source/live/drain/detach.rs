@@ -1,0 +1,104 @@
+//! Execs that take a task's own perf events from it, and giving it new ones.
+//!
+//! The kernel detaches them when an exec makes a process undumpable: one that is set-uid or set-gid,
+//! gains capabilities, or cannot be read. Children that it has from then on inherit none.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::family::Family;
+use crate::model::record::{Engine, TaskChange};
+use crate::source::live::native::Setting;
+use crate::source::live::rings::RingKind;
+use crate::source::live::setup::Setup;
+use crate::sys::procs::{self, Target};
+use crate::sys::{cpus, kernel, limits};
+
+pub struct Detachments {
+    /// The trace has events that can be detached.
+    matter: bool,
+    /// We may attach again, and would hear of the task's children meanwhile.
+    reattaches: bool,
+    /// For each process that lost its events, when it was being given new ones.
+    reattached: FxHashMap<u32, Range<u64>>,
+    /// Selected first threads that have exited. Another thread's exec takes over their id.
+    vacant: FxHashSet<u32>,
+}
+
+impl Detachments {
+    pub fn new(setup: &Setup) -> Self {
+        let Setup { request, groups, .. } = setup;
+        let sees_all = groups
+            .iter()
+            .any(|group| group.ring == RingKind::SideBand && !group.reach.is_per_task());
+        // A trace that shows nothing is there for the sake of its tasks' counters.
+        let only_watches =
+            setup.plan.events.is_empty() && !request.task_events && !request.switch_events;
+        Self {
+            matter: only_watches || groups.iter().any(|group| group.reach.is_per_task()),
+            reattaches: sees_all && request.engine != Some(Engine::Perf),
+            reattached: FxHashMap::default(),
+            vacant: FxHashSet::default(),
+        }
+    }
+
+    pub fn exit(&mut self, task: &TaskChange, family: &Family) {
+        if task.pid == task.tid && family.tids.contains(&task.tid) {
+            self.vacant.insert(task.tid);
+        }
+    }
+
+    /// Whether this exec gives a selected id to a thread that has no events.
+    pub fn takes_over(&mut self, tid: u32) -> bool {
+        self.vacant.remove(&tid)
+    }
+
+    /// Whether this fork's parent had no events to pass on.
+    pub fn inherits_none(&mut self, task: &TaskChange) -> bool {
+        self.vacant.remove(&task.tid);
+        self.reattached.get(&task.ppid).is_some_and(|attach| task.time < attach.end)
+    }
+
+    /// A selected task was without events from `time`. True if that lost anything.
+    pub fn cut_off(&mut self, pid: u32, time: u64, family: &Family, setup: &mut Setup) -> bool {
+        if !(self.matter && self.reattaches) {
+            return self.matter;
+        }
+        self.reattached.retain(|_, attach| attach.end > time);
+        let start = kernel::now();
+        match self.reattached.get(&pid) {
+            // The stream is behind, and the task already has events that are newer than this.
+            Some(attach) if time < attach.start => return true,
+            Some(_) => setup.natives.may_repeat = true,
+            None => {}
+        }
+        // By now the id may be another task's.
+        if Target::find(pid, None)
+            .is_some_and(|process| process.age() >= start.saturating_sub(time))
+        {
+            // If this fails, the gap that is reported lasts until the task ends.
+            let _ = reattach(pid, time, family, setup);
+        }
+        self.reattached.insert(pid, start..kernel::now());
+        true
+    }
+}
+
+fn reattach(pid: u32, time: u64, family: &Family, setup: &mut Setup) -> Result<()> {
+    let Setup { groups, natives, rings, targets, programs, .. } = setup;
+    natives.close_ended(time);
+    let mut cpus = cpus::present()?;
+    let per_task = || groups.iter().filter(|group| group.reach.is_per_task());
+    cpus.retain(|&cpu| {
+        per_task().all(|group| !group.runs_on(cpu) || rings.find(group.ring, cpu).is_some())
+    });
+    let events: usize = per_task().map(|group| group.members.len()).sum();
+    let threads = procs::threads(pid).len();
+    limits::reserve_descriptors((events * threads * cpus.len()) as u64)?;
+    let setting = Setting { rings, targets, programs: programs.as_ref() };
+    let task = (pid, Some(pid).filter(|pid| !family.pids.contains(pid)));
+    natives.open_for_tasks(&[task], groups, &cpus, setting, family.follows, false)?;
+    [RingKind::SideBand, RingKind::Native].into_iter().try_for_each(|ring| natives.start(ring))
+}

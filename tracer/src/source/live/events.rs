@@ -1,0 +1,169 @@
+//! From the `-e` lists to the events to trace, each with the attr that its samples will have.
+
+use anyhow::{Result, ensure};
+
+use super::request::{Request, Sampling};
+use crate::error::usage;
+use crate::event::{Catalog, EventSpec};
+use crate::model::record::attr::{flag, kind, read, sample, software};
+use crate::model::record::{Attr, CallGraph};
+use crate::model::span;
+use crate::sys::kernel;
+
+/// The most events of one trace.
+const MAX_EVENTS: usize = 4000;
+/// As in perf.
+const DEFAULT_FREQUENCY: u64 = 4000;
+
+/// The numbers of `perf_regs.h`: the instruction pointer, and all that the kernel can sample.
+const IP_REGISTER: u64 = if cfg!(target_arch = "x86_64") { 1 << 8 } else { 1 << 32 };
+const ALL_REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_0fff } else { (1 << 33) - 1 };
+
+/// Parses the request's event lists, and leaves the exact names in their place.
+pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
+    let catalog = Catalog::new();
+    let mut specs: Vec<EventSpec> = Vec::new();
+    let mut seen = std::collections::HashSet::new();
+    let (given, choices) = (request.selection.events.len(), &mut request.selection.events);
+    choices.append(&mut request.more_events);
+    for (at, choice) in choices.iter_mut().enumerate() {
+        for list in std::mem::take(&mut choice.patterns) {
+            for spec in catalog.parse(&list)? {
+                let is_new = seen.insert(spec.name.clone());
+                choice.patterns.extend((is_new || at < given).then(|| spec.name.clone()));
+                if is_new || spec.group_position.is_some() {
+                    specs.push(spec);
+                }
+            }
+        }
+    }
+    choices.retain(|choice| !choice.patterns.is_empty());
+    if request.selection.spans {
+        let partners: Vec<String> =
+            specs.iter().filter_map(|spec| span::partner(&spec.name)).collect();
+        // An enter whose exit this kernel lacks stays an ordinary event.
+        let missing = partners.iter().filter(|name| !seen.contains(*name));
+        specs.extend(missing.flat_map(|name| catalog.parse(name).unwrap_or_default()));
+    }
+    if specs.len() > MAX_EVENTS {
+        return Err(usage(format!(
+            "that is {} events, and one trace takes at most {MAX_EVENTS}",
+            specs.len()
+        )));
+    }
+    configure(request, &mut specs)?;
+    Ok(specs)
+}
+
+/// Whether it is a tracepoint or a probe: an event with fields, of which each one matters.
+pub fn has_fields(spec: &EventSpec) -> bool {
+    spec.format.is_some() || spec.probe.is_some()
+}
+
+/// The attr's part that all events of a trace share, the side-band one too.
+pub fn common_attr(specs: &[EventSpec]) -> Attr {
+    let lost = if kernel::supports(0, read::LOST) { read::LOST } else { 0 };
+    let reads_group =
+        |spec: &EventSpec| spec.attr.samples(sample::READ) && spec.group_position.is_some();
+    Attr {
+        sample_type: sample::IDENTIFIER | sample::IP | sample::TID | sample::TIME | sample::CPU,
+        read_format: read::ID | lost | if specs.iter().any(reads_group) { read::GROUP } else { 0 },
+        flags: flag::DISABLED | flag::SAMPLE_ID_ALL | flag::USE_CLOCKID,
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Attr::default()
+    }
+}
+
+pub fn add_call_graph(attr: &mut Attr, call_graph: Option<CallGraph>) {
+    attr.sample_type |= if call_graph.is_some() { sample::CALLCHAIN } else { 0 };
+    if let Some(CallGraph::Dwarf { stack }) = call_graph {
+        attr.sample_type |= sample::REGS_USER | sample::STACK_USER;
+        (attr.sample_regs_user, attr.sample_stack_user) = (ALL_REGISTERS, stack);
+        attr.set(flag::EXCLUDE_CALLCHAIN_USER, true);
+    }
+}
+
+fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
+    let common = common_attr(specs);
+    // `-F` and `-c` are meant for the sampling events, if there are any.
+    let for_all = request.sampling.filter(|_| specs.iter().all(has_fields));
+    let mut leader_reads = false;
+    for spec in specs {
+        let is_member = spec.group_position.is_some_and(|position| position > 0);
+        if !is_member {
+            leader_reads = spec.attr.samples(sample::READ);
+        }
+        let sampling = match has_fields(spec) {
+            true => for_all.unwrap_or(Sampling::Period(1)),
+            false if spec.attr.kind == kind::BREAKPOINT => {
+                request.sampling.unwrap_or(Sampling::Period(1))
+            }
+            false => request.sampling.unwrap_or(Sampling::Frequency(default_frequency())),
+        };
+        let raw = if has_fields(spec) { sample::RAW } else { 0 };
+        let attr = &mut spec.attr;
+        if is_member && leader_reads {
+            // Its count comes with the leader's samples.
+            attr.sample_period = 0;
+            attr.set(flag::FREQ, false);
+        } else if attr.sample_period == 0 {
+            let (Sampling::Frequency(rate) | Sampling::Period(rate)) = sampling;
+            attr.sample_period = rate;
+            attr.set(flag::FREQ, matches!(sampling, Sampling::Frequency(_)));
+        }
+        let limit = max_frequency();
+        ensure!(
+            !attr.has(flag::FREQ) || attr.sample_period <= limit,
+            "{} Hz is more than the kernel allows, which is {limit}; lower -F, or raise the sysctl \
+             kernel.perf_event_max_sample_rate",
+            attr.sample_period
+        );
+        // With PERIOD, the kernel samples every software event whatever its fixed period.
+        let period =
+            if attr.has(flag::FREQ) || attr.sample_period <= 1 { sample::PERIOD } else { 0 };
+        let faults = software::PAGE_FAULTS.into_iter().any(|config| attr.is_software(config));
+        let addr = if faults || attr.kind == kind::BREAKPOINT { sample::ADDR } else { 0 };
+        attr.sample_type |= common.sample_type | raw | period | addr;
+        attr.flags |= common.flags;
+        (attr.read_format, attr.clockid) = (common.read_format, common.clockid);
+        if spec.format.as_ref().is_some_and(|format| format.system == "raw_syscalls") {
+            // The registers' ABI tells a 32-bit call, whose number means something else.
+            attr.sample_type |= sample::REGS_USER;
+            attr.sample_regs_user = IP_REGISTER;
+        }
+        add_call_graph(attr, request.call_graph);
+    }
+    Ok(())
+}
+
+fn max_frequency() -> u64 {
+    static LIMIT: std::sync::LazyLock<Option<u64>> = std::sync::LazyLock::new(|| {
+        std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate")
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    });
+    LIMIT.unwrap_or(u64::MAX)
+}
+
+fn default_frequency() -> u64 {
+    DEFAULT_FREQUENCY.min(max_frequency())
+}
+
+/// The event that carries task, map and switch records.
+pub fn side_band_attr(request: &Request, common: &Attr) -> Attr {
+    let mut attr =
+        Attr { kind: kind::SOFTWARE, config: software::DUMMY, sample_period: 1, ..common.clone() };
+    attr.set(
+        flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::TASK | flag::COMM | flag::COMM_EXEC,
+        true,
+    );
+    // Not BUILD_ID: the kernel then marks the records of other perf users as having one too.
+    attr.set(flag::MMAP | flag::MMAP2 | flag::KSYMBOL, request.maps);
+    // perf finds a binary's unwinding tables through its maps that are not executable.
+    let unwinds = matches!(request.call_graph, Some(CallGraph::Dwarf { .. }));
+    attr.set(flag::MMAP_DATA, request.maps && unwinds);
+    attr.set(flag::CONTEXT_SWITCH, request.switch_events);
+    attr
+}

@@ -1,0 +1,59 @@
+//! What to trace.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use crate::model::record::{CallGraph, Engine};
+use crate::query::{EventChoice, Selection};
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// Its event patterns are lists in perf's syntax.
+    pub selection: Selection,
+    /// Events to add to the selection, unless it has them.
+    pub more_events: Vec<EventChoice>,
+    /// `None` chooses for each event.
+    pub engine: Option<Engine>,
+    pub sampling: Option<Sampling>,
+    /// Bytes for each CPU's ring of samples.
+    pub ring_size: Option<u64>,
+    pub call_graph: Option<CallGraph>,
+    /// Also the maps of processes, for symbols.
+    pub maps: bool,
+    /// Forks, exits and renames are shown, and so should be as prompt as samples.
+    pub task_events: bool,
+    pub switch_events: bool,
+    /// Keep the data that `write` and the like point to.
+    pub buffers: bool,
+    /// Use the kernel's return probe even where it could do harm.
+    pub force_uretprobe: bool,
+    pub duration: Option<Duration>,
+    pub command: Option<Command>,
+    /// The stream goes to our stdout. Its readers are then left out of a whole-machine trace, and
+    /// a command's stdout goes to stderr.
+    pub to_stdout: bool,
+    /// Take over SIGINT, SIGTERM and SIGHUP, and stop on them.
+    pub signals: bool,
+    /// Show what the eBPF programs log.
+    pub verbose: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sampling {
+    Frequency(u64),
+    Period(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub words: Vec<OsString>,
+    /// If not, it only says how long the trace lasts.
+    pub is_target: bool,
+}
+
+impl Request {
+    /// Whether the only task to trace is a command, with its children.
+    pub(super) fn traces_command(&self) -> bool {
+        self.command.as_ref().is_some_and(|command| command.is_target)
+    }
+}

@@ -1,0 +1,184 @@
+//! Which engine serves each event.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use rustix::process::{getegid, geteuid};
+
+use super::bpf::abi::MAX_SLOTS;
+use super::request::Request;
+use super::{events, formats};
+use crate::event::EventSpec;
+use crate::model::record::Engine;
+use crate::model::record::attr::{flag, kind, sample};
+use crate::model::tracepoint::{Arch, Format, Shape};
+
+/// How an event's samples reach a ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The kernel's own events: for each thread if ids are selected, else for each CPU.
+    Native,
+    /// The kernel's event on each CPU, with a program that drops the samples of other tasks.
+    Gated,
+    /// Copied by a program on the tracepoint.
+    Tracepoint,
+    /// Built by the programs on `sys_enter` and `sys_exit`; with no number, for every call.
+    Syscall(Option<u16>),
+    /// Built by a program on the probe.
+    Probe,
+}
+
+impl Route {
+    pub fn engine(self) -> Engine {
+        if self == Self::Native { Engine::Perf } else { Engine::Bpf }
+    }
+
+    pub fn is_relayed(self) -> bool {
+        !matches!(self, Self::Native | Self::Gated)
+    }
+}
+
+/// What the choice depends on, besides the request.
+pub struct Resources<'a> {
+    /// Why eBPF cannot be used, if it cannot.
+    pub no_bpf: Option<&'a str>,
+    /// How many descriptors one native event takes, and how many can be had.
+    pub cost: u64,
+    pub spare: u64,
+}
+
+/// The events that must be opened together.
+pub fn groups(specs: &[EventSpec]) -> impl Iterator<Item = &[EventSpec]> {
+    specs.chunk_by(|_, next| next.group_position.is_some_and(|position| position > 0))
+}
+
+/// One route for each event.
+pub fn choose(
+    request: &Request,
+    specs: &[EventSpec],
+    resources: &Resources<'_>,
+) -> Result<Vec<Route>> {
+    let selection = &request.selection;
+    let only_bpf = if selection.involving {
+        Some("--involving")
+    } else if !selection.uids.is_empty() {
+        Some("--uid")
+    } else if selection.has_ids() && !selection.cgroups.is_empty() {
+        Some("--cgroup together with ids")
+    } else {
+        None
+    };
+    let has_filter =
+        selection.filter.is_some() || selection.events.iter().any(|choice| choice.filter.is_some());
+    let filters_tasks = selection.has_owner()
+        || !selection.comms.is_empty()
+        || selection.has_ids() && !request.traces_command();
+    let fits = |count: usize| count as u64 * resources.cost <= resources.spare;
+    let sampling_fits = fits(specs.iter().filter(|spec| !events::has_fields(spec)).count());
+    // The kernel would detach per-task events at once.
+    let changes_ids = request
+        .command
+        .as_ref()
+        .is_some_and(|command| command.is_target && is_set_id(&command.words[0]));
+    let relay_pays =
+        changes_ids || filters_tasks || has_filter || only_bpf.is_some() || !fits(specs.len());
+    // eBPF reads strings whole and on any kernel, only it can decide a span in the kernel, and no
+    // exec detaches it.
+    let syscalls_pay = selection.spans
+        || selection.has_ids()
+        || specs.iter().filter_map(|spec| spec.format.as_deref()).any(formats::has_strings);
+
+    let mut routes = Vec::new();
+    for group in groups(specs) {
+        let (name, has_probe) = (&group[0].name, group.iter().any(|spec| spec.probe.is_some()));
+        let needed_for = if has_probe {
+            Some("a probe")
+        } else {
+            only_bpf.filter(|&flag| flag != "--involving" || group.iter().any(events::has_fields))
+        };
+        let by_bpf: Result<Vec<Route>, &str> = match (request.engine, resources.no_bpf) {
+            (Some(Engine::Perf), _) => Err("--engine perf was given"),
+            (_, Some(reason)) => Err(reason),
+            _ => bpf_routes(group),
+        };
+        let wanted = |route: &Route| match route {
+            Route::Gated => {
+                changes_ids || !selection.comms.is_empty() || selection.has_ids() && !sampling_fits
+            }
+            Route::Syscall(_) => relay_pays || syscalls_pay,
+            // The kernel refuses to sample this one, as each wake-up of a reader would fire it again.
+            _ => relay_pays || name == "irq_vectors:irq_work_exit",
+        };
+        let forced = request.engine == Some(Engine::Bpf);
+        match (by_bpf, needed_for) {
+            (Ok(found), _) if forced || needed_for.is_some() || found.iter().any(wanted) => {
+                routes.extend(found)
+            }
+            (Err(reason), Some(need)) => {
+                bail!("cannot trace {name}: {need} needs eBPF, and {reason}")
+            }
+            (Err(reason), None) if forced => {
+                bail!("the bpf engine cannot trace {name}: {reason}; try --engine auto")
+            }
+            _ => routes.extend(group.iter().map(|_| Route::Native)),
+        }
+    }
+    Ok(routes)
+}
+
+/// Whether a program is set-uid or set-gid to someone other than us.
+fn is_set_id(program: &OsStr) -> bool {
+    let search = std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    let folders = search.map_or(vec![PathBuf::new()], |it| std::env::split_paths(&it).collect());
+    let mut files = folders.iter().filter_map(|folder| folder.join(program).metadata().ok());
+    files.find(|file| file.is_file() && file.mode() & 0o111 != 0).is_some_and(|file| {
+        file.mode() & libc::S_ISUID != 0 && file.uid() != geteuid().as_raw()
+            || file.mode() & libc::S_ISGID != 0 && file.gid() != getegid().as_raw()
+    })
+}
+
+fn bpf_routes(group: &[EventSpec]) -> Result<Vec<Route>, &'static str> {
+    if !group.iter().any(events::has_fields) {
+        return Ok(vec![Route::Gated; group.len()]);
+    }
+    let route = |spec: &EventSpec| {
+        let attr = &spec.attr;
+        if !events::has_fields(spec) || attr.samples(sample::READ) {
+            return Err("eBPF cannot relay an event that is tied to counters");
+        }
+        if attr.has(flag::FREQ) || attr.sample_period != 1 {
+            return Err("eBPF relays every event, so it takes no period or frequency");
+        }
+        if spec.cpus.is_some() && attr.kind == kind::TRACEPOINT {
+            return Err("eBPF cannot give one event its own CPUs");
+        }
+        let Some(format) = spec.format.as_deref() else { return Ok(Route::Probe) };
+        let route = syscall_route(format).unwrap_or(Route::Tracepoint);
+        if attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER) && format.system != "syscalls" {
+            return Err("eBPF cannot apply the modifiers u and k to a tracepoint");
+        }
+        let dynamic =
+            format.fields.iter().filter(|field| matches!(field.shape, Shape::Dynamic { .. }));
+        let is_probe = format.fields.iter().any(|field| field.name.starts_with("__probe_"));
+        if is_probe || format.system == "ftrace" || dynamic.count() > MAX_SLOTS {
+            return Err("eBPF cannot relay this kind of event");
+        }
+        Ok(route)
+    };
+    group.iter().map(route).collect()
+}
+
+/// `None` also for a system call whose number we do not know, which is relayed as a tracepoint.
+fn syscall_route(format: &Format) -> Option<Route> {
+    if format.system == "raw_syscalls" {
+        return Some(Route::Syscall(None));
+    }
+    let call = format.name.strip_prefix("sys_enter_").or(format.name.strip_prefix("sys_exit_"))?;
+    let number = Arch::host().filter(|_| format.system == "syscalls")?.syscall_number(call)?;
+    let known = u16::try_from(number)
+        .ok()
+        .filter(|&number| usize::from(number) < super::bpf::abi::MAX_SYSCALLS);
+    known.map(|number| Route::Syscall(Some(number)))
+}

@@ -1,0 +1,168 @@
+//! Opens everything that a trace needs, falling back from eBPF where `auto` may.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::bpf::{self, Programs};
+use super::hotplug::Hotplug;
+use super::native::{Group, NativeEvents, Reach, Setting};
+use super::plan::TracePlan;
+use super::request::Request;
+use super::rings::{RingKind, Rings};
+use super::route::{self, Resources, Route};
+use super::{groups, uretprobes};
+use crate::event::privilege::{self, KERNEL_FORBIDDEN};
+use crate::event::{EventSpec, ProbeSite};
+use crate::model::record::attr::sample;
+use crate::model::record::{CallGraph, Engine};
+use crate::sys::{cpus, limits};
+use crate::text::units::show_size;
+use crate::tracee::Targets;
+
+/// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
+const DESCRIPTORS_PER_CPU: u64 = 6;
+/// Descriptors for eBPF's maps and programs, and for the links that do not depend on the events.
+const BPF_DESCRIPTORS: u64 = 30;
+/// The most stack that leaves room in a 64 kB record for the largest that eBPF builds.
+const MAX_RELAYED_STACK: u32 = 44 << 10;
+
+/// The kernel objects of one trace, opened but not yet enabled.
+pub struct Setup {
+    pub request: Request,
+    pub targets: Targets,
+    pub plan: TracePlan,
+    pub groups: Vec<Group>,
+    pub natives: NativeEvents,
+    pub programs: Option<Programs>,
+    pub rings: Rings,
+    pub hotplug: Hotplug,
+    /// Where the trace is not what was asked for, and why.
+    pub notes: Vec<String>,
+}
+
+impl Setup {
+    pub fn new(request: Request, mut specs: Vec<EventSpec>, targets: Targets) -> Result<Self> {
+        let mut notes = Vec::new();
+        let hotplug = Hotplug::new();
+        let (online, present) = (hotplug.online(), cpus::present()?);
+        let first_cpu = online.first().copied().unwrap_or(0);
+        let threads = targets.threads().len() as u64;
+        let cost = present.len() as u64 * threads.max(targets.cgroups.len() as u64).max(1);
+        let spare = limits::spare_descriptors()
+            .saturating_sub(BPF_DESCRIPTORS + DESCRIPTORS_PER_CPU * online.len() as u64);
+        if privilege::confine_to_user_space(&mut specs) {
+            notes.push(format!("only user space is sampled, as {KERNEL_FORBIDDEN}"));
+        }
+
+        let try_with = |no_bpf| -> Result<_> {
+            let routes = route::choose(&request, &specs, &Resources { no_bpf, cost, spare })?;
+            TracePlan::new(&request, &specs, &routes)
+        };
+        let deep_stack = matches!(request.call_graph, Some(CallGraph::Dwarf { stack }) if stack > MAX_RELAYED_STACK);
+        let too_deep =
+            format!("eBPF relays at most {} of stack", show_size(MAX_RELAYED_STACK.into()));
+        let mut plan = try_with(deep_stack.then_some(&too_deep))?;
+        let mut programs = None;
+        if plan.wanted().any(|planned| planned.route.engine() == Engine::Bpf) {
+            notes.extend(uretprobes::vet(&request, &plan, &targets)?);
+            let tracepoints = plan.wanted().filter(|planned| planned.route == Route::Tracepoint);
+            let links = tracepoints.count() + bpf::probe_links(&plan, &targets);
+            limits::reserve_descriptors(BPF_DESCRIPTORS + 2 * links as u64)?;
+            match Programs::load(&request, &plan, &targets, first_cpu) {
+                Ok(loaded) => programs = Some(loaded),
+                Err(error)
+                    if request.engine.is_some()
+                        || specs.iter().any(|spec| spec.probe.is_some()) =>
+                {
+                    return Err(error);
+                }
+                Err(error) => {
+                    let reason = format!("{error:#}");
+                    plan = try_with(Some(&reason))?;
+                    notes.push(format!("fell back to the perf engine, as {reason}"));
+                }
+            }
+        }
+        notes.append(&mut plan.notes);
+        if plan.wanted().any(|planned| planned.route == Route::Gated) {
+            notes.push(
+                "sampling events are filtered in eBPF, so all tasks on a CPU share one period, and \
+                 samples inside a tracepoint program are dropped uncounted".into(),
+            );
+        }
+        let mut probes = specs.iter().filter_map(|spec| spec.probe.as_ref());
+        if probes.any(|probe| probe.on_return && probe.site == ProbeSite::Kernel)
+            && programs.as_ref().is_some_and(|programs| !programs.features.counts_misses)
+        {
+            notes.push(
+                "a kretprobe follows few calls at once, and before Linux 6.7 the returns of the \
+                 others are dropped uncounted"
+                    .into(),
+            );
+        }
+
+        let natives = plan.wanted().filter(|planned| planned.route == Route::Native).count() as u64;
+        let groups = groups::of_plan(&request, &plan, first_cpu, (natives + 1) * cost <= spare);
+        let mut wanted: Vec<(RingKind, u32)> = Vec::new();
+        let mut descriptors = 0;
+        for group in &groups {
+            let cpus = if group.reach.is_per_task() { &present } else { &online };
+            let copies = match group.reach {
+                Reach::Threads | Reach::Processes => threads,
+                Reach::Cgroups => targets.cgroups.len() as u64,
+                Reach::Cpus | Reach::GatedCpus => 1,
+            };
+            for &cpu in cpus.iter().filter(|&&cpu| group.runs_on(cpu)) {
+                descriptors += copies * group.members.len() as u64;
+                wanted.extend(Some((group.ring, cpu)).filter(|ring| !wanted.contains(ring)));
+            }
+        }
+        limits::reserve_descriptors(descriptors + wanted.len() as u64)?;
+        let rings = Rings::new(&wanted, &online, request.ring_size)?;
+        if rings.shrunk {
+            notes.push(format!(
+                "rings are only {}, because of the locked-memory limit (`ulimit -l`, \
+                 kernel.perf_event_mlock_kb)",
+                show_size(rings.size)
+            ));
+        }
+
+        let mut natives = NativeEvents::default();
+        let setting = Setting { rings: &rings, targets: &targets, programs: programs.as_ref() };
+        online.iter().try_for_each(|&cpu| natives.open_for_cpu(&groups, cpu, setting))?;
+        natives.open_for_threads(
+            &groups,
+            &present,
+            setting,
+            request.selection.follow,
+            request.traces_command(),
+        )?;
+        if specs.iter().any(|spec| spec.attr.samples(sample::READ)) {
+            // Counter values name their events by the kernel's own ids.
+            for event in &mut plan.header.events {
+                let index = event.index;
+                Arc::make_mut(event).ids.extend(natives.ids(index));
+            }
+        }
+        Ok(Self { request, targets, plan, groups, natives, programs, rings, hotplug, notes })
+    }
+
+    /// Gives a CPU that has come online its rings and events.
+    pub fn add_cpu(&mut self, cpu: u32) -> Result<()> {
+        for group in
+            self.groups.iter().filter(|group| !group.reach.is_per_task() && group.runs_on(cpu))
+        {
+            self.rings.add(group.ring, cpu, true)?;
+        }
+        let setting = Setting {
+            rings: &self.rings,
+            targets: &self.targets,
+            programs: self.programs.as_ref(),
+        };
+        self.natives.open_for_cpu(&self.groups, cpu, setting)?;
+        [RingKind::SideBand, RingKind::Native]
+            .into_iter()
+            .try_for_each(|ring| self.natives.start(ring))
+    }
+}

@@ -1,0 +1,6 @@
+//! Where records come from.
+
+pub mod dlfilter;
+pub mod itrace;
+pub mod live;
+pub mod perfdata;

@@ -1,0 +1,334 @@
+//! A source whose enters and exits come out as spans.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::gaps::Gaps;
+use super::open::{Identity, Moment, Open};
+use super::pairs::{Half, Pairs};
+use super::refused::Refusals;
+use crate::model::record::{
+    Body, Header, Origin, Record, RecordWriter, Sample, SampleParts, UNKNOWN,
+};
+use crate::model::span::{Kind, Layout, is_span};
+use crate::model::tracepoint::Field;
+use crate::model::wire::Cursor;
+use crate::note;
+use crate::stream::{Batch, Flow, Key, Source, Totals, checked};
+
+/// A gap is reported at its end, so records are held back until this many bytes follow them.
+const LOOK_AHEAD: usize = 8 << 20;
+/// Live, they are held no longer than this.
+const LIVE_DELAY: Duration = Duration::from_millis(50);
+/// The largest size that a record can state.
+const MAX_RECORD: usize = 0xfff8;
+
+/// Joins each enter of `source` with its exit. Other records pass unchanged, and a half whose
+/// partner is missing is dropped. Fails if the source has neither a pair of halves nor a span.
+pub fn join(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
+    let mut pairs = Pairs::default();
+    pairs.extend(source.header())?;
+    if !pairs.header.events.iter().any(|event| is_span(event)) {
+        bail!(
+            "--spans needs both the enter and the exit of a syscall, softirq, interrupt or probe, \
+             and no such pair is among the events"
+        );
+    }
+    let has_halves = pairs.routes.iter().any(|route| route.half.is_some());
+    if source.header().live && !has_halves {
+        return Ok(source);
+    }
+    if let Some(flag) = thinning_flag(source.header()).filter(|_| has_halves) {
+        note!(
+            "warning: the command that made this recording has {flag}; if that left halves out, \
+             an enter may be joined with a later call's exit"
+        );
+    }
+    Ok(Joined::boxed(source, pairs))
+}
+
+/// A flag that makes a recorder leave some of a thread's samples out, with no sign of the gaps.
+fn thinning_flag(header: &Header) -> Option<&'static str> {
+    let words = header.host.command_line.iter().take_while(|word| *word != "--");
+    words.filter(|_| !header.live).find_map(|word| {
+        ["-C", "--cpu", "--filter", "--where"].into_iter().find(|flag| word.starts_with(flag))
+    })
+}
+
+/// Like [`join`], but every half passes too, a span coming just before its exit. Halves that cannot
+/// be joined are no error.
+pub fn annotate(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
+    let mut pairs = Pairs { keeps_halves: true, ..Pairs::default() };
+    pairs.extend(source.header())?;
+    Ok(Joined::boxed(source, pairs))
+}
+
+struct Joined {
+    source: Box<dyn Source>,
+    source_header: Arc<Header>,
+    /// What the source's last call gave.
+    state: Result<Flow>,
+    /// Batches that were searched for gaps and are not joined yet, with when they came.
+    held: VecDeque<(Instant, Batch)>,
+    held_bytes: usize,
+    spare: Batch,
+    joiner: Joiner,
+}
+
+impl Joined {
+    fn boxed(source: Box<dyn Source>, pairs: Pairs) -> Box<dyn Source> {
+        Box::new(Self {
+            source_header: Arc::clone(source.header()),
+            state: Ok(Flow::More),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            spare: Batch::default(),
+            joiner: Joiner {
+                pairs,
+                gaps: Gaps::default(),
+                open: Open::default(),
+                refusals: thinning_flag(source.header()).is_none().then(Refusals::default),
+                raw: Vec::new(),
+                unpaired: 0,
+            },
+            source,
+        })
+    }
+
+    fn read(&mut self) -> Result<Flow> {
+        let mut batch = std::mem::take(&mut self.spare);
+        batch.clear();
+        let flow = self.source.fill(&mut batch);
+        if !Arc::ptr_eq(&self.source_header, self.source.header()) {
+            self.source_header = Arc::clone(self.source.header());
+            self.joiner.pairs.extend(&self.source_header)?;
+        }
+        for index in 0..batch.len() {
+            self.joiner.gaps.observe(&batch.record(index, &self.source_header));
+        }
+        if batch.is_empty() {
+            self.spare = batch;
+        } else {
+            self.held_bytes += batch.size();
+            self.held.push_back((Instant::now(), batch));
+        }
+        flow
+    }
+
+    /// Whether the oldest batch has waited long enough.
+    fn is_due(&self) -> bool {
+        self.held.front().is_some_and(|(came, _)| match self.state {
+            Ok(Flow::End) | Err(_) => true,
+            _ if self.held_bytes > LOOK_AHEAD => true,
+            _ if self.source_header.live => came.elapsed() >= LIVE_DELAY,
+            // A pipe's next record may be a long time coming.
+            Ok(flow) => flow == Flow::Pause,
+        })
+    }
+}
+
+impl Source for Joined {
+    fn header(&self) -> &Arc<Header> {
+        &self.joiner.pairs.header
+    }
+
+    fn fill(&mut self, out: &mut Batch) -> Result<Flow> {
+        if !self.is_due() {
+            self.state = self.read();
+        }
+        if self.is_due()
+            && let Some((_, batch)) = self.held.pop_front()
+        {
+            self.held_bytes -= batch.size();
+            for (key, bytes) in batch.iter() {
+                self.joiner.take(key, bytes, out);
+            }
+            self.spare = batch;
+        }
+        match self.state {
+            _ if self.is_due() => Ok(Flow::More),
+            Ok(flow) => Ok(flow),
+            Err(_) => std::mem::replace(&mut self.state, Ok(Flow::End)),
+        }
+    }
+
+    fn report(&self, totals: &mut Totals) {
+        self.source.report(totals);
+        totals.unpaired = if self.joiner.pairs.keeps_halves { 0 } else { self.joiner.unpaired };
+        let Some(by_source_event) = totals.lost_by_event.take() else { return };
+        let mut lost = vec![0; self.header().events.len()];
+        for (route, count) in self.joiner.pairs.routes.iter().zip(by_source_event) {
+            lost[route.index] = count;
+        }
+        totals.lost_by_event = Some(lost);
+    }
+}
+
+struct Joiner {
+    pairs: Pairs,
+    gaps: Gaps,
+    open: Open,
+    /// `None` where enters may have been left out on purpose.
+    refusals: Option<Refusals>,
+    /// Room for a span's raw data.
+    raw: Vec<u8>,
+    /// The halves that are part of no span, so far.
+    unpaired: u64,
+}
+
+impl Joiner {
+    #[inline]
+    fn take(&mut self, key: Key, bytes: &[u8], out: &mut Batch) {
+        let Self { pairs, gaps, open, refusals, raw, unpaired } = self;
+        let route = &pairs.routes[usize::from(key.event)];
+        let index = route.index;
+        let record = Record::new(bytes, &pairs.header.events[index], key.time);
+        let mut start_thread = |tid| {
+            let at = Moment { time: key.time, cpu: None };
+            refusals.iter_mut().for_each(|refusals| refusals.start_thread(tid, at));
+        };
+        match (record.body(), &route.half) {
+            (Body::Sample(sample), Some(half)) => {
+                *unpaired += 1;
+                let at = Moment { time: key.time, cpu: sample.cpu() };
+                match identify(half, &sample) {
+                    Some(identity) if half.is_enter => open.enter(identity, at, key.checked, bytes),
+                    Some(identity) => {
+                        let enter = open.exit(identity, at);
+                        let result = half.result.as_ref().and_then(|field| {
+                            field.number(sample.raw()?, half.layout.format.target)
+                        });
+                        let is_refused =
+                            refusals.as_mut().zip(result).is_some_and(|(it, result)| {
+                                it.exit((identity, at), result as i64, enter.is_some(), gaps)
+                            });
+                        if let Some(enter) = enter {
+                            let kind = half.rule.kind;
+                            let first =
+                                Sample::new(&enter.record, &pairs.header.events[half.enter]);
+                            let first = (
+                                Key { checked: enter.checked, ..Key::new(enter.at.time, 0) },
+                                first,
+                            );
+                            let span = (half.span, &*half.layout);
+                            if enter.at.time <= at.time
+                                && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
+                                && !gaps.between(enter.at, at, kind)
+                                && write_span(&pairs.header, span, first, (key, sample), raw, out)
+                                    .is_some()
+                            {
+                                *unpaired -= 2;
+                            }
+                            open.recycle(enter);
+                        } else if is_refused && self.write_refusal(key, bytes, out).is_some() {
+                            self.unpaired -= 1;
+                        }
+                    }
+                    None => {}
+                }
+                if !self.pairs.keeps_halves {
+                    return;
+                }
+            }
+            (Body::Fork(task), _) if !record.is_snapshot() => {
+                open.forget_thread(task.tid);
+                start_thread(task.tid);
+            }
+            (Body::Exit(task), _) => {
+                open.forget_thread(task.tid);
+                refusals.iter_mut().for_each(|refusals| refusals.forget_thread(task.tid));
+            }
+            (Body::Comm(comm), _) if comm.exec && !record.is_snapshot() => {
+                if pairs.has_exec {
+                    open.pass_to_leader(comm.pid);
+                }
+                open.forget_calls(comm.tid);
+                start_thread(comm.tid);
+            }
+            _ => {}
+        }
+        out.push(Key { event: index as u16, ..key }, bytes);
+    }
+
+    /// Writes a span that has only its exit's fields, and takes no time.
+    #[cold]
+    fn write_refusal(&mut self, key: Key, bytes: &[u8], out: &mut Batch) -> Option<()> {
+        self.pairs.add_refused(key.event.into())?;
+        let (header, route) = (&self.pairs.header, &self.pairs.routes[usize::from(key.event)]);
+        let (span, layout) = route.half.as_ref()?.refused.as_ref()?;
+        let exit = (key, Sample::new(bytes, &header.events[route.index]));
+        write_span(header, (*span, layout), exit, exit, &mut self.raw, out)
+    }
+}
+
+#[inline]
+fn identify(half: &Half, sample: &Sample<'_>) -> Option<Identity> {
+    let read = |field: &Option<Field>| match field {
+        Some(field) => field.unsigned(sample.raw()?, half.layout.format.target).map(Some),
+        None => Some(None),
+    };
+    let goroutine = read(&half.goroutine)?.unwrap_or(0);
+    // A depth in a goroutine's stack is made to fall with each call, as a stack pointer does.
+    let key = read(&half.key)?.map(|key| if goroutine == 0 { key } else { !key });
+    let (pid, tid) = (sample.pid()?, sample.tid()?);
+    Some(Identity { pid, tid, goroutine, span: half.span, rule: half.rule, key })
+}
+
+/// Writes nothing, and gives `None`, if a half is cut short.
+fn write_span(
+    header: &Header,
+    (span, layout): (usize, &Layout),
+    (start, first): (Key, Sample<'_>),
+    (key, exit): (Key, Sample<'_>),
+    raw: &mut Vec<u8>,
+    out: &mut Batch,
+) -> Option<()> {
+    let (record, first_raw) = (first.bytes(), first.raw()?);
+    layout.write(first_raw, exit.raw()?, key.time - start.time, raw)?;
+    let rest = &record[offset_in(record, first_raw) + first_raw.len()..];
+    let size = (record.len() - first_raw.len() + raw.len()).next_multiple_of(8);
+    let rest = match size.saturating_sub(MAX_RECORD) {
+        0 => Cow::Borrowed(rest),
+        excess => Cow::Owned(shorten_stack(rest, first.rest().user_stack?, excess)?),
+    };
+    let parts = SampleParts {
+        ip: first.ip().unwrap_or(0),
+        addr: first.addr().unwrap_or(0),
+        period: 1,
+        callchain: first.callchain().unwrap_or_default().bytes(),
+        raw,
+        rest: &rest,
+    };
+    let origin = Origin {
+        pid: exit.pid().unwrap_or(UNKNOWN),
+        tid: exit.tid()?,
+        time: key.time,
+        cpu: exit.cpu().unwrap_or(UNKNOWN),
+        misc: first.mode(),
+    };
+    let checked = start.checked & key.checked & checked::TASK;
+    out.push_with(Key { checked, ..Key::new(key.time, span) }, |bytes| {
+        RecordWriter::new(bytes, &header.events[span], origin).sample(&parts);
+    });
+    Some(())
+}
+
+fn offset_in(whole: &[u8], part: &[u8]) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
+}
+
+/// The kernel fills a record to its limit with the user's stack, so a span must give up some of it.
+/// The stack's room is stated before it, and how much of that was filled after it.
+#[cold]
+fn shorten_stack(rest: &[u8], filled: &[u8], excess: usize) -> Option<Vec<u8>> {
+    let start = offset_in(rest, filled);
+    let room = Cursor::at(rest, start - 8).u64()? as usize;
+    let kept = room.checked_sub(excess).filter(|&kept| kept > 0)?;
+    let word = |size: usize| (size as u64).to_le_bytes();
+    let (stack, after) = (&rest[start..start + kept], &rest[start + room + 8..]);
+    Some([&rest[..start - 8], &word(kept), stack, &word(filled.len().min(kept)), after].concat())
+}

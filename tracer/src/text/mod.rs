@@ -1,0 +1,6 @@
+//! Text as users type it.
+
+pub mod glob;
+pub mod list;
+pub mod nearest;
+pub mod units;
