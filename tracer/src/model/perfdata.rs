@@ -22,7 +22,7 @@ pub const UNFINISHED: &str = "ptrace-live: unfinished";
 
 /// The kinds of record that the perf tool writes. The kernel's are in [`crate::model::record::kind`].
 pub mod tool {
-    pub use super::record::kind::{STAT, STAT_ROUND};
+    pub use crate::model::record::kind::{STAT, STAT_ROUND};
 
     pub const ATTR: u32 = 64;
     pub const EVENT_TYPE: u32 = 65;

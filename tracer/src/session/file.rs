@@ -5,7 +5,7 @@ use std::thread::available_parallelism;
 use anyhow::{Result, bail};
 
 use crate::event::split_list;
-use crate::model::itrace;
+use crate::model::itrace::traced_event;
 use crate::model::record::Header;
 use crate::model::record::attr::sample;
 use crate::query::Selection;
@@ -50,7 +50,7 @@ pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Resul
     // A pipe flows on, unless its header shows a trace to decode.
     recording.keep_start(implied);
     let mut reader = Reader::new(recording.clone())?;
-    let decodes = !implied || itrace::traced_event(reader.header()).is_some();
+    let decodes = !implied || traced_event(reader.header()).is_some();
     if implied && decodes {
         recording = recording.stored()?;
         reader = Reader::new(recording.clone())?;

@@ -13,6 +13,7 @@ mod side_band;
 
 use std::sync::Arc;
 
+use crate::model::wire::Cursor;
 pub use attr::Attr;
 pub use build::{Origin, RecordWriter, SampleParts};
 pub use event::{CallGraph, Engine, Event};

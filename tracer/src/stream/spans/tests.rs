@@ -7,6 +7,7 @@ use crate::model::record::{
     Attr, CommChange, Event, Header, Loss, LossReason, Origin, RecordWriter, SampleParts,
     TaskChange, kind,
 };
+use crate::model::span::{DURATION, Names, duration_field, is_span, partner};
 use crate::model::tracepoint::{Field, Format, Shape, Target};
 use crate::model::wire::until_nul;
 use crate::query::{EventChoice, Selection};

@@ -17,7 +17,7 @@ use crate::model::record::{Body, Header, Sample};
 use crate::model::span;
 use crate::model::tracepoint::Value;
 use crate::sink::perfdata::Output;
-use crate::stream::{Item, spans};
+use crate::stream::Item;
 
 /// How many enters of one thread wait for their spans. Past it, the oldest is taken to be alone.
 const MAX_WAITING: usize = 256;
