@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use ptrace_live::event::{Catalog, attr_name, split_list};
+use ptrace_live::internal::event::{Catalog, attr_name, split_list};
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| ptrace_live_fuzz::catalog(None));
 

@@ -1,7 +1,7 @@
 //! A metric's expression, then a NUL, then the bytes of the counts to compute it from.
 #![no_main]
 
-use ptrace_live::count::metrics::{Setting, plan};
+use ptrace_live::internal::count::metrics::{Setting, plan};
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -4,10 +4,10 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use ptrace_live::query::Selection;
-use ptrace_live::session::{self, FileOptions};
-use ptrace_live::sink::print::{PrintOptions, Style};
-use ptrace_live::source::perfdata::Input;
+use ptrace_live::internal::query::Selection;
+use ptrace_live::internal::session::{self, FileOptions};
+use ptrace_live::internal::sink::print::{PrintOptions, Style};
+use ptrace_live::internal::source::perfdata::Input;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

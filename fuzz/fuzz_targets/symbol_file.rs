@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use ptrace_live::model::record::attr::{flag, sample};
-use ptrace_live::model::record::{
+use ptrace_live::internal::model::record::attr::{flag, sample};
+use ptrace_live::internal::model::record::{
     Attr, CallGraph, Event, FileId, Header, Mmap, Origin, RecordWriter, SampleParts, UNKNOWN, misc,
 };
-use ptrace_live::query::Selection;
-use ptrace_live::sink::print::PrintOptions;
-use ptrace_live::stream::{Batch, Key, Replay, Stream};
+use ptrace_live::internal::query::Selection;
+use ptrace_live::internal::sink::print::PrintOptions;
+use ptrace_live::internal::stream::{Batch, Key, Replay, Stream};
 use ptrace_live_fuzz::{put, root};
 
 const PID: u32 = 7;

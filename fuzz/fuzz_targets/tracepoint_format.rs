@@ -1,7 +1,7 @@
 //! A tracefs format, then a NUL, then a record for its fields and its print format.
 #![no_main]
 
-use ptrace_live::model::tracepoint::{Arch, DecodeContext, Format, Target, Value};
+use ptrace_live::internal::model::tracepoint::{Arch, DecodeContext, Format, Target, Value};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (text, raw) = ptrace_live_fuzz::split(input);

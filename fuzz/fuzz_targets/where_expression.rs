@@ -3,10 +3,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ptrace_live::model::record::{Attr, Event, Header, attr};
-use ptrace_live::model::tracepoint::{Format, Target};
-use ptrace_live::query::time::TimeSpec;
-use ptrace_live::query::{EventRule, Selection};
+use ptrace_live::internal::model::record::{Attr, Event, Header, attr};
+use ptrace_live::internal::model::tracepoint::{Format, Target};
+use ptrace_live::internal::query::time::TimeSpec;
+use ptrace_live::internal::query::{EventRule, Selection};
 
 const FORMAT: &str = r#"name: tick
 ID: 1

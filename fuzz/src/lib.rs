@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use ptrace_live::event::Catalog;
-use ptrace_live::event::pmu::Sources;
-use ptrace_live::sink::print::{PrintOptions, Printer, Style};
-use ptrace_live::stream::Stream;
+use ptrace_live::internal::event::Catalog;
+use ptrace_live::internal::event::pmu::Sources;
+use ptrace_live::internal::sink::print::{PrintOptions, Printer, Style};
+use ptrace_live::internal::stream::Stream;
 use tempfile::TempDir;
 
 /// A directory that stands for the machine's root.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ptrace_live::error::{Usage, errno};
+use ptrace_live::internal::error::{Usage, errno};
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ptrace_live::python;
-use ptrace_live::source::perfdata::Input;
+use ptrace_live::internal::python;
+use ptrace_live::internal::source::perfdata::Input;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};

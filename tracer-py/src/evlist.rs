@@ -5,9 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ptrace_live::count::metrics::Formula;
-use ptrace_live::event::EventSpec;
-use ptrace_live::model::record::attr::{flag, read, sample};
+use ptrace_live::internal::count::metrics::Formula;
+use ptrace_live::internal::event::EventSpec;
+use ptrace_live::internal::model::record::attr::{flag, read, sample};
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};

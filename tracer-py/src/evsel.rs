@@ -1,8 +1,8 @@
 //! `perf.evsel`.
 
-use ptrace_live::event::{Catalog, EventSpec};
-use ptrace_live::model::record::Attr;
-use ptrace_live::model::record::attr::{flag, sample};
+use ptrace_live::internal::event::{Catalog, EventSpec};
+use ptrace_live::internal::model::record::Attr;
+use ptrace_live::internal::model::record::attr::{flag, sample};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};

@@ -3,14 +3,14 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ptrace_live::model::itrace::TraceError;
-use ptrace_live::model::perfdata::tool;
-use ptrace_live::model::record::{Body, Record, Sample, kind};
-use ptrace_live::model::wire::Cursor;
-use ptrace_live::note;
-use ptrace_live::resolve::symbols::Symbolizer;
-use ptrace_live::sink::print::PrintOptions;
-use ptrace_live::stream::{Advance, Item, Stream};
+use ptrace_live::internal::model::itrace::TraceError;
+use ptrace_live::internal::model::perfdata::tool;
+use ptrace_live::internal::model::record::{Body, Record, Sample, kind};
+use ptrace_live::internal::model::wire::Cursor;
+use ptrace_live::internal::note;
+use ptrace_live::internal::resolve::symbols::Symbolizer;
+use ptrace_live::internal::sink::print::PrintOptions;
+use ptrace_live::internal::stream::{Advance, Item, Stream};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;

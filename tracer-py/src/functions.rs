@@ -1,7 +1,7 @@
 //! The module's functions for events, syscalls and errors.
 
-use ptrace_live::event::Catalog;
-use ptrace_live::model::tracepoint::{Arch, syscall};
+use ptrace_live::internal::event::Catalog;
+use ptrace_live::internal::model::tracepoint::{Arch, syscall};
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 

@@ -1,8 +1,8 @@
 //! `perf.live`.
 
-use ptrace_live::model::record::{Record, kind};
-use ptrace_live::source::live::{self, Stopper};
-use ptrace_live::{note, python, stream};
+use ptrace_live::internal::model::record::{Record, kind};
+use ptrace_live::internal::source::live::{self, Stopper};
+use ptrace_live::internal::{note, python, stream};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};

@@ -4,11 +4,11 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
-use ptrace_live::event::{EventSpec, explain_open_error};
-use ptrace_live::model::record::Event;
-use ptrace_live::model::record::attr::{flag, kind, read, sample, software};
-use ptrace_live::sys::limits::reserve_descriptors;
-use ptrace_live::sys::perf_event::{PerfEvent, Scope};
+use ptrace_live::internal::event::{EventSpec, explain_open_error};
+use ptrace_live::internal::model::record::Event;
+use ptrace_live::internal::model::record::attr::{flag, kind, read, sample, software};
+use ptrace_live::internal::sys::limits::reserve_descriptors;
+use ptrace_live::internal::sys::perf_event::{PerfEvent, Scope};
 
 use crate::counting::{Baseline, Stopwatch};
 use crate::sequence::ANY;

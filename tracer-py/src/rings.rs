@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ptrace_live::model::record::attr::{flag, sample};
-use ptrace_live::model::record::{HEADER_SIZE, kind};
-use ptrace_live::model::wire::Cursor;
-use ptrace_live::sys::perf_event::PerfEvent;
-use ptrace_live::sys::ring::Ring;
+use ptrace_live::internal::model::record::attr::{flag, sample};
+use ptrace_live::internal::model::record::{HEADER_SIZE, kind};
+use ptrace_live::internal::model::wire::Cursor;
+use ptrace_live::internal::sys::perf_event::PerfEvent;
+use ptrace_live::internal::sys::ring::Ring;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec};
 

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ptrace_live::sys::{cpus, procs};
+use ptrace_live::internal::sys::{cpus, procs};
 use pyo3::PyClass;
 use pyo3::exceptions::{PyIndexError, PyOSError, PyValueError};
 use pyo3::prelude::*;

@@ -5,12 +5,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ptrace_live::model::itrace::{CallReturn, TraceError};
-use ptrace_live::model::record::{Record, kind};
-use ptrace_live::model::tracepoint::Arch;
-use ptrace_live::model::wire::Cursor;
-use ptrace_live::python;
-use ptrace_live::stream::{self, Stream};
+use ptrace_live::internal::model::itrace::{CallReturn, TraceError};
+use ptrace_live::internal::model::record::{Record, kind};
+use ptrace_live::internal::model::tracepoint::Arch;
+use ptrace_live::internal::model::wire::Cursor;
+use ptrace_live::internal::python;
+use ptrace_live::internal::stream::{self, Stream};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ptrace_live::model::record::attr::{flag, sample};
-use ptrace_live::stream::{Item, Stream};
+use ptrace_live::internal::model::record::attr::{flag, sample};
+use ptrace_live::internal::stream::{Item, Stream};
 use rustc_hash::FxHashMap;
 
 /// An event's index, and what it has added.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ptrace_live::model::record::LossReason;
-use ptrace_live::stream::{self, Stream};
+use ptrace_live::internal::model::record::LossReason;
+use ptrace_live::internal::stream::{self, Stream};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 

@@ -1,7 +1,7 @@
 //! An eBPF-assisted live tracer for Linux whose samples are perf's own.
 //!
-//! [`run`] is the whole public interface. The hidden modules are shared with this project's Python
-//! bindings and fuzzers, and change without notice.
+//! [`run`] is the whole public interface. The hidden module is shared with this project's Python
+//! bindings and fuzzers, and changes without notice.
 
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("ptrace-live runs on 64-bit little-endian Linux");
@@ -15,6 +15,8 @@ pub mod count;
 pub mod error;
 #[doc(hidden)]
 pub mod event;
+#[doc(hidden)]
+pub mod internal;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
@@ -35,7 +37,7 @@ pub mod sys;
 pub mod text;
 #[doc(hidden)]
 pub mod tracee;
+mod warning;
 
-#[doc(hidden)]
-pub use cli::python;
 pub use cli::run;
+pub use warning::Warning;

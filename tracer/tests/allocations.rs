@@ -6,12 +6,14 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
 
-use ptrace_live::model::record::attr::sample;
-use ptrace_live::model::record::{Attr, Event, Header, Origin, RecordWriter, SampleParts, misc};
-use ptrace_live::model::tracepoint::{Field, Format, Shape, Target};
-use ptrace_live::query::Selection;
-use ptrace_live::sink::print::{PrintOptions, Printer, Style};
-use ptrace_live::stream::{Advance, Batch, Key, Replay, Sink, Stream};
+use ptrace_live::internal::model::record::attr::sample;
+use ptrace_live::internal::model::record::{
+    Attr, Event, Header, Origin, RecordWriter, SampleParts, misc,
+};
+use ptrace_live::internal::model::tracepoint::{Field, Format, Shape, Target};
+use ptrace_live::internal::query::Selection;
+use ptrace_live::internal::sink::print::{PrintOptions, Printer, Style};
+use ptrace_live::internal::stream::{Advance, Batch, Key, Replay, Sink, Stream};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 /// Bottom to top, a layer on each line. A file belongs to the longest entry that its path starts with.
 const ORDER: &str = "
-    error text
+    error warning text
     model::wire model::tracepoint model::record model::perfdata model::span model::itrace model
     sys
     binary binary::returns
@@ -20,7 +20,7 @@ const ORDER: &str = "
     count::metrics count::counters count
     sink::perfdata sink::print sink::export sink
     session
-    cli lib main";
+    cli internal lib main";
 
 fn place(path: &[&str]) -> Option<usize> {
     let find = |len| ORDER.split_whitespace().position(|entry| entry == path[..len].join("::"));

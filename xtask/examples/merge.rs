@@ -7,7 +7,7 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ptrace_live::stream::{Batch, Key, Order};
+use ptrace_live::internal::stream::{Batch, Key, Order};
 
 const RECORD: [u8; 96] = [0; 96];
 const DRAIN: u64 = 16_384;

@@ -1,8 +1,8 @@
 //! `perf.metrics`, `perf.parse_metrics` and `evlist.compute_metric`.
 
-use ptrace_live::count::counters::{Count, Reading};
-use ptrace_live::count::metrics::{Definition, Formula, Input, Metrics, Setting, plan};
-use ptrace_live::event::{Catalog, Tool};
+use ptrace_live::internal::count::counters::{Count, Reading};
+use ptrace_live::internal::count::metrics::{Definition, Formula, Input, Metrics, Setting, plan};
+use ptrace_live::internal::event::{Catalog, Tool};
 use pyo3::exceptions::{PyOSError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;

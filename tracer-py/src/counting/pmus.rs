@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ptrace_live::event::pmu::{self, Alias};
-use ptrace_live::event::{Catalog, generic};
-use ptrace_live::model::record::attr::kind;
+use ptrace_live::internal::event::pmu::{self, Alias};
+use ptrace_live::internal::event::{Catalog, generic};
+use ptrace_live::internal::model::record::attr::kind;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 use std::{fs, io};
 
-use ptrace_live::event::Tool;
+use ptrace_live::internal::event::Tool;
 
 use crate::sequence::ANY;
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ptrace_live::count::counters::Reading;
+use ptrace_live::internal::count::counters::Reading;
 use pyo3::exceptions::{PyIndexError, PyOSError, PyTypeError};
 use pyo3::prelude::*;
 

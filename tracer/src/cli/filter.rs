@@ -38,7 +38,8 @@ pub fn run(args: FilterArgs) -> Result<u8> {
     let output = Output::binary(&args.output)?;
     output.spare(args.input.paths())?;
     let mut stream = args.input.open()?;
-    let mut writer = Writer::new(output.clone(), args.compression.level, &args.input.selection());
+    let (level, selection) = (args.compression.level, args.input.selection());
+    let mut writer = Writer::new(output.clone(), level, &selection, super::to_stderr());
     let outcome = stream.run(&mut writer);
     // What could be read of a damaged recording makes a whole file.
     if outcome.as_ref().err().is_none_or(anyhow::Error::is::<Damage>) {

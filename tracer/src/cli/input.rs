@@ -9,7 +9,6 @@ use anyhow::Result;
 use super::lists::{self, List};
 use super::selection::SelectionArgs;
 use crate::error::usage;
-use crate::note;
 use crate::query::Selection;
 use crate::query::time::TimeSpec;
 use crate::resolve::symbols::SymbolOptions;
@@ -83,12 +82,10 @@ impl InputArgs {
             itrace: self.itrace.clone(),
             symbols: self.symbols.clone(),
             annotate_spans: self.annotate_spans,
-            progress,
+            progress: progress && io::stderr().is_terminal(),
+            warnings: super::to_stderr(),
         };
-        let selection = self.selection();
-        let stream = session::open(input, &selection, &options)?;
-        selection.notes(stream.header()).iter().for_each(|note| note!("ptrace-live: {note}"));
-        Ok(stream)
+        session::open(input, &self.selection(), &options)
     }
 
     fn path(&self) -> Result<&Path> {

@@ -15,6 +15,7 @@ mod stat;
 mod trace;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -24,6 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::error::Usage;
 use crate::note;
 use crate::sys::draft::{Draft, Whole};
+use crate::warning::{Level, Warnings};
 
 static ARGUMENTS: std::sync::OnceLock<Vec<OsString>> = std::sync::OnceLock::new();
 
@@ -91,6 +93,16 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     }
 }
 
+/// Prints each warning as it comes.
+pub fn to_stderr() -> Warnings {
+    Warnings::to(|warning| match warning.level {
+        Level::Warn => note!("ptrace-live: {warning}"),
+        Level::Info => note!("{warning}"),
+        // The cursor goes back to the start, so that any other message replaces the line.
+        Level::Progress => drop(io::stderr().write_all(format!("{warning}\x1b[K\r").as_bytes())),
+    })
+}
+
 /// The whole command line, which under a Python entry point is not that of the process.
 fn arguments() -> &'static [OsString] {
     ARGUMENTS.get().map_or(&[], Vec::as_slice)
@@ -100,7 +112,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
     let print = |write: &dyn Fn(&mut Vec<u8>) -> io::Result<()>| {
         let mut text = Vec::new();
         write(&mut text)?;
-        io::Write::write_all(&mut io::stdout(), &text)?;
+        io::stdout().write_all(&text)?;
         Ok(0)
     };
     match cli.command {

@@ -63,6 +63,7 @@ pub fn run(args: RecordArgs) -> Result<u8> {
         trace.add_event(&trigger.event);
     }
     let limits = Limits { window, size: flight.max_size as usize, files: flight.max_files };
-    let mut recorder = FlightRecorder::new(output, compression.level, limits, flight.trigger)?;
+    let mut recorder =
+        FlightRecorder::new(output, compression.level, limits, flight.trigger, super::to_stderr())?;
     trace.run_into(destination, &mut recorder)
 }

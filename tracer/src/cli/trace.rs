@@ -156,6 +156,7 @@ impl TraceArgs {
             signals: false,
             force_uretprobe: capture.force_uretprobe,
             verbose: capture.verbose,
+            warnings: super::to_stderr(),
         })
     }
 

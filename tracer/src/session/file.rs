@@ -15,6 +15,7 @@ use crate::source::dlfilter::DlfilterOptions;
 use crate::source::itrace::{self, ItraceOptions};
 use crate::source::perfdata::{AuxTrace, Input, ReadAhead, Reader, Recording, time_range};
 use crate::stream::{Source, Stream, spans};
+use crate::warning::Warnings;
 
 /// A smaller file is not worth a thread.
 const READ_AHEAD_SIZE: u64 = 1 << 20;
@@ -30,12 +31,14 @@ pub struct FileOptions {
     pub symbols: SymbolOptions,
     /// Without `--spans`, add spans to the stream and keep the samples that they are made of.
     pub annotate_spans: bool,
-    /// Say how far a long file has been read, if stderr is a terminal.
+    /// Say how far a long file has been read.
     pub progress: bool,
+    pub warnings: Warnings,
 }
 
 /// Each of the selection's event patterns may be a list, as users type them after `-e`.
 pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Result<Stream> {
+    let warnings = &options.warnings;
     let mut selection = selection.clone();
     for choice in &mut selection.events {
         let lists = choice.patterns.iter().map(|list| split_list(list));
@@ -64,7 +67,7 @@ pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Resul
     }
     let range = reader.header().time_range;
     if options.progress {
-        reader.show_progress();
+        reader.show_progress(warnings);
     }
     let large = recording.length.is_some_and(|length| length > READ_AHEAD_SIZE);
     let mut source: Box<dyn Source> = if large && available_parallelism().is_ok_and(|n| n.get() > 1)
@@ -79,16 +82,18 @@ pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Resul
         Box::new(reader)
     };
     if let Some(itrace) = options.itrace.as_ref().filter(|_| decodes) {
-        source = itrace::wrap(source, AuxTrace::read(&recording)?, itrace, &options.symbols)?;
+        let aux = AuxTrace::read(&recording)?;
+        source = itrace::wrap(source, aux, itrace, &options.symbols, warnings)?;
     }
     check_sampled(&selection, source.header(), &recording.name)?;
     if selection.spans {
-        source = spans::join(source)?;
+        source = spans::join(source, warnings)?;
     } else if options.annotate_spans {
         source = spans::annotate(source)?;
     }
     let mut stream = Stream::new(source, &selection)?;
-    options.dlfilter.apply(&mut stream, &options.symbols)?;
+    options.dlfilter.apply(&mut stream, &options.symbols, warnings)?;
+    selection.notes(stream.header()).into_iter().for_each(|note| warnings.warn(note));
     Ok(stream)
 }
 

@@ -23,9 +23,9 @@ pub use output::{Output, OutputFile};
 use rotation::Rotation;
 
 use crate::model::record::Header;
-use crate::note;
 use crate::query::Selection;
 use crate::stream::{Item, Sink, Totals};
+use crate::warning::Warnings;
 
 /// Writes the selected records, and what they need in order to resolve.
 pub struct Writer {
@@ -42,12 +42,18 @@ pub struct Writer {
     rotation: Option<Rotation>,
     /// Whether the stream ever got past its header.
     started: bool,
+    warnings: Warnings,
 }
 
 impl Writer {
     /// `selection` is the one that a recording is read with. A live stream needs none. A file has no
     /// name until that of [`into_file`](Self::into_file) is committed.
-    pub fn new(output: Output, zstd_level: Option<i32>, selection: &Selection) -> Self {
+    pub fn new(
+        output: Output,
+        zstd_level: Option<i32>,
+        selection: &Selection,
+        warnings: Warnings,
+    ) -> Self {
         let (keeper, container, file, rotation) = (Keeper::new(selection), None, None, None);
         Self {
             output,
@@ -58,12 +64,13 @@ impl Writer {
             in_place: false,
             rotation,
             started: false,
+            warnings,
         }
     }
 
     /// For a trace, which cannot be made again: what reached the file stays there.
     pub fn in_place(output: Output, zstd_level: Option<i32>) -> Self {
-        let mut writer = Self::new(output, zstd_level, &Selection::default());
+        let mut writer = Self::new(output, zstd_level, &Selection::default(), Warnings::default());
         writer.in_place = true;
         writer
     }
@@ -118,7 +125,7 @@ impl Sink for Writer {
 
     fn finish(&mut self, header: &Arc<Header>, _: &Totals) -> Result<()> {
         if self.keeper.dropped_aux_data() {
-            note!("the hardware trace was left out, as it cannot be split by task");
+            self.warnings.warn("the hardware trace was left out, as it cannot be split by task");
         }
         self.write(|keeper, container| container.finish(&keeper.header(header)))?;
         if let Some(rotation) = self.rotation.take() {

@@ -166,7 +166,7 @@ fn samples(seen: &[Seen]) -> Vec<&Seen> {
 fn write(path: &Path, mut stream: Stream, selection: &Selection, pipe: bool, zstd: bool) {
     File::create(path).unwrap();
     let output = if pipe { Output::Stream(path.into()) } else { Output::File(path.into()) };
-    let mut writer = Writer::new(output, zstd.then_some(1), selection);
+    let mut writer = Writer::new(output, zstd.then_some(1), selection, Default::default());
     stream.run(&mut writer).unwrap();
     writer.into_file().unwrap().expose().unwrap().into_iter().for_each(Rotation::settle);
 }

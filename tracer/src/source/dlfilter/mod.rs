@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 
 use crate::resolve::symbols::{SymbolOptions, Symbolizer};
 use crate::stream::Stream;
+use crate::warning::Warnings;
 
 /// Where distributions keep the filters that come with perf.
 const PERF_DIRECTORIES: [&str; 2] =
@@ -32,12 +33,18 @@ pub struct DlfilterOptions {
 
 impl DlfilterOptions {
     /// Loads the filter, if there is one, and starts it. It is stopped when `stream` is dropped.
-    pub fn apply(&self, stream: &mut Stream, symbols: &SymbolOptions) -> Result<()> {
+    pub fn apply(
+        &self,
+        stream: &mut Stream,
+        symbols: &SymbolOptions,
+        warnings: &Warnings,
+    ) -> Result<()> {
         let Some(file) = &self.dlfilter else { return Ok(()) };
         let arguments = self.dlarg.iter().map(|argument| CString::new(argument.as_bytes()));
         let arguments = arguments.collect::<Result<_, _>>().context("a --dlarg holds a NUL")?;
         let answers = answers::Answers::new(Symbolizer::new(symbols, stream.header())?);
-        let mut plugin = plugin::Plugin::start(&locate(file), arguments, answers)?;
+        let mut plugin =
+            plugin::Plugin::start(&locate(file), arguments, answers, warnings.clone())?;
         stream.add_user_filter(Box::new(move |item| plugin.keeps(item)));
         Ok(())
     }

@@ -16,8 +16,8 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::abi::{self, Callbacks, Location};
 use super::answers::{Answers, any_mode};
-use crate::note;
 use crate::stream::Item;
+use crate::warning::Warnings;
 
 /// What a filter's `ctx` points to.
 struct PluginContext {
@@ -38,6 +38,7 @@ pub(super) struct Plugin {
     early: Option<abi::FilterEvent>,
     late: Option<abi::FilterEvent>,
     stop: Option<abi::Stop>,
+    warnings: Warnings,
     /// Last, so that it is unloaded last.
     _library: Library,
 }
@@ -47,7 +48,12 @@ pub(super) struct Plugin {
 unsafe impl Send for Plugin {}
 
 impl Plugin {
-    pub(super) fn start(path: &Path, arguments: Vec<CString>, answers: Answers) -> Result<Self> {
+    pub(super) fn start(
+        path: &Path,
+        arguments: Vec<CString>,
+        answers: Answers,
+        warnings: Warnings,
+    ) -> Result<Self> {
         // SAFETY: running the object's initialisers is what the user asked for.
         let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }
             .with_context(|| format!("cannot load the dlfilter {}", path.display()))?;
@@ -75,7 +81,8 @@ impl Plugin {
         let (answers, item) = (RefCell::new(answers), Cell::default());
         let context = Rc::new(PluginContext { answers, item, argv, _arguments: arguments });
         let (path, data) = (path.into(), ptr::null_mut());
-        let mut plugin = Self { path, context, data, early, late, stop: None, _library: library };
+        let mut plugin =
+            Self { path, context, data, early, late, stop: None, warnings, _library: library };
         if let Some(start) = start {
             // SAFETY: both pointers outlive the call.
             let status = unsafe { start(&raw mut plugin.data, plugin.ctx()) };
@@ -128,7 +135,7 @@ impl Drop for Plugin {
         // SAFETY: a null stream stands for all of C's, to which the filter may have printed.
         unsafe { libc::fflush(ptr::null_mut()) };
         if let Err(error) = self.check("stop", status) {
-            note!("{error}");
+            self.warnings.warn(error.to_string());
         }
     }
 }

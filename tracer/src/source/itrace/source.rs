@@ -17,10 +17,10 @@ use crate::model::itrace::{self, Fault};
 use crate::model::perfdata::tool;
 use crate::model::record::{Body, Event, Header, Origin, UNKNOWN, kind};
 use crate::model::wire::Cursor;
-use crate::note;
 use crate::resolve::symbols::{SymbolOptions, Symbolizer};
 use crate::source::perfdata::{AuxChunk, AuxTrace};
 use crate::stream::{Batch, Flow, Key, Source, Totals};
+use crate::warning::Warnings;
 
 /// The most buffers that a recording may have: one for each CPU, or for each thread.
 const MAX_BUFFERS: usize = 1 << 14;
@@ -28,12 +28,13 @@ const MAX_BUFFERS: usize = 1 << 14;
 const STEPS_PER_TURN: u32 = 1 << 18;
 
 /// Adds the decoded traces of a recording to its other records. If they cannot be decoded, those
-/// records come alone, and then the error that says why; if nobody asked for them, a note.
+/// records come alone, and then the error that says why; if nobody asked for them, a warning.
 pub fn wrap(
     inner: Box<dyn Source>,
     aux: AuxTrace,
     options: &ItraceOptions,
     symbols: &SymbolOptions,
+    warnings: &Warnings,
 ) -> Result<Box<dyn Source>> {
     let is_info = |record: &&Vec<u8>| Cursor::new(record).u32() == Some(tool::AUXTRACE_INFO);
     let Some(info) = aux.records.iter().find(is_info) else { return Ok(inner) };
@@ -47,7 +48,7 @@ pub fn wrap(
     let (sampling, library, setup) = match plan {
         Ok(plan) => plan,
         Err(why) if options.implied => {
-            note!("ptrace-live: the instruction trace was not decoded: {why:#}");
+            warnings.warn(format!("the instruction trace was not decoded: {why:#}"));
             return Ok(inner);
         }
         Err(why) => {
@@ -97,6 +98,7 @@ pub fn wrap(
         setup,
         synthesis: Synthesis::new(code, options.clone(), library, events),
         now: 0,
+        warnings: warnings.clone(),
     }))
 }
 
@@ -171,6 +173,7 @@ struct Decoded {
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     synthesis: Synthesis,
     now: u64,
+    warnings: Warnings,
 }
 
 impl Decoded {
@@ -193,9 +196,9 @@ impl Decoded {
                 (None, None) if self.synthesis.flush_any(self.now) => {}
                 (None, None) => {
                     if let errors @ 1.. = self.synthesis.output.errors {
-                        note!(
-                            "ptrace-live: {errors} stretches of the instruction trace were not decoded"
-                        );
+                        self.warnings.warn(format!(
+                            "{errors} stretches of the instruction trace were not decoded"
+                        ));
                     }
                     return std::mem::replace(&mut self.then, Ok(Flow::End));
                 }

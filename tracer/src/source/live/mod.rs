@@ -117,7 +117,7 @@ impl Session {
             totals: Default::default(),
         });
         if setup.plan.has_halves() {
-            source = spans::join(source)?;
+            source = spans::join(source, &setup.request.warnings)?;
         }
         let (selection, targets) = (&setup.request.selection, &setup.targets);
         let probe = Some(targets.owner_probe(&selection.uids));

@@ -92,8 +92,10 @@ impl TracePlan {
         // Filters are about the spans, so they are bound to the header that has those.
         let mut joined = Arc::new(header.clone());
         if request.selection.spans {
-            joined =
-                Arc::clone(spans::join(Box::new(Replay::new(joined, Batch::default())))?.header());
+            joined = Arc::clone(
+                spans::join(Box::new(Replay::new(joined, Batch::default())), &request.warnings)?
+                    .header(),
+            );
         }
         for (planned, rule) in
             planned.iter_mut().zip(EventRule::for_each(&request.selection, &joined)?)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::model::record::{CallGraph, Engine};
 use crate::query::{EventChoice, Selection};
+use crate::warning::Warnings;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -36,6 +37,7 @@ pub struct Request {
     pub signals: bool,
     /// Show what the eBPF programs log.
     pub verbose: bool,
+    pub warnings: Warnings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,8 @@
-//! A line on the terminal that says how far reading has come.
+//! A line that says how far reading has come.
 
-use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
+
+use crate::warning::{Level, Warnings};
 
 const QUIET_START: Duration = Duration::from_secs(1);
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -10,13 +11,12 @@ const INTERVAL: Duration = Duration::from_millis(200);
 pub(super) struct Progress {
     due: Instant,
     shown: bool,
+    to: Warnings,
 }
 
 impl Progress {
-    /// `None` unless stderr is a terminal.
-    pub fn new() -> Option<Self> {
-        let due = Instant::now() + QUIET_START;
-        io::stderr().is_terminal().then(|| Self { due, shown: false })
+    pub fn new(to: Warnings) -> Self {
+        Self { due: Instant::now() + QUIET_START, shown: false, to }
     }
 
     /// `state` gives the share that is done, and the size of the whole in bytes.
@@ -25,7 +25,8 @@ impl Progress {
         if now >= self.due {
             let (share, size) = state();
             (self.due, self.shown) = (now + INTERVAL, true);
-            show(&format!("reading: {:.0}% of {} MB", 100.0 * share, size / 1_000_000));
+            let line = format!("reading: {:.0}% of {} MB", 100.0 * share, size / 1_000_000);
+            self.to.send(Level::Progress, line);
         }
     }
 }
@@ -33,12 +34,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.shown {
-            show("");
+            self.to.send(Level::Progress, String::new());
         }
     }
-}
-
-/// The cursor goes back to the start, so that any other message replaces the line.
-fn show(text: &str) {
-    let _ = io::stderr().write_all(format!("{text}\x1b[K\r").as_bytes());
 }

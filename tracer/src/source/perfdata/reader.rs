@@ -12,6 +12,7 @@ use super::scan::{Scanned, Scanner};
 use super::{Damage, Fault, Input, Recording};
 use crate::model::record::Header;
 use crate::stream::{Batch, Flow, Source, Totals};
+use crate::warning::Warnings;
 
 /// A round's promise is believed only this many bytes later, or when a pipe is idle. A CPU that
 /// stalls between reading the clock and writing its record breaks the promise.
@@ -83,9 +84,9 @@ impl Reader {
         Ok(reader)
     }
 
-    /// Says on a terminal how far a long file has been read.
-    pub(crate) fn show_progress(&mut self) {
-        self.progress = self.scanner.position().1.and_then(|_| Progress::new());
+    /// Says how far a long file has been read.
+    pub(crate) fn show_progress(&mut self, to: &Warnings) {
+        self.progress = self.scanner.position().1.map(|_| Progress::new(to.clone()));
     }
 
     /// Sets [`Header::time_range`], for a file that does not state it.

@@ -17,8 +17,8 @@ use crate::model::record::{
 use crate::model::span::{Kind, Layout, is_span};
 use crate::model::tracepoint::Field;
 use crate::model::wire::Cursor;
-use crate::note;
 use crate::stream::{Batch, Flow, Key, Source, Totals, checked};
+use crate::warning::Warnings;
 
 /// A gap is reported at its end, so records are held back until this many bytes follow them.
 const LOOK_AHEAD: usize = 8 << 20;
@@ -29,7 +29,7 @@ const MAX_RECORD: usize = 0xfff8;
 
 /// Joins each enter of `source` with its exit. Other records pass unchanged, and a half whose
 /// partner is missing is dropped. Fails if the source has neither a pair of halves nor a span.
-pub fn join(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
+pub fn join(source: Box<dyn Source>, warnings: &Warnings) -> Result<Box<dyn Source>> {
     let mut pairs = Pairs::default();
     pairs.extend(source.header())?;
     if !pairs.header.events.iter().any(|event| is_span(event)) {
@@ -43,10 +43,10 @@ pub fn join(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
         return Ok(source);
     }
     if let Some(flag) = thinning_flag(source.header()).filter(|_| has_halves) {
-        note!(
-            "warning: the command that made this recording has {flag}; if that left halves out, \
-             an enter may be joined with a later call's exit"
-        );
+        warnings.warn(format!(
+            "the command that made this recording has {flag}; if that left halves out, an enter \
+             may be joined with a later call's exit"
+        ));
     }
     Ok(Joined::boxed(source, pairs))
 }

@@ -98,8 +98,11 @@ impl Script {
     }
 
     fn stream(self, selection: &Selection) -> Stream {
-        Stream::new(join(Box::new(Replay::new(self.header, self.batch))).unwrap(), selection)
-            .unwrap()
+        Stream::new(
+            join(Box::new(Replay::new(self.header, self.batch)), &Default::default()).unwrap(),
+            selection,
+        )
+        .unwrap()
     }
 
     /// The `arg`, `ret` and milliseconds of each selected span.
@@ -270,7 +273,10 @@ fn annotated_halves_pass_and_are_selected_like_any_event() {
 fn halves_that_are_alone_or_sampled_are_refused() {
     let refusal = |events| {
         let header = Arc::new(Header { events, ..Header::default() });
-        join(Box::new(Replay::new(header, Batch::default()))).err().unwrap().to_string()
+        join(Box::new(Replay::new(header, Batch::default())), &Default::default())
+            .err()
+            .unwrap()
+            .to_string()
     };
     assert!(refusal(vec![event(0, 0)]).contains("no such pair"));
     let mut exit = event(1, 0);

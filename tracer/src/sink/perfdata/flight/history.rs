@@ -98,7 +98,8 @@ impl Dump {
             history: History { mut machine, programs, batches, .. }, ref header, start, ..
         } = self;
         let output = Output::File(path.into());
-        let mut writer = Writer::new(output, self.zstd_level, &Selection::default());
+        let mut writer =
+            Writer::new(output, self.zstd_level, &Selection::default(), Default::default());
         writer.begin(header)?;
         let mut samples = 0;
         let mut replay = |(key, bytes): (Key, &[u8])| {

@@ -16,10 +16,10 @@ use super::rotation::{Rotation, with_suffix};
 use super::{Output, signals};
 use crate::error::usage;
 use crate::model::record::Header;
-use crate::note;
 use crate::query::{EventChoice, Selection};
 use crate::stream::{Batch, Item, Key, Selector, Sink, Totals};
 use crate::sys::draft::Whole;
+use crate::warning::Warnings;
 
 /// A source that has gone quiet has delivered every record that is older than this.
 const SOURCE_LAG: u64 = 500_000_000;
@@ -58,6 +58,7 @@ pub struct FlightRecorder {
     has_path: bool,
     /// It gives the new `has_path`.
     writing: Option<JoinHandle<Result<bool>>>,
+    warnings: Warnings,
 }
 
 impl FlightRecorder {
@@ -66,6 +67,7 @@ impl FlightRecorder {
         zstd_level: Option<i32>,
         limits: Limits,
         triggers: Vec<Trigger>,
+        warnings: Warnings,
     ) -> Result<Self> {
         let Output::File(path) = output else {
             return Err(usage("--last writes files, not a stream; give -o FILE"));
@@ -88,6 +90,7 @@ impl FlightRecorder {
             stamp: 0,
             has_path: false,
             writing: None,
+            warnings,
         })
     }
 
@@ -129,7 +132,9 @@ impl FlightRecorder {
         self.quiet_until = end.saturating_add(self.window());
         self.limits.files = self.limits.files.saturating_sub(1);
         if self.limits.files == 0 && self.selector.take().is_some() {
-            note!("--max-files is reached: from now on, only SIGUSR2 and the exit write a file");
+            self.warnings.info(
+                "--max-files is reached: from now on, only SIGUSR2 and the exit write a file",
+            );
         }
         Ok(())
     }
@@ -141,7 +146,7 @@ impl FlightRecorder {
         let mut has_path = self.has_path;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         self.stamp = now.as_millis().max(self.stamp + 1);
-        let (dump, latest) = (self.dump(end), self.path.clone());
+        let (dump, latest, warnings) = (self.dump(end), self.path.clone(), self.warnings.clone());
         let name = with_suffix(&latest, &self.stamp.to_string());
         self.writing = Some(thread::Builder::new().name("dump".into()).spawn(move || {
             let samples = dump.write(&name, false)?;
@@ -151,7 +156,7 @@ impl FlightRecorder {
                 Ok(link) => has_path = Rotation::start(link).map(Rotation::settle).is_ok(),
                 Err(_) => {}
             }
-            note!("wrote {} with {samples} samples ({cause})", name.display());
+            warnings.info(format!("wrote {} with {samples} samples ({cause})", name.display()));
             Ok(has_path)
         })?);
         Ok(())
@@ -162,7 +167,9 @@ impl FlightRecorder {
         let start = end.saturating_sub(self.window()).min(self.matched.take().unwrap_or(u64::MAX));
         if self.crowded_out > start {
             let held = Duration::from_nanos(end.saturating_sub(self.crowded_out));
-            note!("memory held only the last {held:.2?}; raise --max-size or select less");
+            self.warnings.info(format!(
+                "memory held only the last {held:.2?}; raise --max-size or select less"
+            ));
         }
         let (history, header) = (self.history.clone(), Arc::clone(&self.header));
         Dump { history, header, start, zstd_level: self.zstd_level }

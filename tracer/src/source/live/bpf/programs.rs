@@ -18,7 +18,6 @@ use super::probes;
 use super::stages::Stages;
 use super::tables::Tables;
 use super::wakeup::Wakeup;
-use crate::note;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
 use crate::sys::bpf::{self, Plain};
@@ -26,6 +25,7 @@ use crate::sys::perf_event::PerfEvent;
 use crate::sys::shared::SharedMemory;
 use crate::sys::{cpus, kernel};
 use crate::tracee::Targets;
+use crate::warning::Warnings;
 
 /// Built from tracer-ebpf by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
@@ -46,7 +46,8 @@ pub struct Programs {
     control: SharedMemory,
     pub counters: Counters,
     pub stages: Stages,
-    logger: Option<EbpfLogger<ToStderr>>,
+    logger: Option<EbpfLogger<Logger>>,
+    warnings: Warnings,
 }
 
 impl Programs {
@@ -107,7 +108,7 @@ impl Programs {
             (share("CONTROL", size_of::<Control>())?, share("MARKS", PID_LIMIT as usize)?);
         let logger = request
             .verbose
-            .then(|| EbpfLogger::init_with_logger(&mut ebpf, ToStderr))
+            .then(|| EbpfLogger::init_with_logger(&mut ebpf, Logger(request.warnings.clone())))
             .transpose()?;
         let mut programs = Self {
             links: Vec::new(),
@@ -119,6 +120,7 @@ impl Programs {
             counters: Counters::new(counters, cpus, config.counters_per_cpu),
             stages: Stages::new(stages, cpus),
             logger,
+            warnings: request.warnings.clone(),
         };
 
         ensure!(
@@ -162,7 +164,7 @@ impl Programs {
                 aya::programs::ProgramError::LoadError { io_error, verifier_log } => {
                     let log = verifier_log.to_string();
                     if !log.is_empty() {
-                        note!("{log}");
+                        self.warnings.info(log);
                     }
                     anyhow!(io_error).context(format!(
                         "the kernel refused the eBPF program {name} (-v shows why)"
@@ -270,15 +272,15 @@ fn set_marks(marks: &SharedMemory, request: &Request, targets: &Targets) {
     }
 }
 
-struct ToStderr;
+struct Logger(Warnings);
 
-impl log::Log for ToStderr {
+impl log::Log for Logger {
     fn enabled(&self, _: &log::Metadata<'_>) -> bool {
         true
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        note!("ebpf: {}", record.args());
+        self.0.info(format!("ebpf: {}", record.args()));
     }
 
     fn flush(&self) {}
