@@ -127,3 +127,40 @@ def test_a_thread_that_takes_the_selected_id_is_not_missed_silently(workload, tr
     tracer.pause()
     target.do("thread exec self")
     assert detached(tracer.stop()) == [target.pid]
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("prefix", [[], POWERLESS])
+@pytest.mark.parametrize("before", [[], ["fork"], ["thread"]])
+def test_stat_says_that_it_was_cut_off(set_gid, prefix, before):
+    stat = ["stat", "--fail-on-loss", "-e", "task-clock", "--", build("driven"), *before, "exec"]
+    whole = ptrace_live(*stat, "self", "spin", 1, prefix=prefix)
+    assert not of_type(json_lines(whole.stdout), "lost")
+    assert "cut off" not in whole.stderr and "unseen" not in whole.stderr
+    cut = ptrace_live(*stat, word(set_gid), "spin", 1, prefix=prefix, status=3)
+    assert len(detached(json_lines(cut.stdout))) == 1
+    assert "cut off" in cut.stderr.splitlines()[-1]
+
+
+def test_stat_of_a_set_gid_command_keeps_its_status_and_table(set_gid):
+    done = ptrace_live("stat", "--format", "text", "-e", "cs", "--", set_gid, "exit", 7, status=7)
+    assert len(done.stdout.splitlines()) == 1
+    assert "cut off" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("flag", ["--pid", "--tid"])
+def test_stat_tells_of_the_selected_task_alone(workload, trace, set_gid, flag):
+    target = workload()
+    tracer = trace("stat", "--fail-on-loss", "-e", "task-clock", "-I", 20, flag, target.pid)
+    target.do(f"fork exec {word(set_gid)} mark 1001 0")
+    target.do(f"exec {word(set_gid)}")
+    tracer.wait_for(detached)
+    assert detached(tracer.stop(status=3)) == [target.pid]
+    assert f"pid {target.pid} was cut off" in tracer.stderr.splitlines()[-1]
+
+
+def test_stat_tells_of_a_followed_child(workload, trace, set_gid):
+    target = workload()
+    tracer = trace("stat", "-e", "task-clock", "--pid", target.pid, "--follow")
+    child = target.do(f"fork exec {word(set_gid)}")[0]
+    assert detached(tracer.stop()) == [child]

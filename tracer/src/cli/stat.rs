@@ -10,8 +10,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::list::VendorArgs;
 use super::selection::TaskArgs;
-use crate::count::counters::Counters;
+use super::trace::LOSS;
 use crate::count::counters::report::{self, Report};
+use crate::count::counters::{Counters, Gap};
 use crate::count::metrics::{self, Setting};
 use crate::event::EventSpec;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
@@ -54,6 +55,9 @@ pub struct StatArgs {
     /// Do not count the events that only the thresholds of metrics need
     #[arg(long)]
     metric_no_threshold: bool,
+    /// Exit with 3 if an exec took a task's counters from it
+    #[arg(long)]
+    fail_on_loss: bool,
     /// Use the kernel's return probe where nothing else will do, even if it could crash programs
     #[arg(long)]
     force_uretprobe: bool,
@@ -111,6 +115,7 @@ struct Run<'a> {
     counters: Counters,
     started: Instant,
     has_printed: bool,
+    gaps: Vec<Gap>,
 }
 
 impl Run<'_> {
@@ -120,6 +125,10 @@ impl Run<'_> {
         let interval = self.counters.read()?;
         let lines = self.report.lines(&interval, now, self.args.per_cpu);
         let mut text = Vec::new();
+        for gap in interval.gaps.iter().filter(|_| self.args.format == Style::Json) {
+            writeln!(text, "{}", serde_json::to_string(gap)?)?;
+        }
+        self.gaps.extend_from_slice(&interval.gaps);
         for line in &lines {
             if self.args.format == Style::Json {
                 serde_json::to_writer(&mut text, line)?;
@@ -186,13 +195,20 @@ pub fn run(args: StatArgs) -> Result<u8> {
     let (open, all) = (counters.open_events(), report.specs.iter().filter(|it| it.tool.is_none()));
     let notes: String = counters.notes.iter().map(|note| format!("; {note}")).collect();
     note!("tracing: counting {open} of {} events{limits}{notes}", all.count());
-    let mut run =
-        Run { args: &args, report, counters, started: Instant::now(), has_printed: false };
+    let mut run = Run {
+        args: &args,
+        report,
+        counters,
+        started: Instant::now(),
+        has_printed: false,
+        gaps: Vec::new(),
+    };
     let mut child = held.map(HeldCommand::release).transpose()?;
     let woken = run.wait(&mut waiter, child.as_ref())?;
     run.counters.stop()?;
     let grace = if woken == Woken::Signal { COMMAND_GRACE } else { Duration::ZERO };
     let status = child.as_mut().and_then(|child| child.wait(grace));
     run.print()?;
-    Ok(status.unwrap_or(0))
+    let loss = Gap::explain(&run.gaps).inspect(|loss| note!("ptrace-live: {loss}"));
+    Ok(if args.fail_on_loss && loss.is_some() { LOSS } else { status.unwrap_or(0) })
 }

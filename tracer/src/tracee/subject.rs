@@ -84,6 +84,19 @@ impl Subject {
         matches!(self.who, Who::Machine | Who::Cgroups(_))
     }
 
+    /// The same tasks as a selection, unless CPUs are counted.
+    pub fn by_ids(&self) -> Option<Selection> {
+        let (pids, tids) = match &self.who {
+            Who::Machine | Who::Cgroups(_) => return None,
+            Who::Tasks(all) => (
+                all.iter().filter(|it| it.tid.is_none()).map(|it| it.pid).collect(),
+                all.iter().filter_map(|it| it.tid).collect(),
+            ),
+            Who::Command { pid } => (vec![*pid], Vec::new()),
+        };
+        Some(Selection { pids, tids, follow: self.follow, ..Selection::default() })
+    }
+
     /// Whether every selected process and thread has ended.
     pub fn is_gone(&self) -> bool {
         matches!(&self.who, Who::Tasks(targets) if !targets.iter().any(procs::Target::is_alive))

@@ -1,6 +1,7 @@
 //! Counting events, without samples.
 
 mod count;
+mod gaps;
 mod open;
 pub mod report;
 mod times;
@@ -12,6 +13,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 pub use count::{Count, Reading};
+pub use gaps::Gap;
+use gaps::GapWatch;
 use open::{Opened, Opener};
 use times::CpuTimes;
 
@@ -34,6 +37,8 @@ pub struct Interval {
     duration: Duration,
     events: Vec<EventCounts>,
     cpu_times: Option<CpuTimes>,
+    /// Those that were found since the last read.
+    pub gaps: Vec<Gap>,
 }
 
 impl Interval {
@@ -63,6 +68,7 @@ impl Interval {
 pub struct Counters {
     pub subject: Subject,
     opened: Opened,
+    watch: Option<GapWatch>,
     last_read: Instant,
     stopped: Option<Instant>,
     cpu_times: Option<CpuTimes>,
@@ -76,7 +82,12 @@ impl Counters {
     /// Opens the events, stopped. One that this machine cannot count is left out, with the reason.
     pub fn open(specs: &[EventSpec], subject: Subject) -> Result<Self> {
         subject.check_probes(specs)?;
-        let notes = subject.vet_uretprobes(specs)?;
+        let mut notes = subject.vet_uretprobes(specs)?;
+        // First, so that no exec comes between the two.
+        let watch = subject.by_ids().map(GapWatch::start).transpose().unwrap_or_else(|error| {
+            notes.push(format!("a set-uid or set-gid exec would go unseen, as {error:#}"));
+            None
+        });
         let mut attempts = 0;
         let (opened, may_miss_threads) = loop {
             let threads = subject.threads();
@@ -92,6 +103,7 @@ impl Counters {
         Ok(Self {
             subject,
             opened,
+            watch,
             last_read,
             stopped: None,
             cpu_times: None,
@@ -120,11 +132,9 @@ impl Counters {
 
     pub fn stop(&mut self) -> Result<()> {
         self.stopped = Some(Instant::now());
-        self.opened
-            .switches()
-            .rev()
-            .try_for_each(PerfEvent::disable)
-            .context("cannot stop counting")
+        let mut switches = self.opened.switches().rev();
+        switches.try_for_each(PerfEvent::disable).context("cannot stop counting")?;
+        self.watch.iter_mut().try_for_each(GapWatch::stop)
     }
 
     /// What was counted since the start or the last read.
@@ -134,7 +144,8 @@ impl Counters {
         let events = self.read_events().context("cannot read a counter")?;
         let earlier = std::mem::replace(&mut self.cpu_times, CpuTimes::of(&self.subject));
         let cpu_times = self.cpu_times.zip(earlier).and_then(|(now, then)| now.since(then));
-        Ok(Interval { duration, events, cpu_times })
+        let gaps = self.watch.iter().flat_map(|watch| watch.gaps.try_iter()).collect();
+        Ok(Interval { duration, events, cpu_times, gaps })
     }
 
     fn read_events(&mut self) -> io::Result<Vec<EventCounts>> {

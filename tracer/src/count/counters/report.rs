@@ -255,7 +255,12 @@ mod tests {
             Ok(vec![(None, Some(reading).into())])
         };
         let events = vec![ran(30, 250), ran(0, 0)];
-        let interval = Interval { duration: Duration::from_nanos(9), events, cpu_times: None };
+        let interval = Interval {
+            duration: Duration::from_nanos(9),
+            events,
+            cpu_times: None,
+            gaps: Vec::new(),
+        };
         let lines = report.lines(&interval, 5, false);
         let expected = json!([
             {"type": "count", "event": "some", "time": 5, "duration": 9, "status": "ok",
