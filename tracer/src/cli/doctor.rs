@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
 use super::show::DEFAULT_STACK_BYTES;
-use crate::count::counters::Counters;
+use crate::count::counters::{Counters, Subject};
 use crate::event::Catalog;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::model::record::{CallGraph, Engine};
@@ -18,7 +18,6 @@ use crate::sink::print::Style;
 use crate::source::live::{Request, Session};
 use crate::sys::{cpus, kernel, procs};
 use crate::text::units::show_size;
-use crate::tracee::Subject;
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {

@@ -12,7 +12,7 @@ use super::list::VendorArgs;
 use super::selection::TaskArgs;
 use super::trace::LOSS;
 use crate::count::counters::report::{self, Report};
-use crate::count::counters::{Counters, Gap};
+use crate::count::counters::{Counters, Gap, Subject};
 use crate::count::metrics::{self, Setting};
 use crate::event::EventSpec;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
@@ -21,7 +21,6 @@ use crate::sink::print::Style;
 use crate::sys::child::{Child, HeldCommand};
 use crate::sys::signals::{Waiter, Woken};
 use crate::text::units;
-use crate::tracee::{Subject, Who};
 
 /// What is counted when nothing is asked for.
 const DEFAULT_METRICS: &str = "Default,insn_per_cycle,branch_miss_rate";
@@ -87,7 +86,7 @@ fn plan(args: &StatArgs, subject: &Subject) -> Result<Report> {
     let lists = if asked == 0 && args.metrics.is_empty() { &defaults } else { &args.metrics[..] };
     let setting = Setting {
         whole_cpus: subject.is_whole_cpus(),
-        cpus: subject.cpus.clone(),
+        cpus: subject.selection.cpus.clone(),
         pmu: None,
         thresholds: !args.metric_no_threshold,
     };
@@ -150,7 +149,7 @@ impl Run<'_> {
         let end = self.args.duration.map(|duration| self.started + duration);
         let mut next = self.args.interval.map(|interval| self.started + interval);
         loop {
-            let has_tasks = matches!(self.counters.subject.who, Who::Tasks(_));
+            let has_tasks = self.counters.subject.selection.has_ids();
             let check = has_tasks.then(|| Instant::now() + LIVENESS_CHECK);
             let wake = [end, next, check].into_iter().flatten().min();
             let timeout =
@@ -177,8 +176,8 @@ pub fn run(args: StatArgs) -> Result<u8> {
         .then(|| HeldCommand::fork(&args.command, args.format == Style::Json))
         .transpose()?;
     if let Some(held) = held.as_ref().filter(|_| args.tasks.selects_command()) {
-        subject.who = Who::Command { pid: held.pid() };
-        subject.follow = args.tasks.follows_command();
+        subject.command = Some(held.pid());
+        subject.selection.follow = args.tasks.follows_command();
     }
     subject.force_uretprobe = args.force_uretprobe;
     let mut report = plan(&args, &subject)?;

@@ -1,9 +1,9 @@
 //! Finding the selected tasks and cgroups on this machine.
 
 mod cgroups;
-mod subject;
 mod targets;
+mod uretprobes;
 
 pub use cgroups::cgroup_mount;
-pub use subject::{Subject, Who};
 pub use targets::Targets;
+pub use uretprobes::Exposure;

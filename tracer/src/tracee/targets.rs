@@ -48,6 +48,9 @@ impl Targets {
             );
         }
 
+        if selection.has_ids() {
+            procs::check_proc()?;
+        }
         let processes = selection.pids.iter().map(|&pid| Target::process(pid));
         let threads = selection.tids.iter().map(|&tid| Target::thread(tid));
         let mut tasks: Vec<Target> = processes.chain(threads).collect::<Result<_>>()?;
@@ -69,6 +72,11 @@ impl Targets {
         let cgroups =
             cgroup_paths.iter().flat_map(Cgroups::directories).map(open).collect::<Result<_>>()?;
         Ok(Self { tasks, excluded, cgroups, nested, cgroup_paths })
+    }
+
+    /// The path of each of [`cgroups`](Self::cgroups).
+    pub fn cgroup_paths(&self) -> &[PathBuf] {
+        self.cgroup_paths.as_ref().map_or(&[], Cgroups::directories)
     }
 
     /// The threads that are selected by id at this moment.

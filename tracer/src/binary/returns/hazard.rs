@@ -24,24 +24,6 @@ const LOADS: [&str; 9] =
 const C_LIBRARY: [&str; 7] =
     ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "ld-linux", "ld-musl"];
 
-/// The error for a function that needs the kernel's return probe, where that could do harm.
-pub fn refusal(event: &str, hidden: &str, hazard: &anyhow::Error) -> anyhow::Error {
-    anyhow::anyhow!(
-        "cannot probe {event} safely: {hidden}, so it needs the kernel's return probe, which \
-         replaces return addresses on the stack, and {hazard:#}; give --force-uretprobe to take \
-         the risk of crashing programs that run the function"
-    )
-}
-
-/// What to say where it is used.
-pub fn note(event: &str, hidden: &str) -> String {
-    format!(
-        "{} uses the kernel's return probe, as {hidden}, and that drops returns nested over 64 \
-         deep uncounted",
-        event.escape_debug()
-    )
-}
-
 /// Fails if the probed file, or anything that the process has mapped, reads return addresses.
 pub fn check_process(pid: u32, probed: &Path) -> Result<()> {
     check_file(probed, probed, |_, _| Ok(()))?;

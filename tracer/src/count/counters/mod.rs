@@ -4,6 +4,7 @@ mod count;
 mod gaps;
 mod open;
 pub mod report;
+mod subject;
 mod times;
 
 use std::collections::BTreeSet;
@@ -16,12 +17,12 @@ pub use count::{Count, Reading};
 pub use gaps::Gap;
 use gaps::GapWatch;
 use open::{Opened, Opener};
+pub use subject::Subject;
 use times::CpuTimes;
 
 use crate::event::{EventSpec, Tool};
 use crate::model::record::attr::read;
 use crate::sys::perf_event::PerfEvent;
-use crate::tracee::{Subject, Who};
 
 const READ_FORMAT: u64 = read::TIME_ENABLED | read::TIME_RUNNING;
 
@@ -81,8 +82,7 @@ pub struct Counters {
 impl Counters {
     /// Opens the events, stopped. One that this machine cannot count is left out, with the reason.
     pub fn open(specs: &[EventSpec], subject: Subject) -> Result<Self> {
-        subject.check_probes(specs)?;
-        let mut notes = subject.vet_uretprobes(specs)?;
+        let mut notes = subject.vet_probes(specs)?;
         // First, so that no exec comes between the two.
         let watch = subject.by_ids().map(GapWatch::start).transpose().unwrap_or_else(|error| {
             notes.push(format!("a set-uid or set-gid exec would go unseen, as {error:#}"));
@@ -120,7 +120,7 @@ impl Counters {
     /// Starts counting. A command's counters start by themselves, at its exec.
     pub fn start(&mut self) -> Result<()> {
         self.cpu_times = CpuTimes::of(&self.subject);
-        if !matches!(self.subject.who, Who::Command { .. }) {
+        if self.subject.command.is_none() {
             self.opened
                 .switches()
                 .try_for_each(PerfEvent::enable)

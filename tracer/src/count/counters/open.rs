@@ -7,13 +7,12 @@ use std::os::fd::AsFd;
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{Count, READ_FORMAT, Reading};
+use super::{Count, READ_FORMAT, Reading, Subject};
 use crate::event::{EventSpec, Probe, explain_open_error, is_unsupported, refusal_cause};
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind, software};
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::sys::{cpus, limits};
-use crate::tracee::{Subject, Who};
 
 /// For how long a counter should have counted.
 #[derive(Clone, Copy)]
@@ -117,7 +116,8 @@ impl<'a> Opener<'a> {
         threads: &'a BTreeSet<(u32, bool)>,
     ) -> Result<Self> {
         ensure!(subject.is_whole_cpus() || !threads.is_empty(), "the target has ended");
-        let cpus = if subject.cpus.is_empty() { cpus::online()? } else { subject.cpus.clone() };
+        let selected = &subject.selection.cpus;
+        let cpus = if selected.is_empty() { cpus::online()? } else { selected.clone() };
         let outcome = |spec: &EventSpec| spec.unavailable.clone().map_or(Ok(Vec::new()), Err);
         let opened = Opened { events: specs.iter().map(outcome).collect(), presences: Vec::new() };
         Ok(Self { specs, subject, threads, cpus, opened, presences: FxHashMap::default() })
@@ -170,8 +170,8 @@ impl<'a> Opener<'a> {
 
     /// The kernel has one errno for an unknown event and for a cgroup that it does not count in.
     fn check_cgroups(&self) -> Result<()> {
-        let Who::Cgroups(cgroups) = &self.subject.who else { return Ok(()) };
-        for (path, directory) in cgroups {
+        let targets = &self.subject.targets;
+        for (path, directory) in targets.cgroup_paths().iter().zip(&targets.cgroups) {
             let (scope, cpu) = (Scope::Cgroup(directory.as_fd()), self.cpus.first().copied());
             let trial = self.open_one(&nothing(), Place { scope, cpu, inherit: false }, None);
             ensure!(
@@ -201,19 +201,14 @@ impl<'a> Opener<'a> {
         let subject = self.subject;
         let by_cpu = subject.is_whole_cpus()
             || subject.per_cpu
-            || !subject.cpus.is_empty()
+            || !subject.selection.cpus.is_empty()
             || limits().next().is_some();
         let allowed = self.cpus.iter().filter(|cpu| limits().all(|only| only.contains(cpu)));
         let cpus = if by_cpu { allowed.copied().map(Some).collect() } else { vec![None] };
-        let scopes: Vec<_> = match &subject.who {
-            Who::Machine => vec![(Scope::All, false)],
-            Who::Cgroups(all) => {
-                all.iter().map(|it| (Scope::Cgroup(it.1.as_fd()), false)).collect()
-            }
-            Who::Tasks(_) | Who::Command { .. } => {
-                self.threads.iter().map(|&(tid, inherit)| (Scope::Thread(tid), inherit)).collect()
-            }
-        };
+        let cgroups = subject.targets.cgroups.iter().map(|it| (Scope::Cgroup(it.as_fd()), false));
+        let threads = self.threads.iter().map(|&(tid, inherit)| (Scope::Thread(tid), inherit));
+        let scopes: Vec<_> = cgroups.chain(threads).collect();
+        let scopes = if scopes.is_empty() { vec![(Scope::All, false)] } else { scopes };
         let on_cpus = |(scope, inherit)| cpus.iter().map(move |&cpu| Place { scope, cpu, inherit });
         scopes.into_iter().flat_map(on_cpus).collect()
     }
@@ -313,12 +308,11 @@ impl<'a> Opener<'a> {
             read_format: READ_FORMAT,
             ..spec.attr.clone()
         };
-        let is_command = matches!(self.subject.who, Who::Command { .. });
         attr.set(flag::FREQ | flag::PRECISE_IP_MASK, false);
         attr.set(flag::DISABLED, leader.is_none());
-        attr.set(flag::ENABLE_ON_EXEC, leader.is_none() && is_command);
+        attr.set(flag::ENABLE_ON_EXEC, leader.is_none() && self.subject.command.is_some());
         attr.set(flag::INHERIT, place.inherit);
-        attr.set(flag::INHERIT_THREAD, place.inherit && !self.subject.follow);
+        attr.set(flag::INHERIT_THREAD, place.inherit && !self.subject.selection.follow);
         let _site = spec.probe.as_ref().map(|probe| probe.aim(&mut attr)).transpose()?;
         PerfEvent::open(&attr, place.scope, place.cpu, leader)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use procfs::process::Stat;
 use procfs::{CurrentSI, FromRead, KernelStats};
 
-use crate::tracee::{Subject, Who};
+use super::Subject;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuTimes {
@@ -41,36 +41,37 @@ impl CpuTimes {
 
     /// The times so far. `None` where the accounts do not match the subject, or are gone with it.
     pub fn of(subject: &Subject) -> Option<Self> {
-        if !subject.cpus.is_empty() {
+        let Subject { selection, targets, .. } = subject;
+        if !selection.cpus.is_empty() {
             return None;
         }
         let task = |path: String| {
             let stat = stat(&path)?;
-            let children = if subject.follow { Self::children(&stat) } else { Self::default() };
+            let children = if selection.follow { Self::children(&stat) } else { Self::default() };
             Self::sum([Self::own(&stat), children].map(Some))
         };
-        match &subject.who {
-            Who::Machine => {
-                let total = KernelStats::current().ok()?.total;
-                let interrupts = total.irq.unwrap_or(0) + total.softirq.unwrap_or(0);
-                Some(Self::in_ticks(total.user + total.nice, total.system + interrupts))
-            }
-            Who::Cgroups(cgroups) => Self::sum(cgroups.iter().map(|(directory, _)| {
-                let text = fs::read_to_string(directory.join("cpu.stat")).ok()?;
-                let time = |key| {
-                    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
-                    value.parse().ok().map(Duration::from_micros)
-                };
-                Some(Self { user: time("user_usec ")?, system: time("system_usec ")? })
-            })),
-            Who::Tasks(targets) => Self::sum(targets.iter().map(|target| match target.tid {
-                Some(tid) => task(format!("{}/task/{tid}", target.pid)),
-                None => task(target.pid.to_string()),
-            })),
+        if let Some(pid) = subject.command {
             // Once the command is reaped, its times and its children's are among our children's.
-            Who::Command { pid } => task(pid.to_string())
-                .or_else(|| Some(Self::children(&stat("self").filter(|_| subject.follow)?))),
+            return task(pid.to_string())
+                .or_else(|| Some(Self::children(&stat("self").filter(|_| selection.follow)?)));
         }
+        if !selection.has_tasks() {
+            let total = KernelStats::current().ok()?.total;
+            let interrupts = total.irq.unwrap_or(0) + total.softirq.unwrap_or(0);
+            return Some(Self::in_ticks(total.user + total.nice, total.system + interrupts));
+        }
+        let cgroups = targets.cgroup_paths().iter().map(|directory| {
+            let text = fs::read_to_string(directory.join("cpu.stat")).ok()?;
+            let time = |key| {
+                let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+                value.parse().ok().map(Duration::from_micros)
+            };
+            Some(Self { user: time("user_usec ")?, system: time("system_usec ")? })
+        });
+        Self::sum(cgroups.chain(targets.tasks.iter().map(|target| match target.tid {
+            Some(tid) => task(format!("{}/task/{tid}", target.pid)),
+            None => task(target.pid.to_string()),
+        })))
     }
 
     pub fn since(self, earlier: Self) -> Option<Self> {

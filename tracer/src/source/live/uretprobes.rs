@@ -1,16 +1,13 @@
-//! Where the kernel's return probe may go, for the functions that leave no other way.
+//! Which processes a trace's uses of the kernel's return probe are in.
 
-use std::path::Path;
-
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 
 use super::plan::TracePlan;
 use super::request::Request;
-use crate::binary::returns::hazard;
 use crate::event::{EventSpec, Probe};
 use crate::model::record::CallGraph;
 use crate::model::record::attr::sample;
-use crate::tracee::Targets;
+use crate::tracee::{Exposure, Targets};
 
 /// The kernel cannot hand a probe on to a child, so it is in named processes or in all. A command
 /// is followed without being asked to, and so keeps to the first.
@@ -27,19 +24,18 @@ pub fn is_confined(request: &Request, plan: &TracePlan, probe: &Probe) -> bool {
         && others.any(|other| other.hidden_returns().is_some() && other.is_at_same_place(probe))
 }
 
-fn check(request: &Request, targets: &Targets, specs: &[&EventSpec], path: &Path) -> Result<()> {
-    ensure!(
-        !matches!(request.call_graph, Some(CallGraph::Dwarf { .. }))
-            && !specs.iter().any(|spec| spec.attr.samples(sample::STACK_USER)),
-        "DWARF call graphs would end there"
-    );
+fn exposure<'a>(request: &'a Request, targets: &Targets, specs: &[&EventSpec]) -> Exposure<'a> {
+    let copies_stacks = matches!(request.call_graph, Some(CallGraph::Dwarf { .. }))
+        || specs.iter().any(|spec| spec.attr.samples(sample::STACK_USER));
     match &request.command {
-        Some(command) if command.is_target => hazard::check_command(&command.words[0], path),
-        _ if confines(request) => {
-            targets.processes().into_iter().try_for_each(|pid| hazard::check_process(pid, path))
+        _ if request.force_uretprobe => Exposure::Accepted,
+        _ if copies_stacks => Exposure::Unsafe("DWARF call graphs would end there"),
+        Some(command) if command.is_target => Exposure::Command(&command.words[0]),
+        _ if confines(request) => Exposure::Processes(targets.processes()),
+        _ if request.selection.has_ids() => {
+            Exposure::Unsafe("with --follow it would be in every process")
         }
-        _ if request.selection.has_ids() => bail!("with --follow it would be in every process"),
-        _ => bail!("without --pid or a command it would be in every process"),
+        _ => Exposure::Unsafe("without --pid or a command it would be in every process"),
     }
 }
 
@@ -51,16 +47,12 @@ pub fn vet(request: &Request, plan: &TracePlan, targets: &Targets) -> Result<Vec
         let Some((path, why)) = spec.probe.as_ref().and_then(Probe::hidden_returns) else {
             continue;
         };
-        if !request.force_uretprobe {
-            check(request, targets, &specs, path)
-                .map_err(|hazard| hazard::refusal(&spec.name, why, &hazard))?;
-        }
         let reach = match (confines(request), request.selection.follow) {
             (true, true) => " and misses the function's calls in the command's children",
             (true, false) => "",
             (false, _) => " and is in every process",
         };
-        notes.push(hazard::note(&spec.name, why) + reach);
+        notes.push(exposure(request, targets, &specs).vet(&spec.name, path, why)? + reach);
     }
     let is_go = |spec: &&EventSpec| spec.probe.as_ref().is_some_and(|probe| probe.is_go);
     if request.selection.spans && !request.selection.tids.is_empty() && specs.iter().any(is_go) {
