@@ -1,10 +1,10 @@
-//! An ELF file's headers, and the way from a mapped address to one of its own.
+//! An ELF file's headers and symbol tables, and the way from a mapped address to one of its own.
 
 use std::ops::Range;
 use std::path::Path;
 
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{Endianness, ReadCache, ReadRef, elf};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::{Endianness, ReadCache, ReadRef, elf, pod};
 
 use super::image::Image;
 use crate::model::record::Mapping;
@@ -29,6 +29,17 @@ impl Section {
     pub fn has(&self, flag: u32) -> bool {
         self.flags & u64::from(flag) != 0
     }
+}
+
+/// An entry of a symbol table, in a file of either word size.
+pub(crate) struct RawSymbol {
+    /// Where it starts among the table's names.
+    pub name: u32,
+    pub kind: u8,
+    pub binding: u8,
+    pub section: u16,
+    pub address: u64,
+    pub size: u64,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -85,6 +96,14 @@ impl Layout {
         ends.any(|end| end.div_ceil(PAGE) == last_page)
     }
 
+    /// Where in the file the bytes at an address are, and how many follow in their segment.
+    pub fn offset(&self, address: u64, only_code: bool) -> Option<(u64, u64)> {
+        self.segments.iter().filter(|it| it.executable || !only_code).find_map(|segment| {
+            let into = address.checked_sub(segment.address).filter(|&at| at < segment.file_size)?;
+            Some((segment.offset.checked_add(into)?, segment.file_size - into))
+        })
+    }
+
     pub fn lowest_address(&self) -> u64 {
         self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)
     }
@@ -114,6 +133,26 @@ impl Elf {
         self.sections.iter().find(|section| section.name == name && section.kind != elf::SHT_NOBITS)
     }
 
+    pub fn section_of_kind(&self, kind: u32) -> Option<&Section> {
+        self.sections.iter().find(|section| section.kind == kind)
+    }
+
+    /// The data of the first section of a kind, and the names that it refers to.
+    pub fn with_names(&self, kind: u32) -> Option<(Vec<u8>, Vec<u8>)> {
+        let section = self.section_of_kind(kind)?;
+        self.data(section).zip(self.data(self.sections.get(section.link as usize)?))
+    }
+
+    /// The entries of `SHT_SYMTAB` or `SHT_DYNSYM`, and their names.
+    pub fn symbols(&self, kind: u32) -> Option<(Vec<RawSymbol>, Vec<u8>)> {
+        let (bytes, names) = self.with_names(kind)?;
+        let read = match self.layout.is_64 {
+            true => raw_symbols::<elf::Sym64<Endianness>>,
+            false => raw_symbols::<elf::Sym32<Endianness>>,
+        };
+        Some((read(&bytes, self.endian)?, names))
+    }
+
     pub fn data(&self, section: &Section) -> Option<Vec<u8>> {
         if section.kind == elf::SHT_NOBITS || section.has(elf::SHF_COMPRESSED) {
             return None;
@@ -123,14 +162,23 @@ impl Elf {
 
     /// Fills as much of `out` as the segment at `address` has, and says how much that is.
     pub fn code(&self, address: u64, out: &mut [u8]) -> Option<usize> {
-        let segments = self.layout.segments.iter().filter(|_| !self.layout.debug_only);
-        let (segment, into) = segments
-            .map(|segment| (segment, address.wrapping_sub(segment.address)))
-            .find(|&(segment, into)| into < segment.file_size)?;
-        let len = (segment.file_size - into).min(out.len() as u64) as usize;
-        self.image.read_into(segment.offset.checked_add(into)?, &mut out[..len])?;
-        Some(len)
+        let (offset, left) =
+            self.layout.offset(address, false).filter(|_| !self.layout.debug_only)?;
+        let len = left.min(out.len() as u64) as usize;
+        self.image.read_into(offset, &mut out[..len]).map(|()| len)
     }
+}
+
+fn raw_symbols<S: Sym>(bytes: &[u8], endian: S::Endian) -> Option<Vec<RawSymbol>> {
+    let raw = |symbol: &S| RawSymbol {
+        name: symbol.st_name(endian),
+        kind: symbol.st_type(),
+        binding: symbol.st_bind(),
+        section: symbol.st_shndx(endian),
+        address: symbol.st_value(endian).into(),
+        size: symbol.st_size(endian).into(),
+    };
+    Some(pod::slice_from_all_bytes(bytes).ok()?.iter().map(raw).collect())
 }
 
 type Headers = (Layout, Endianness, Vec<Section>);

@@ -1,13 +1,14 @@
 //! The functions of an ELF file, by name, and where in the file each is.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
-use object::{Endianness, ReadCache, elf};
+use object::{Endian, Endianness, elf, pod};
+use rustc_hash::FxHashMap;
 
+use super::elf::Elf;
+use super::table::name_at;
 use crate::text::nearest::did_you_mean;
 
 /// A function in a symbol table.
@@ -21,39 +22,46 @@ pub(crate) struct Function {
     is_indirect: bool,
 }
 
-pub(crate) type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
-
-pub(crate) fn functions(file: &Elf<'_>) -> Result<Vec<Function>> {
-    let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
-    let dynamic = (file.elf_dynamic_symbol_table(), sections.versions(endian, data)?);
+pub(crate) fn functions(file: &Elf) -> Vec<Function> {
     let mut functions = Vec::new();
-    for (table, versions) in [dynamic, (file.elf_symbol_table(), None)] {
-        if table.is_empty() {
-            continue;
-        }
-        // One read for all names: through the cache, each would be a read of its own.
-        let names = sections.section(table.string_section())?.data(endian, data)?;
-        let names = object::StringTable::new(names, 0, names.len() as u64);
-        for (index, symbol) in table.enumerate() {
-            let is_indirect = symbol.st_type() == elf::STT_GNU_IFUNC;
-            if symbol.is_undefined(endian) || !(symbol.st_type() == elf::STT_FUNC || is_indirect) {
+    for (table, mut versions) in [(elf::SHT_DYNSYM, versions(file)), (elf::SHT_SYMTAB, None)] {
+        let (symbols, names) = file.symbols(table).unwrap_or_default();
+        for (index, symbol) in symbols.iter().enumerate() {
+            let is_indirect = symbol.kind == elf::STT_GNU_IFUNC;
+            if symbol.section == elf::SHN_UNDEF || !(symbol.kind == elf::STT_FUNC || is_indirect) {
                 continue;
             }
-            let mut name = String::from_utf8_lossy(symbol.name(endian, names)?).into_owned();
-            if let Some(versions) = &versions {
-                let index = versions.version_index(endian, index);
-                if let Some(version) = versions.version(index)? {
-                    name += if index.is_hidden() { "@" } else { "@@" };
-                    name += &String::from_utf8_lossy(version.name());
-                }
-            }
+            let mut name = String::from_utf8_lossy(name_at(&names, symbol.name)).into_owned();
+            name.extend(versions.as_mut().and_then(|versions| versions.get_mut(index)?.take()));
             let versioned = name.replace("@@", "@");
             name.truncate(name.find("@@").unwrap_or(name.len()));
-            let (address, size) = (symbol.st_value(endian), symbol.st_size(endian));
+            let (address, size) = (symbol.address, symbol.size);
             functions.push(Function { name, versioned, address, size, is_indirect });
         }
     }
-    Ok(functions)
+    functions
+}
+
+/// For each dynamic symbol whose version the file defines, `@VERSION`, or `@@VERSION` for a default.
+fn versions(file: &Elf) -> Option<Vec<Option<String>>> {
+    let ((bytes, names), endian) = (file.with_names(elf::SHT_GNU_VERDEF)?, file.endian);
+    let (mut rest, mut defined) = (&bytes[..], FxHashMap::default());
+    loop {
+        let (version, _) = pod::from_bytes::<elf::Verdef<Endianness>>(rest).ok()?;
+        let first = rest.get(version.vd_aux.get(endian) as usize..)?;
+        let (first, _) = pod::from_bytes::<elf::Verdaux<Endianness>>(first).ok()?;
+        defined.insert(version.vd_ndx.get(endian), name_at(&names, first.vda_name.get(endian)));
+        let next @ 1.. = version.vd_next.get(endian) else { break };
+        rest = rest.get(next as usize..)?;
+    }
+    // That one is the name of the file itself.
+    defined.remove(&elf::VER_NDX_GLOBAL);
+    let suffix = |index: u16| {
+        let at = if index & elf::VERSYM_HIDDEN == 0 { "@@" } else { "@" };
+        Some(format!("{at}{}", defined.get(&(index & elf::VERSYM_VERSION))?.escape_ascii()))
+    };
+    let indices = file.data(file.section_of_kind(elf::SHT_GNU_VERSYM)?)?;
+    Some(indices.as_chunks().0.iter().map(|&index| suffix(endian.read_u16(index))).collect())
 }
 
 pub(crate) fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
@@ -87,17 +95,9 @@ pub(crate) fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
 }
 
 /// Where in the file the code at an address is.
-pub(crate) fn offset_of(file: &Elf<'_>, address: u64) -> Result<u64> {
-    let endian = file.endian();
-    let code = file.elf_program_headers().iter().filter(|segment| {
-        segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian) & elf::PF_X != 0
-    });
-    let mut offsets = code.filter_map(|segment| {
-        let within = address.checked_sub(segment.p_vaddr(endian))?;
-        let (start, size) = segment.file_range(endian);
-        start.checked_add(within).filter(|_| within < size)
-    });
-    offsets.next().with_context(|| format!("it has no code at the address {address:#x}"))
+pub(crate) fn offset_of(file: &Elf, address: u64) -> Result<u64> {
+    let found = file.layout.offset(address, true);
+    Ok(found.with_context(|| format!("it has no code at the address {address:#x}"))?.0)
 }
 
 /// A bare name is looked up in `PATH`. Links stay unresolved, as `/proc/PID/root` is one.

@@ -55,6 +55,13 @@ impl Image {
         open_regular(path, OFlags::empty()).map(|(file, meta)| Self::File(file, meta.into()))
     }
 
+    /// For a file that the user named, who is owed the reason if it cannot be read.
+    pub fn open_named(path: &Path) -> anyhow::Result<Self> {
+        let metadata = path.metadata()?;
+        anyhow::ensure!(metadata.is_file(), "it is not a regular file");
+        Ok(Self::File(File::open(path)?, metadata.into()))
+    }
+
     pub fn len(&self) -> u64 {
         match self {
             Self::File(_, metadata) => metadata.len(),

@@ -1,10 +1,10 @@
 //! The symbols of an ELF file, with names for its PLT stubs.
 
-use object::read::elf::{Rela as _, Sym};
+use object::read::elf::Rela as _;
 use object::{Endianness, elf, pod};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Elf, Section};
+use super::elf::{Elf, RawSymbol, Section};
 use super::table::{Entry, Table, name_at, push_name};
 use crate::model::wire::Cursor;
 
@@ -18,17 +18,9 @@ pub(crate) struct Symbols {
 impl Symbols {
     /// The symbols of `binary`, or of its separate debug file.
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
-        let read = |file: &Elf, kind| {
-            let section = file.sections.iter().find(|section| section.kind == kind)?;
-            if file.layout.is_64 {
-                Self::read::<elf::Sym64<Endianness>>(file, section)
-            } else {
-                Self::read::<elf::Sym32<Endianness>>(file, section)
-            }
-        };
-        let mut symbols = (debug.and_then(|debug| read(debug, elf::SHT_SYMTAB)))
-            .or_else(|| read(binary, elf::SHT_SYMTAB))
-            .or_else(|| read(binary, elf::SHT_DYNSYM))
+        let mut symbols = (debug.and_then(|debug| Self::read(debug, elf::SHT_SYMTAB)))
+            .or_else(|| Self::read(binary, elf::SHT_SYMTAB))
+            .or_else(|| Self::read(binary, elf::SHT_DYNSYM))
             .unwrap_or_default();
         symbols.add_stubs(binary);
         symbols
@@ -43,36 +35,32 @@ impl Symbols {
         Table::new(self.entries, self.names)
     }
 
-    fn read<S: Sym<Endian = Endianness>>(file: &Elf, table: &Section) -> Option<Self> {
-        let mut names = file.data(file.sections.get(table.link as usize)?)?;
+    fn read(file: &Elf, table: u32) -> Option<Self> {
+        let (symbols, mut names) = file.symbols(table)?;
         names.push(0);
-        let (bytes, endian) = (file.data(table)?, file.endian);
-        let entry = |symbol: &S| {
-            let index = symbol.st_shndx(endian);
+        let entry = |symbol: &RawSymbol| {
+            let RawSymbol { name, kind, binding, section: index, address: mut start, size } =
+                *symbol;
             let section = file
                 .sections
                 .get(usize::from(index))
                 .filter(|section| index < elf::SHN_LORESERVE && section.has(elf::SHF_ALLOC))?;
-            let (mut start, size): (u64, u64) =
-                (symbol.st_value(endian).into(), symbol.st_size(endian).into());
-            match symbol.st_type() {
+            match kind {
                 // The low bit of a function's address stands for Thumb code.
                 elf::STT_FUNC if file.layout.machine == elf::EM_ARM => start &= !1,
                 elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_OBJECT => {}
                 elf::STT_NOTYPE if section.has(elf::SHF_EXECINSTR) => {}
                 _ => return None,
             }
-            let name = symbol.st_name(endian);
             if let [0 | b'$', ..] | [b'.', b'L', ..] = names.get(name as usize..)? {
                 return None;
             }
             // Unless the table lists every function, the next symbol may lie beyond several.
-            let open =
-                size == 0 && table.kind == elf::SHT_SYMTAB && section.has(elf::SHF_EXECINSTR);
+            let open = size == 0 && table == elf::SHT_SYMTAB && section.has(elf::SHF_EXECINSTR);
             let end = if open { section.addresses().end } else { start.checked_add(size)? };
-            Some(Entry { start, end, name, binding: symbol.st_bind(), open })
+            Some(Entry { start, end, name, binding, open })
         };
-        let entries = pod::slice_from_all_bytes(&bytes).ok()?.iter().filter_map(entry).collect();
+        let entries = symbols.iter().filter_map(entry).collect();
         Some(Self { entries, names })
     }
 
@@ -89,10 +77,7 @@ impl Symbols {
                 find_stubs(section, &file.data(section)?, &mut by_slot);
             }
         }
-        let table = file.sections.iter().find(|section| section.kind == elf::SHT_DYNSYM)?;
-        let (symbols, names) = (file.data(table)?, file.sections.get(table.link as usize)?);
-        let symbols: &[elf::Sym64<Endianness>] = pod::slice_from_all_bytes(&symbols).ok()?;
-        let names = file.data(names)?;
+        let (symbols, names) = file.symbols(elf::SHT_DYNSYM)?;
         for name in [b".rela.plt", b".rela.dyn"] {
             let Some(bytes) = file.section(name).and_then(|section| file.data(section)) else {
                 continue;
@@ -101,7 +86,7 @@ impl Symbols {
                 let stub = by_slot.remove(&relocation.r_offset(file.endian));
                 let symbol = symbols.get(relocation.r_sym(file.endian, false) as usize);
                 let Some(((start, size), symbol)) = stub.zip(symbol) else { continue };
-                let target = name_at(&names, symbol.st_name(file.endian));
+                let target = name_at(&names, symbol.name);
                 if (1..4096).contains(&target.len()) {
                     let name = push_name(&mut self.names, &[target, b"@plt"]);
                     let (end, binding) = (start.saturating_add(size), elf::STB_GLOBAL);

@@ -1,27 +1,22 @@
 //! `uprobe:PATH:FUNCTION`, `kprobe:FUNCTION` and their return probes.
 
-use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use object::{FileKind, ReadCache};
+use anyhow::{Context, Result, ensure};
 
 use super::pmu::number;
 use super::{Probe, ProbeSite};
-use crate::binary::functions::{Elf, address_of, functions, locate, offset_of};
+use crate::binary::elf::Elf;
+use crate::binary::functions::{address_of, functions, locate, offset_of};
+use crate::binary::image::Image;
 use crate::binary::returns::{self, Analysis};
 use crate::error::usage;
 
 /// The function is given by name, or by the address that `nm` shows.
 fn user_probe(path: &Path, function: &str, on_return: bool) -> Result<Probe> {
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    let data = ReadCache::new(File::open(path)?);
-    let file = match FileKind::parse(&data) {
-        Ok(FileKind::Elf64) => Elf::parse(&data)?,
-        Ok(FileKind::Elf32) => bail!("it is a 32-bit program, whose arguments cannot be read"),
-        _ => bail!("it is not an ELF program or library"),
-    };
-    let functions = functions(&file)?;
+    let file = Elf::new(Image::open_named(path)?).context("it is not an ELF program or library")?;
+    ensure!(file.layout.is_64, "it is a 32-bit program, whose arguments cannot be read");
+    let functions = functions(&file);
     let address = number(function).map_or_else(|| address_of(function, &functions), Ok)?;
     let Analysis { entry, is_go, returns } =
         returns::analyse(&file, &functions, address, on_return)?;

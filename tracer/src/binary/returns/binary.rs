@@ -1,20 +1,24 @@
 //! What an ELF file says of its functions: where each ends, and where it has a stack frame.
 
+use std::fs::File;
 use std::ops::Range;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, UnwindSection};
-use object::{Architecture, Object, ObjectSection, ObjectSegment, RelocationFlags, elf};
+use object::read::elf::Rela as _;
+use object::{Endianness, ReadCache, ReadRef, elf, pod};
 
 use super::instruction::Decode;
 use super::{arm64, x86};
-use crate::binary::functions::{Elf, Function};
+use crate::binary::elf::{Elf, Section};
+use crate::binary::functions::Function;
 
 type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
 pub struct Binary<'a> {
-    file: &'a Elf<'a>,
+    file: &'a Elf,
+    cache: &'a ReadCache<File>,
     functions: &'a [Function],
     pub decode: Decode,
     /// The rule for the frame's address while the stack is as it was at a function's entry.
@@ -25,8 +29,12 @@ pub struct Binary<'a> {
     fdes: Vec<Fde<'a>>,
 }
 
-pub fn is_go(file: &Elf<'_>) -> bool {
-    [".go.buildinfo", ".gopclntab"].iter().any(|name| file.section_by_name(name).is_some())
+pub fn is_go(file: &Elf) -> bool {
+    [".go.buildinfo", ".gopclntab"].iter().any(|name| file.section(name.as_bytes()).is_some())
+}
+
+fn data<'a>(cache: &'a ReadCache<File>, section: &Section) -> Option<&'a [u8]> {
+    cache.read_bytes_at(section.offset, section.size).ok()
 }
 
 fn range(fde: &Fde<'_>) -> Range<u64> {
@@ -34,17 +42,21 @@ fn range(fde: &Fde<'_>) -> Range<u64> {
 }
 
 impl<'a> Binary<'a> {
-    pub fn new(file: &'a Elf<'a>, functions: &'a [Function]) -> Result<Self> {
-        let (decode, register, offset): (Decode, _, _) = match file.architecture() {
-            Architecture::X86_64 => (x86::decode, gimli::X86_64::RSP, 8),
-            Architecture::Aarch64 => (arm64::decode, gimli::AArch64::SP, 0),
+    pub fn new(
+        file: &'a Elf,
+        cache: &'a ReadCache<File>,
+        functions: &'a [Function],
+    ) -> Result<Self> {
+        let (decode, register, offset): (Decode, _, _) = match file.layout.machine {
+            elf::EM_X86_64 => (x86::decode, gimli::X86_64::RSP, 8),
+            elf::EM_AARCH64 => (arm64::decode, gimli::AArch64::SP, 0),
             _ => bail!("its code is neither x86-64 nor arm64"),
         };
-        let section = file.section_by_name(".eh_frame");
-        let bases =
-            BaseAddresses::default().set_eh_frame(section.as_ref().map_or(0, |it| it.address()));
-        let mut eh_frame = EhFrame::new(section.map_or(Ok(&[][..]), |it| it.data())?, LittleEndian);
-        if file.architecture() == Architecture::Aarch64 {
+        let section = file.section(b".eh_frame");
+        let bases = BaseAddresses::default().set_eh_frame(section.map_or(0, |it| it.address));
+        let rules = section.map_or(Some(&[][..]), |section| data(cache, section));
+        let mut eh_frame = EhFrame::new(rules.context("its .eh_frame is damaged")?, LittleEndian);
+        if file.layout.machine == elf::EM_AARCH64 {
             eh_frame.set_vendor(gimli::Vendor::AArch64);
         }
         let (mut entries, mut fdes) = (eh_frame.entries(&bases), Vec::new());
@@ -54,18 +66,13 @@ impl<'a> Binary<'a> {
             }
         }
         let no_frame = CfaRule::RegisterAndOffset { register, offset };
-        Ok(Self { file, functions, decode, no_frame, eh_frame, bases, fdes })
+        Ok(Self { file, cache, functions, decode, no_frame, eh_frame, bases, fdes })
     }
 
     pub fn bytes(&self, range: &Range<u64>) -> Option<&'a [u8]> {
         let size = range.end.checked_sub(range.start)?;
-        self.file.segments().find_map(|segment| {
-            let ((offset, length), within) =
-                (segment.file_range(), range.start.checked_sub(segment.address())?);
-            let start =
-                offset.checked_add(within).filter(|_| within.saturating_add(size) <= length);
-            object::ReadRef::read_bytes_at(self.file.data(), start?, size).ok()
-        })
+        let (offset, left) = self.file.layout.offset(range.start, false)?;
+        self.cache.read_bytes_at(offset, Some(size).filter(|&size| size <= left)?).ok()
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
@@ -97,7 +104,7 @@ impl<'a> Binary<'a> {
 
     /// From the table that even a stripped Go program has, in its form since Go 1.18.
     fn go_extent(&self, address: u64) -> Option<Range<u64>> {
-        let table = self.file.section_by_name(".gopclntab")?.data().ok()?;
+        let table = data(self.cache, self.file.section(b".gopclntab")?)?;
         let header = |index: usize| Some(u64::from_le_bytes(*table.as_chunks().0.get(index)?));
         if !matches!(header(0)? as u32, 0xffff_fff0 | 0xffff_fff1) {
             return None;
@@ -142,24 +149,30 @@ impl<'a> Binary<'a> {
         (self.is_cold(next.start) || is_unnamed_part && !self.is_plt(next.start)).then_some(next)
     }
 
-    fn section_name(&self, address: u64) -> Option<&str> {
-        let holds = |start: u64, size| start != 0 && address.wrapping_sub(start) < size;
-        self.file.sections().find(|it| holds(it.address(), it.size()))?.name().ok()
+    fn section_name(&self, address: u64) -> Option<&[u8]> {
+        let holds = |it: &&Section| it.address != 0 && it.addresses().contains(&address);
+        Some(&self.file.sections.iter().find(holds)?.name)
     }
 
     pub fn is_plt(&self, address: u64) -> bool {
-        self.section_name(address).is_some_and(|name| name.starts_with(".plt") || name == ".iplt")
+        self.section_name(address).is_some_and(|name| name.starts_with(b".plt") || name == b".iplt")
     }
 
     /// What a slot of the global offset table holds, if the loader has no choice in that.
     pub fn fixed_slot(&self, slot: u64) -> Option<u64> {
-        self.section_name(slot).filter(|name| *name == ".got")?;
-        let mut relocations = self.file.dynamic_relocations().into_iter().flatten();
-        match relocations.find(|(address, _)| *address == slot) {
-            None => self.word(slot),
-            Some((_, it)) => (it.flags()
-                == RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE })
-            .then(|| it.addend() as u64),
+        self.section_name(slot).filter(|name| *name == b".got")?;
+        let Elf { sections, endian, .. } = self.file;
+        for table in sections
+            .iter()
+            .filter(|it| it.kind == elf::SHT_RELA && it.has(elf::SHF_ALLOC) && it.size > 0)
+        {
+            let all: &[elf::Rela64<Endianness>] =
+                pod::slice_from_all_bytes(data(self.cache, table)?).ok()?;
+            if let Some(it) = all.iter().find(|it| it.r_offset(*endian) == slot) {
+                let is_fixed = it.r_type(*endian, false) == elf::R_X86_64_RELATIVE;
+                return is_fixed.then(|| it.r_addend(*endian) as u64);
+            }
         }
+        self.word(slot)
     }
 }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use object::read::elf::{Dyn, Sym};
-use object::{Object, ReadCache, elf};
+use object::read::elf::Dyn;
+use object::{Endianness, elf, pod};
 use procfs::process::{MMPermissions, MMapPath, Process};
 
 use super::binary::is_go;
-use crate::binary::functions::{Elf, locate};
+use crate::binary::elf::Elf;
+use crate::binary::functions::locate;
+use crate::binary::image::Image;
+use crate::binary::table::name_at;
 
 /// Code that defines or uses one of these throws exceptions or panics.
 const THROWS: [&str; 3] = ["__cxa_throw", "__gxx_personality_v0", "rust_eh_personality"];
@@ -52,7 +54,8 @@ pub fn check_command(command: &OsStr, probed: &Path) -> Result<()> {
             if let Some(import) = LOADS.iter().find(|import| imports.contains(import.as_bytes())) {
                 bail!("{name} uses {import}, and so may run code that unwinds the stack");
             }
-            match libraries(file)?.into_iter().find(|library| !is_known(library)) {
+            let libraries = libraries(file).with_context(|| format!("{name} is damaged"))?;
+            match libraries.into_iter().find(|library| !is_known(library)) {
                 Some(library) => bail!("{name} loads {library}, which may unwind the stack"),
                 None => Ok(()),
             }
@@ -61,38 +64,48 @@ pub fn check_command(command: &OsStr, probed: &Path) -> Result<()> {
     Ok(())
 }
 
-fn libraries(file: &Elf<'_>) -> Result<Vec<String>> {
-    let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
-    let Some((entries, link)) = sections.dynamic(endian, data)? else { return Ok(Vec::new()) };
-    let strings = sections.strings(endian, data, link)?;
-    let needed = entries.iter().filter(|entry| entry.tag(endian) == elf::DT_NEEDED);
-    needed.map(|it| Ok(String::from_utf8_lossy(it.string(endian, strings)?).into())).collect()
+fn libraries(file: &Elf) -> Option<Vec<String>> {
+    if file.section_of_kind(elf::SHT_DYNAMIC).is_none() {
+        return Some(Vec::new());
+    }
+    let (bytes, names) = file.with_names(elf::SHT_DYNAMIC)?;
+    let entries: &[elf::Dyn64<Endianness>] = pod::slice_from_all_bytes(&bytes).ok()?;
+    let needed = entries.iter().filter(|entry| entry.tag(file.endian) == elf::DT_NEEDED);
+    needed
+        .map(|it| Some(String::from_utf8_lossy(name_at(&names, it.val32(file.endian)?)).into()))
+        .collect()
 }
 
 /// `more` is given the file and the names that it imports.
 fn check_file(
     path: &Path,
     name: &Path,
-    more: impl FnOnce(&Elf<'_>, &BTreeSet<&[u8]>) -> Result<()>,
+    more: impl FnOnce(&Elf, &BTreeSet<&[u8]>) -> Result<()>,
 ) -> Result<()> {
     let name = name.display();
-    let data = ReadCache::new(File::open(path).with_context(|| format!("{name} cannot be read"))?);
-    let Ok(file) = Elf::parse(&data) else {
-        bail!("{name} is not a 64-bit ELF file, so what it does with the stack is unknown")
+    let image = Image::open_named(path).with_context(|| format!("{name} cannot be read"))?;
+    let Some(file) = Elf::new(image).filter(|it| it.layout.is_64 && !it.sections.is_empty()) else {
+        bail!(
+            "{name} is not a 64-bit ELF file with sections, so what it does with the stack is unknown"
+        )
     };
     if is_go(&file) {
         bail!("{name} is written in Go, which moves its stacks");
     }
-    let (dynamic, all) = (file.elf_dynamic_symbol_table(), file.elf_symbol_table());
+    let table = |kind| match file.section_of_kind(kind) {
+        Some(_) => file.symbols(kind).with_context(|| format!("{name} is damaged")),
+        None => Ok(Default::default()),
+    };
+    let (dynamic, all) = (table(elf::SHT_DYNSYM)?, table(elf::SHT_SYMTAB)?);
     // Nothing names the unwinder of a stripped static program.
     let mut unwinds =
-        dynamic.len() <= 1 && all.is_empty() && file.section_by_name(".gcc_except_table").is_some();
+        dynamic.0.len() <= 1 && all.0.is_empty() && file.section(b".gcc_except_table").is_some();
     let mut imports = BTreeSet::new();
-    for (table, dynamic_signs) in [(dynamic, &UNWINDS[..]), (all, &[])] {
-        for symbol in table.iter() {
-            let symbol_name = symbol.name(file.endian(), table.strings())?;
+    for ((symbols, names), dynamic_signs) in [(&dynamic, &UNWINDS[..]), (&all, &[])] {
+        for symbol in symbols {
+            let symbol_name = name_at(names, symbol.name);
             unwinds |= THROWS.iter().chain(dynamic_signs).any(|it| it.as_bytes() == symbol_name);
-            imports.extend(symbol.is_undefined(file.endian()).then_some(symbol_name));
+            imports.extend((symbol.section == elf::SHN_UNDEF).then_some(symbol_name));
         }
     }
     if unwinds || imports.contains(&b"backtrace"[..]) {

@@ -11,10 +11,13 @@ mod instruction;
 mod walk;
 mod x86;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use binary::Binary;
+use object::ReadCache;
 
-use super::functions::{Elf, Function, offset_of};
+use super::elf::Elf;
+use super::functions::{Function, offset_of};
+use super::image::Image;
 
 /// The most instructions to probe for one function. The kernel is slow to remove each probe.
 const MAX_SITES: usize = 128;
@@ -52,7 +55,7 @@ pub struct Analysis {
 }
 
 pub(crate) fn analyse(
-    file: &Elf<'_>,
+    file: &Elf,
     functions: &[Function],
     address: u64,
     on_return: bool,
@@ -60,7 +63,9 @@ pub(crate) fn analyse(
     if !on_return && !binary::is_go(file) {
         return Ok(Analysis { entry: address, is_go: false, returns: None });
     }
-    let binary = Binary::new(file, functions)?;
+    let Image::File(opened, _) = &file.image else { bail!("it is not a file") };
+    let cache = ReadCache::new(opened.try_clone()?);
+    let binary = Binary::new(file, &cache, functions)?;
     let start = binary.extent(address).map_or(address, |extent| extent.start);
     let is_go = binary.is_go(address);
     if !on_return {
