@@ -111,3 +111,11 @@ impl AsFd for PerfEvent {
         self.0.as_fd()
     }
 }
+
+#[cfg(test)]
+impl PerfEvent {
+    /// Any descriptor in an event's place. Its reads give the counts, and every request fails.
+    pub fn fake(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}

@@ -23,6 +23,8 @@ mod route;
 mod setup;
 mod snapshot;
 mod source;
+#[cfg(test)]
+mod tests;
 mod uretprobes;
 
 use std::os::fd::{AsFd, OwnedFd};

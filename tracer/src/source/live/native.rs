@@ -336,3 +336,15 @@ fn without_excluded(targets: &Targets) -> Option<CString> {
     let tests: Vec<String> = threads.take(64).map(|tid| format!("common_pid != {tid}")).collect();
     CString::new(tests.join(" && ")).ok().filter(|_| !targets.nested && !tests.is_empty())
 }
+
+#[cfg(test)]
+impl NativeEvents {
+    /// Adds a copy of the first event, for a task on CPU 0.
+    pub fn add_fake(&mut self, fd: PerfEvent, id: u64) {
+        use crate::model::record::attr::read;
+        let (ring, read_format) = (RingKind::Native, read::ID | read::LOST);
+        let (event, cpu, per_task, needs_start) = (0, 0, true, false);
+        self.events.insert(id, 0);
+        self.opened.push(Opened { fd, id, event, read_format, ring, cpu, per_task, needs_start });
+    }
+}

@@ -47,6 +47,23 @@ pub struct CpuRing {
     pub crowded_at: Option<u64>,
 }
 
+impl CpuRing {
+    pub fn new(kind: RingKind, cpu: u32, buffer: Ring, owner: PerfEvent) -> Self {
+        let ([horizon, last_time, lost_in_records, lost_reported], crowded_at) = ([0; 4], None);
+        Self {
+            kind,
+            cpu,
+            buffer,
+            owner,
+            horizon,
+            last_time,
+            lost_in_records,
+            lost_reported,
+            crowded_at,
+        }
+    }
+}
+
 pub struct Rings {
     pub all: Vec<CpuRing>,
     /// Bytes of each ring of samples.
@@ -120,18 +137,7 @@ impl Rings {
                 }
             })?;
         self.watch(&owner)?;
-        let [horizon, last_time, lost_in_records, lost_reported] = [0; 4];
-        self.all.push(CpuRing {
-            kind,
-            cpu,
-            buffer,
-            owner,
-            horizon,
-            last_time,
-            lost_in_records,
-            lost_reported,
-            crowded_at: None,
-        });
+        self.all.push(CpuRing::new(kind, cpu, buffer, owner));
         Ok(())
     }
 
