@@ -34,7 +34,7 @@ impl SourceLine {
     }
 }
 
-enum Request {
+enum LineRequest {
     Forget,
     Load(u64, File),
     Find(u64, u64),
@@ -42,7 +42,7 @@ enum Request {
 
 /// blazesym's resolvers cannot move between threads, so they live on one of their own.
 pub(crate) struct Lines {
-    worker: Option<(Sender<Request>, JoinHandle<()>)>,
+    worker: Option<(Sender<LineRequest>, JoinHandle<()>)>,
     replies: Receiver<Option<SourceLine>>,
     loaded: Vec<u64>,
     answers: FxHashMap<(u64, u64), Option<SourceLine>>,
@@ -65,10 +65,10 @@ impl Lines {
         let (requests, _) = self.worker.as_ref()?;
         if self.loaded.len() == MAX_FILES {
             self.loaded.clear();
-            requests.send(Request::Forget).ok()?;
+            requests.send(LineRequest::Forget).ok()?;
         }
         self.loaded.push(serial);
-        requests.send(Request::Load(serial, file?)).ok()
+        requests.send(LineRequest::Load(serial, file?)).ok()
     }
 
     pub fn find(&mut self, serial: u64, address: u64) -> Option<SourceLine> {
@@ -76,7 +76,7 @@ impl Lines {
             self.answers.clear();
         }
         let ask = || {
-            self.worker.as_ref()?.0.send(Request::Find(serial, address)).ok()?;
+            self.worker.as_ref()?.0.send(LineRequest::Find(serial, address)).ok()?;
             self.replies.recv().ok()?
         };
         self.answers.entry((serial, address)).or_insert_with(ask).clone()
@@ -92,16 +92,16 @@ impl Drop for Lines {
     }
 }
 
-fn serve(requests: &Receiver<Request>, replies: &Sender<Option<SourceLine>>) {
+fn serve(requests: &Receiver<LineRequest>, replies: &Sender<Option<SourceLine>>) {
     let mut resolvers = FxHashMap::default();
     for request in requests {
         match request {
-            Request::Forget => resolvers.clear(),
-            Request::Load(serial, file) => {
+            LineRequest::Forget => resolvers.clear(),
+            LineRequest::Load(serial, file) => {
                 let resolver = ElfResolver::open(descriptor_path(&file));
                 resolvers.extend(resolver.map(|resolver| (serial, resolver)));
             }
-            Request::Find(serial, address) => {
+            LineRequest::Find(serial, address) => {
                 let line = resolvers.get(&serial).and_then(|resolver| {
                     let symbol = resolver.find_sym(address, &FindSymOpts::CodeInfo).ok()?.ok()?;
                     let place = symbol.code_info?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::pmu::{Pmu, Term, number};
-use super::syntax::{self, Item, Parts, with_modifiers};
+use super::syntax::{self, ListItem, Parts, with_modifiers};
 use super::{Catalog, EventSpec, ProbeSite, Tool, breakpoint, generic, modifiers, probe, terms};
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind, software};
@@ -15,8 +15,8 @@ pub fn list(catalog: &Catalog, list: &str) -> Result<Vec<EventSpec>> {
     let mut specs = Vec::new();
     for item in syntax::items(list)? {
         match item {
-            Item::Event(text) => specs.extend(event(catalog, text)?),
-            Item::Group { members, modifiers } => {
+            ListItem::Event(text) => specs.extend(event(catalog, text)?),
+            ListItem::Group { members, modifiers } => {
                 specs.extend(group(catalog, &members, modifiers)?)
             }
         }

@@ -13,7 +13,7 @@ const PROBE_PREFIXES: [&str; 4] = ["uprobe:", "uretprobe:", "kprobe:", "kretprob
 
 /// One item of a list.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Item<'a> {
+pub enum ListItem<'a> {
     Event(&'a str),
     Group { members: Vec<&'a str>, modifiers: &'a str },
 }
@@ -111,16 +111,16 @@ fn item_len(text: &str) -> Result<usize, &'static str> {
     Ok(text.len() - tail.len() + tail.find(list::is_separator).unwrap_or(tail.len()))
 }
 
-fn item(text: &str) -> Result<Item<'_>, &'static str> {
-    let Some((open, close)) = braces(text)? else { return Ok(Item::Event(text)) };
+fn item(text: &str) -> Result<ListItem<'_>, &'static str> {
+    let Some((open, close)) = braces(text)? else { return Ok(ListItem::Event(text)) };
     let modifiers = match text[close + 1..].trim() {
         "" => "",
         tail => tail.strip_prefix(':').ok_or("only ':' and modifiers can follow a group")?,
     };
-    Ok(Item::Group { members: list::split(&text[open + 1..close], event_len)?, modifiers })
+    Ok(ListItem::Group { members: list::split(&text[open + 1..close], event_len)?, modifiers })
 }
 
-pub fn items(list: &str) -> Result<Vec<Item<'_>>> {
+pub fn items(list: &str) -> Result<Vec<ListItem<'_>>> {
     if list.len() > MAX_LIST {
         return Err(usage(format!("an event list can have at most {MAX_LIST} bytes")));
     }
@@ -133,8 +133,8 @@ pub fn items(list: &str) -> Result<Vec<Item<'_>>> {
 /// modifiers after its own.
 pub fn split_list(list: &str) -> Result<Vec<String>> {
     let flatten = |item| match item {
-        Item::Event(event) => vec![event.to_owned()],
-        Item::Group { members, modifiers } => {
+        ListItem::Event(event) => vec![event.to_owned()],
+        ListItem::Group { members, modifiers } => {
             members.iter().map(|member| with_modifiers(member, modifiers)).collect()
         }
     };

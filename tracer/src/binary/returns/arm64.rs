@@ -1,6 +1,6 @@
 //! The flow of control in arm64 code.
 
-use super::instruction::{Flow, Instruction, Pointer};
+use super::instruction::{CodeFlow, Instruction, Pointer};
 
 pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> + '_> {
     // What the instruction before would make of a `br`, and through which register.
@@ -15,25 +15,25 @@ pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> +
         };
         let flow = match () {
             // b, then bl
-            _ if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(relative(0, 26)),
-            _ if is(0xfc00_0000, 0x9400_0000) => Flow::Call,
+            _ if is(0xfc00_0000, 0x1400_0000) => CodeFlow::Jump(relative(0, 26)),
+            _ if is(0xfc00_0000, 0x9400_0000) => CodeFlow::Call,
             // b.cond and cbz, then tbz
             _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {
-                Flow::Branch(relative(5, 19))
+                CodeFlow::Branch(relative(5, 19))
             }
-            _ if is(0x7e00_0000, 0x3600_0000) => Flow::Branch(relative(5, 14)),
-            _ if is(0xffff_fc1f, 0xd65f_0000) => Flow::Return,
+            _ if is(0x7e00_0000, 0x3600_0000) => CodeFlow::Branch(relative(5, 14)),
+            _ if is(0xffff_fc1f, 0xd65f_0000) => CodeFlow::Return,
             // retaa and retab, which the kernel can neither step nor simulate
-            _ if is(0xffff_fbff, 0xd65f_0bff) => Flow::Unknown,
+            _ if is(0xffff_fbff, 0xd65f_0bff) => CodeFlow::Unknown,
             // blr and br, with or without authentication
-            _ if is(0xfeff_f000, 0xd63f_0000) => Flow::Call,
-            _ if is(0xfeff_f000, 0xd61f_0000) => Flow::Indirect(match before {
+            _ if is(0xfeff_f000, 0xd63f_0000) => CodeFlow::Call,
+            _ if is(0xfeff_f000, 0xd61f_0000) => CodeFlow::Indirect(match before {
                 (_, Some(register)) if register != word >> 5 & 31 => Pointer::Other,
                 (pointer, _) => pointer,
             }),
             // brk, then udf
-            _ if is(0xffe0_001f, 0xd420_0000) || is(0xffff_0000, 0) => Flow::Trap,
-            _ => Flow::Next,
+            _ if is(0xffe0_001f, 0xd420_0000) || is(0xffff_0000, 0) => CodeFlow::Trap,
+            _ => CodeFlow::Next,
         };
         before = match () {
             // add of two registers, then ldr with a scaled index
@@ -58,21 +58,21 @@ mod tests {
     #[test]
     fn every_way_to_jump_is_known() {
         let listing = [
-            (0x17ff_fffc, Flow::Jump(0xff0)),              // b .-16
-            (0x5400_0041, Flow::Branch(0x100c)),           // b.ne .+8
-            (0xb4ff_ffe0, Flow::Branch(0x1004)),           // cbz x0, .-4
-            (0x3718_0060, Flow::Branch(0x1018)),           // tbnz w0, #3, .+12
-            (0x9400_0010, Flow::Call),                     // bl .+64
-            (0xd63f_0020, Flow::Call),                     // blr x1
-            (0xd61f_0200, Flow::Indirect(Pointer::Other)), // br x16
-            (0x8b20_8820, Flow::Next),                     // add x0, x1, w0, sxtb #2
-            (0xd61f_0000, Flow::Indirect(Pointer::Sum)),   // br x0
-            (0xd420_7d00, Flow::Trap),                     // brk #1000
-            (0xd65f_0bff, Flow::Unknown),                  // retaa
-            (0xd65f_03c0_u32, Flow::Return),               // ret
+            (0x17ff_fffc, CodeFlow::Jump(0xff0)),              // b .-16
+            (0x5400_0041, CodeFlow::Branch(0x100c)),           // b.ne .+8
+            (0xb4ff_ffe0, CodeFlow::Branch(0x1004)),           // cbz x0, .-4
+            (0x3718_0060, CodeFlow::Branch(0x1018)),           // tbnz w0, #3, .+12
+            (0x9400_0010, CodeFlow::Call),                     // bl .+64
+            (0xd63f_0020, CodeFlow::Call),                     // blr x1
+            (0xd61f_0200, CodeFlow::Indirect(Pointer::Other)), // br x16
+            (0x8b20_8820, CodeFlow::Next),                     // add x0, x1, w0, sxtb #2
+            (0xd61f_0000, CodeFlow::Indirect(Pointer::Sum)),   // br x0
+            (0xd420_7d00, CodeFlow::Trap),                     // brk #1000
+            (0xd65f_0bff, CodeFlow::Unknown),                  // retaa
+            (0xd65f_03c0_u32, CodeFlow::Return),               // ret
         ];
         let code: Vec<u8> = listing.iter().flat_map(|(word, _)| word.to_le_bytes()).collect();
-        let flows: Vec<Flow> = decode(&code, 0x1000).map(|it| it.flow).collect();
+        let flows: Vec<CodeFlow> = decode(&code, 0x1000).map(|it| it.flow).collect();
         assert_eq!(flows, listing.map(|(_, flow)| flow));
     }
 }

@@ -16,7 +16,7 @@ use crate::binary::functions::Function;
 type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
-pub struct Binary<'a> {
+pub struct ProbedBinary<'a> {
     file: &'a Elf,
     cache: &'a ReadCache<File>,
     functions: &'a [Function],
@@ -41,7 +41,7 @@ fn range(fde: &Fde<'_>) -> Range<u64> {
     fde.initial_address()..fde.end_address()
 }
 
-impl<'a> Binary<'a> {
+impl<'a> ProbedBinary<'a> {
     pub fn new(
         file: &'a Elf,
         cache: &'a ReadCache<File>,

@@ -4,13 +4,13 @@
 pub struct Instruction {
     pub address: u64,
     pub end: u64,
-    pub flow: Flow,
+    pub flow: CodeFlow,
     /// An address that it reads or takes, relative to itself.
     pub data: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
+pub enum CodeFlow {
     Next,
     Call,
     Jump(u64),

@@ -12,7 +12,7 @@ mod walk;
 mod x86;
 
 use anyhow::{Result, bail, ensure};
-use binary::Binary;
+use binary::ProbedBinary;
 use object::ReadCache;
 
 use super::elf::Elf;
@@ -65,7 +65,7 @@ pub(crate) fn analyse(
     }
     let Image::File(opened, _) = &file.image else { bail!("it is not a file") };
     let cache = ReadCache::new(opened.try_clone()?);
-    let binary = Binary::new(file, &cache, functions)?;
+    let binary = ProbedBinary::new(file, &cache, functions)?;
     let start = binary.extent(address).map_or(address, |extent| extent.start);
     let is_go = binary.is_go(address);
     if !on_return {

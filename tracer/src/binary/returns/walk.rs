@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Site;
-use super::binary::Binary;
-use super::instruction::{Flow, Instruction, Pointer};
+use super::binary::ProbedBinary;
+use super::instruction::{CodeFlow, Instruction, Pointer};
 
 /// The most stretches of code that one function's tail calls may lead through.
 const MAX_PARTS: usize = 32;
@@ -16,7 +16,7 @@ const STACK_CHECK: usize = 6;
 const STACK_GROWTH: usize = 64;
 
 /// A function, or the cold part of one.
-struct Part<'a> {
+struct CodePart<'a> {
     extent: Range<u64>,
     code: &'a [u8],
     /// It runs only as part of the probed function.
@@ -28,8 +28,8 @@ struct Part<'a> {
 }
 
 struct Walk<'b, 'a> {
-    binary: &'b Binary<'a>,
-    parts: Vec<Part<'a>>,
+    binary: &'b ProbedBinary<'a>,
+    parts: Vec<CodePart<'a>>,
     /// With the index of its part.
     seen: BTreeMap<u64, (Instruction, usize)>,
     pending: Vec<(u64, usize)>,
@@ -38,7 +38,7 @@ struct Walk<'b, 'a> {
 }
 
 /// The sites by address. An error says why they cannot all be known.
-pub fn sites(binary: &Binary<'_>, entry: u64) -> Result<BTreeMap<u64, Site>> {
+pub fn sites(binary: &ProbedBinary<'_>, entry: u64) -> Result<BTreeMap<u64, Site>> {
     let extent = binary.extent(entry).context("nothing in the file says where it ends")?;
     let mut walk = Walk {
         binary,
@@ -63,19 +63,19 @@ pub fn sites(binary: &Binary<'_>, entry: u64) -> Result<BTreeMap<u64, Site>> {
 
 /// The first instruction after a Go function's check for room on the stack. The check runs again
 /// once the stack has grown, or the goroutine was preempted there.
-pub fn after_stack_check(binary: &Binary<'_>, entry: u64) -> Option<u64> {
+pub fn after_stack_check(binary: &ProbedBinary<'_>, entry: u64) -> Option<u64> {
     let end = binary.extent(entry)?.end;
     let from = |address| Some((binary.decode)(binary.bytes(&(address..end))?, address));
     let grows = |target| {
         let run = from(target).into_iter().flatten().take(STACK_GROWTH);
         run.map(|it| it.flow)
-            .filter(|flow| *flow != Flow::Next)
+            .filter(|flow| *flow != CodeFlow::Next)
             .take(2)
-            .eq([Flow::Call, Flow::Jump(entry)])
+            .eq([CodeFlow::Call, CodeFlow::Jump(entry)])
     };
     let check = from(entry)?.take(STACK_CHECK);
-    let check = check.take_while(|it| matches!(it.flow, Flow::Next | Flow::Branch(_)));
-    check.filter(|it| matches!(it.flow, Flow::Branch(to) if grows(to))).last().map(|it| it.end)
+    let check = check.take_while(|it| matches!(it.flow, CodeFlow::Next | CodeFlow::Branch(_)));
+    check.filter(|it| matches!(it.flow, CodeFlow::Branch(to) if grows(to))).last().map(|it| it.end)
 }
 
 impl<'a> Walk<'_, 'a> {
@@ -85,7 +85,7 @@ impl<'a> Walk<'_, 'a> {
         let code = binary.bytes(&extent).context("its code is not all in the file")?;
         let has_hidden_entries =
             binary.has_landing_pads(extent.start) || binary.is_go(extent.start);
-        self.parts.push(Part { extent, code, is_own, is_function, has_hidden_entries });
+        self.parts.push(CodePart { extent, code, is_own, is_function, has_hidden_entries });
         Ok(self.parts.len() - 1)
     }
 
@@ -96,7 +96,7 @@ impl<'a> Walk<'_, 'a> {
     /// Decodes until the flow leaves the straight line. In a gap, code is only presumed, so it must
     /// fit exactly between what is known.
     fn run(&mut self, start: u64, part: usize, in_gap: bool) -> Result<()> {
-        let Part { extent, code, .. } = &self.parts[part];
+        let CodePart { extent, code, .. } = &self.parts[part];
         let code: &'a [u8] = &code[(start - extent.start) as usize..];
         let mut may_end = in_gap;
         for mut it in (self.binary.decode)(code, start) {
@@ -105,17 +105,20 @@ impl<'a> Walk<'_, 'a> {
                 return Ok(());
             }
             let overlaps = in_gap && self.seen.range(at..it.end).next().is_some();
-            ensure!(!overlaps && it.flow != Flow::Unknown, "its code at {at:#x} is not understood");
+            ensure!(
+                !overlaps && it.flow != CodeFlow::Unknown,
+                "its code at {at:#x} is not understood"
+            );
             it.flow = self.simplify(it.flow, part);
             self.seen.insert(at, (it, part));
             match it.flow {
-                Flow::Next => {}
+                CodeFlow::Next => {}
                 // The function that it calls may never return.
-                Flow::Call => may_end = true,
-                Flow::Branch(target) => self.jump(at, part, target)?,
-                Flow::Jump(target) => return self.jump(at, part, target),
-                Flow::Indirect(pointer) => return self.switch(at, part, pointer),
-                Flow::Return | Flow::Trap | Flow::Unknown => return Ok(()),
+                CodeFlow::Call => may_end = true,
+                CodeFlow::Branch(target) => self.jump(at, part, target)?,
+                CodeFlow::Jump(target) => return self.jump(at, part, target),
+                CodeFlow::Indirect(pointer) => return self.switch(at, part, pointer),
+                CodeFlow::Return | CodeFlow::Trap | CodeFlow::Unknown => return Ok(()),
             }
         }
         ensure!(may_end, "its code runs on past its end");
@@ -123,16 +126,18 @@ impl<'a> Walk<'_, 'a> {
     }
 
     /// A jump through a fixed slot is direct, and one to a return thunk is as good as a return.
-    fn simplify(&self, flow: Flow, part: usize) -> Flow {
+    fn simplify(&self, flow: CodeFlow, part: usize) -> CodeFlow {
         let binary = self.binary;
         let returns = |target: u64| {
             let code = binary.bytes(&(target..binary.extent(target)?.end))?;
-            Some((binary.decode)(code, target).next()?.flow == Flow::Return)
+            Some((binary.decode)(code, target).next()?.flow == CodeFlow::Return)
         };
         match flow {
-            Flow::Indirect(Pointer::Slot(slot)) => binary.fixed_slot(slot).map_or(flow, Flow::Jump),
-            Flow::Jump(target) if !self.parts[part].extent.contains(&target) => {
-                if returns(target) == Some(true) { Flow::Return } else { flow }
+            CodeFlow::Indirect(Pointer::Slot(slot)) => {
+                binary.fixed_slot(slot).map_or(flow, CodeFlow::Jump)
+            }
+            CodeFlow::Jump(target) if !self.parts[part].extent.contains(&target) => {
+                if returns(target) == Some(true) { CodeFlow::Return } else { flow }
             }
             _ => flow,
         }
@@ -227,7 +232,7 @@ impl<'a> Walk<'_, 'a> {
 
     fn into_sites(self) -> Result<BTreeMap<u64, Site>> {
         let is_own = |address: &u64| self.parts[self.seen[address].1].is_own;
-        let returns = self.seen.iter().filter(|(_, (it, _))| it.flow == Flow::Return);
+        let returns = self.seen.iter().filter(|(_, (it, _))| it.flow == CodeFlow::Return);
         let returns: Vec<u64> = returns.map(|(address, _)| *address).collect();
         let has_tail_calls = !returns.iter().all(is_own);
         let mut sites: BTreeMap<u64, Site> = BTreeMap::new();

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 
-use super::instruction::{Flow, Instruction, Pointer};
+use super::instruction::{CodeFlow, Instruction, Pointer};
 
 /// `pause; lfence`, where a retpoline holds speculation. It follows the retpoline's `call`.
 const SPECULATION_TRAP: &[u8] = &[0xf3, 0x90, 0x0f, 0xae, 0xe8];
@@ -22,16 +22,16 @@ pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> +
             (Mnemonic::Call, Some(target), _) if from(end).starts_with(SPECULATION_TRAP) => {
                 if from(target).starts_with(THUNK_RETURN) {
                     end = end.max(target + THUNK_RETURN.len() as u64);
-                    Flow::Return
+                    CodeFlow::Return
                 } else {
-                    Flow::Indirect(Pointer::AfterEpilogue)
+                    CodeFlow::Indirect(Pointer::AfterEpilogue)
                 }
             }
-            (Mnemonic::Call, ..) => Flow::Call,
-            (Mnemonic::Jmp, Some(target), _) => Flow::Jump(target),
-            (_, Some(target), _) => Flow::Branch(target),
-            (Mnemonic::Jmp, _, Some(slot)) => Flow::Indirect(Pointer::Slot(slot)),
-            (Mnemonic::Jmp, ..) => Flow::Indirect(match it.op0_kind() {
+            (Mnemonic::Call, ..) => CodeFlow::Call,
+            (Mnemonic::Jmp, Some(target), _) => CodeFlow::Jump(target),
+            (_, Some(target), _) => CodeFlow::Branch(target),
+            (Mnemonic::Jmp, _, Some(slot)) => CodeFlow::Indirect(Pointer::Slot(slot)),
+            (Mnemonic::Jmp, ..) => CodeFlow::Indirect(match it.op0_kind() {
                 OpKind::Register if first == sum => Pointer::Sum,
                 _ if popped => Pointer::AfterEpilogue,
                 OpKind::Memory if it.memory_index_scale() == 8 => Pointer::Table(
@@ -39,15 +39,15 @@ pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> +
                 ),
                 _ => Pointer::Other,
             }),
-            (Mnemonic::Ret, ..) => Flow::Return,
-            (Mnemonic::Int3 | Mnemonic::Ud1 | Mnemonic::Ud2 | Mnemonic::Hlt, ..) => Flow::Trap,
-            (Mnemonic::INVALID | Mnemonic::Retf | Mnemonic::Iretq, ..) => Flow::Unknown,
-            _ => Flow::Next,
+            (Mnemonic::Ret, ..) => CodeFlow::Return,
+            (Mnemonic::Int3 | Mnemonic::Ud1 | Mnemonic::Ud2 | Mnemonic::Hlt, ..) => CodeFlow::Trap,
+            (Mnemonic::INVALID | Mnemonic::Retf | Mnemonic::Iretq, ..) => CodeFlow::Unknown,
+            _ => CodeFlow::Next,
         };
         let adds = it.mnemonic() == Mnemonic::Add;
         if adds && it.op1_kind() == OpKind::Register {
             sum = first;
-        } else if first == sum || flow == Flow::Call {
+        } else if first == sum || flow == CodeFlow::Call {
             sum = Register::None;
         }
         popped = matches!(it.mnemonic(), Mnemonic::Pop | Mnemonic::Leave)
@@ -60,21 +60,21 @@ pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> +
 mod tests {
     use super::*;
 
-    fn last(code: &[u8]) -> Flow {
+    fn last(code: &[u8]) -> CodeFlow {
         decode(code, 0x1000).last().unwrap().flow
     }
 
     #[test]
     fn a_switch_is_told_from_a_call_through_a_pointer() {
         // add %rdx,%rax; jmp *%rax
-        assert_eq!(last(&[0x48, 0x01, 0xd0, 0xff, 0xe0]), Flow::Indirect(Pointer::Sum));
+        assert_eq!(last(&[0x48, 0x01, 0xd0, 0xff, 0xe0]), CodeFlow::Indirect(Pointer::Sum));
         // add %rdx,%rax; mov (%rax),%rax; jmp *%rax
         let loaded = [0x48, 0x01, 0xd0, 0x48, 0x8b, 0x00, 0xff, 0xe0];
-        assert_eq!(last(&loaded), Flow::Indirect(Pointer::Other));
+        assert_eq!(last(&loaded), CodeFlow::Indirect(Pointer::Other));
         // jmp *0x2000(,%rdi,8)
         let table = [0xff, 0x24, 0xfd, 0x00, 0x20, 0x00, 0x00];
-        assert_eq!(last(&table), Flow::Indirect(Pointer::Table(Some(0x2000))));
+        assert_eq!(last(&table), CodeFlow::Indirect(Pointer::Table(Some(0x2000))));
         // jmp *0x10(%rip)
-        assert_eq!(last(&[0xff, 0x25, 0x10, 0, 0, 0]), Flow::Indirect(Pointer::Slot(0x1016)));
+        assert_eq!(last(&[0xff, 0x25, 0x10, 0, 0, 0]), CodeFlow::Indirect(Pointer::Slot(0x1016)));
     }
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 pub use count::{Count, Reading};
 pub use gaps::Gap;
 use gaps::GapWatch;
-use open::{Opened, Opener};
+use open::{OpenCounters, Opener};
 pub use subject::Subject;
 use times::CpuTimes;
 
@@ -68,7 +68,7 @@ impl Interval {
 /// A list of events that is open for one subject.
 pub struct Counters {
     pub subject: Subject,
-    opened: Opened,
+    opened: OpenCounters,
     watch: Option<GapWatch>,
     last_read: Instant,
     stopped: Option<Instant>,

@@ -21,7 +21,7 @@ enum Due {
     Enabled,
     /// For as long as it ran: it needs no PMU, so it never waits for one.
     Running,
-    /// For as long as this one of [`Opened::presences`] ran.
+    /// For as long as this one of [`OpenCounters::presences`] ran.
     Presence(usize),
 }
 
@@ -48,7 +48,7 @@ impl Counter {
     }
 }
 
-pub struct Opened {
+pub struct OpenCounters {
     /// For each event its counters, or why this machine cannot count it.
     pub events: Vec<Result<Vec<Counter>, String>>,
     /// A thread's counter on one CPU is "enabled" while the thread runs on other CPUs too, and
@@ -57,7 +57,7 @@ pub struct Opened {
     pub presences: Vec<PerfEvent>,
 }
 
-impl Opened {
+impl OpenCounters {
     /// What to enable, in this order, to start it all.
     pub fn switches(&self) -> impl DoubleEndedIterator<Item = &PerfEvent> {
         let leaders = self.events.iter().flatten().flatten().filter(|counter| counter.is_leader);
@@ -81,7 +81,7 @@ pub struct Opener<'a> {
     threads: &'a BTreeSet<(u32, bool)>,
     /// The selected CPUs, or else the online ones.
     cpus: Vec<u32>,
-    opened: Opened,
+    opened: OpenCounters,
     /// By thread and CPU.
     presences: FxHashMap<(u32, u32), usize>,
 }
@@ -119,11 +119,12 @@ impl<'a> Opener<'a> {
         let selected = &subject.selection.cpus;
         let cpus = if selected.is_empty() { cpus::online()? } else { selected.clone() };
         let outcome = |spec: &EventSpec| spec.unavailable.clone().map_or(Ok(Vec::new()), Err);
-        let opened = Opened { events: specs.iter().map(outcome).collect(), presences: Vec::new() };
+        let opened =
+            OpenCounters { events: specs.iter().map(outcome).collect(), presences: Vec::new() };
         Ok(Self { specs, subject, threads, cpus, opened, presences: FxHashMap::default() })
     }
 
-    pub fn open(mut self) -> Result<Opened> {
+    pub fn open(mut self) -> Result<OpenCounters> {
         let (mut groups, mut start) = (Vec::new(), 0);
         for group in EventSpec::groups(self.specs) {
             let is_counter = |&at: &usize| self.specs[at].is_counter();

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::expression::Expression;
 use crate::error::usage;
 use crate::event::Catalog;
-use crate::event::pmu::vendor::{Entry, split_scale_unit};
+use crate::event::pmu::vendor::{VendorEntry, split_scale_unit};
 use crate::text::glob::Glob;
 use crate::text::nearest::did_you_mean;
 
@@ -29,7 +29,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    fn from_entry(pmu: Option<String>, entry: &Entry) -> Self {
+    fn from_entry(pmu: Option<String>, entry: &VendorEntry) -> Self {
         let groups = entry.get("MetricGroup").unwrap_or_default();
         let groups = groups.split(';').map(str::trim).filter(|group| !group.is_empty());
         Self {
@@ -73,7 +73,7 @@ impl Definition {
 }
 
 fn built_in() -> Vec<Definition> {
-    let entries: Vec<Entry> =
+    let entries: Vec<VendorEntry> =
         serde_json::from_str(include_str!("built-in.json")).expect("a test reads this file");
     entries.iter().map(|entry| Definition::from_entry(None, entry)).collect()
 }

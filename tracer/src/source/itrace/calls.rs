@@ -33,7 +33,7 @@ pub(super) trait StackOwner {
     fn ended(&mut self, call: &CallReturn<'_>, path: &mut dyn Iterator<Item = u64>);
 }
 
-struct Frame {
+struct OpenCall {
     /// Its counts are the thread's totals at its start.
     call: CallReturn<'static>,
     entry: u64,
@@ -41,22 +41,22 @@ struct Frame {
     returns_to: Option<u64>,
 }
 
-impl Frame {
+impl OpenCall {
     fn holds(&self, ip: u64) -> bool {
         self.function.as_ref().is_some_and(|function| function.contains(&ip))
     }
 }
 
 #[derive(Default)]
-pub(super) struct Stack {
-    frames: VecDeque<Frame>,
+pub(super) struct CallStack {
+    frames: VecDeque<OpenCall>,
     time: u64,
     number: u64,
     branches: u64,
     instructions: u64,
 }
 
-impl Stack {
+impl CallStack {
     /// Return addresses, innermost first.
     pub fn callers(&self) -> impl Iterator<Item = u64> {
         self.frames.iter().rev().filter_map(|frame| frame.returns_to)
@@ -157,7 +157,7 @@ impl Stack {
             flags,
             ..CallReturn::default()
         };
-        self.frames.push_back(Frame { call, entry, function, returns_to });
+        self.frames.push_back(OpenCall { call, entry, function, returns_to });
     }
 
     /// Ends calls until `depth` are left.
@@ -206,7 +206,7 @@ mod tests {
     }
 
     fn pair(branches: impl IntoIterator<Item = (u64, u64, u32)>) -> Vec<(Vec<u64>, u32)> {
-        let (mut stack, mut log) = (Stack::default(), Log::default());
+        let (mut stack, mut log) = (CallStack::default(), Log::default());
         for (from, to, flags) in branches {
             let branch = Branch { from, to, size: 5, flags, time: 0, number: 1, instructions: 1 };
             stack.branch(&branch, &mut log);

@@ -13,7 +13,7 @@ use crate::model::itrace::{Fault, flag};
 const REWRITE_BUDGET: usize = 256 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) enum What {
+pub(super) enum StepKind {
     /// Nothing happened, but what comes next depends on the tasks and maps as of this time.
     Wait,
     Branch {
@@ -25,7 +25,7 @@ pub(super) enum What {
 
 #[derive(Clone, Copy)]
 pub(super) struct FlowStep {
-    pub what: What,
+    pub what: StepKind,
     /// Its size is 0 if the step is not an instruction's doing, and its address 0 if not traced.
     pub at: Instruction,
     pub flags: u32,
@@ -35,16 +35,16 @@ pub(super) struct FlowStep {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Sampling {
+pub(super) enum PtSampling {
     Never,
     Instructions(u64),
     Ticks(u64),
 }
 
-pub(super) struct Flow {
+pub(super) struct FlowDecoder {
     library: &'static Library,
     processor: Processor,
-    sampling: Sampling,
+    sampling: PtSampling,
     pieces: Pieces,
     /// The next piece, and the address at which it takes over from this one.
     upcoming: Option<(Piece, Option<u64>)>,
@@ -67,11 +67,11 @@ pub(super) struct Flow {
     due: u64,
 }
 
-impl Flow {
+impl FlowDecoder {
     pub fn new(
         library: &'static Library,
         processor: Processor,
-        sampling: Sampling,
+        sampling: PtSampling,
         pieces: Pieces,
     ) -> Self {
         Self {
@@ -91,7 +91,7 @@ impl Flow {
             undecided: (0, 0),
             tsc: 0,
             count: 0,
-            due: if let Sampling::Instructions(period) = sampling { period } else { 0 },
+            due: if let PtSampling::Instructions(period) = sampling { period } else { 0 },
         }
     }
 
@@ -144,7 +144,7 @@ impl Flow {
             (next, start)
         });
         if !piece.follows {
-            self.push(What::Error(if piece.headless { Fault::Lost } else { Fault::Gap }), 0, 0);
+            self.push(StepKind::Error(if piece.headless { Fault::Lost } else { Fault::Gap }), 0, 0);
         }
         self.reference = piece.reference;
         self.allowance = (piece.bytes.len() / PSB.len() + 2, REWRITE_BUDGET);
@@ -177,12 +177,12 @@ impl Flow {
     fn synchronized(&mut self, status: i32) {
         match status {
             error::END => (self.decoder, self.last, self.tracing) = (None, None, false),
-            ..0 => self.push(What::Error(Fault::Decoder(status)), 0, 0),
+            ..0 => self.push(StepKind::Error(Fault::Decoder(status)), 0, 0),
             _ => {
                 self.status = Some(status);
                 self.set_time(self.decoder.as_ref().and_then(Decoder::tsc));
                 if !self.tracing {
-                    self.push(What::Wait, 0, 0);
+                    self.push(StepKind::Wait, 0, 0);
                 }
             }
         }
@@ -198,7 +198,7 @@ impl Flow {
     }
 
     fn fail(&mut self, fault: Fault, ip: u64, memory: Memory<'_>) {
-        self.push(What::Error(fault), ip, 0);
+        self.push(StepKind::Error(fault), ip, 0);
         self.status = None;
         let rewritten = self.decoder.as_ref().and_then(|decoder| {
             self.allowance.1 = self.allowance.1.checked_sub(decoder.bytes().len())?;
@@ -225,8 +225,8 @@ impl Flow {
     }
 
     /// Adds a step that is no instruction's doing.
-    fn push(&mut self, what: What, ip: u64, flags: u32) {
-        if let What::Error(_) = what {
+    fn push(&mut self, what: StepKind, ip: u64, flags: u32) {
+        if let StepKind::Error(_) = what {
             (self.last, self.tracing, self.undecided) = (None, false, (0, 0));
         }
         let mut at = Instruction::default();
@@ -240,11 +240,11 @@ impl Flow {
         if let Some(last) = self.last.take().filter(|last| last.flags & flag::BRANCH != 0) {
             let next = last.at.ip.wrapping_add(last.at.size.into());
             if last.flags & flag::CONDITIONAL == 0 || ip != next {
-                self.steps.push_back(FlowStep { what: What::Branch { to: ip }, ..last });
+                self.steps.push_back(FlowStep { what: StepKind::Branch { to: ip }, ..last });
             }
         } else if !self.tracing {
             self.tracing = true;
-            self.push(What::Branch { to: ip }, 0, flag::BRANCH | flag::TRACE_BEGIN);
+            self.push(StepKind::Branch { to: ip }, 0, flag::BRANCH | flag::TRACE_BEGIN);
         }
     }
 
@@ -260,13 +260,18 @@ impl Flow {
         self.set_time(tsc);
         self.count += 1;
         let (flags, direct) = classify(at);
-        let step =
-            FlowStep { what: What::Instruction, at: *at, flags, tsc: self.tsc, count: self.count };
+        let step = FlowStep {
+            what: StepKind::Instruction,
+            at: *at,
+            flags,
+            tsc: self.tsc,
+            count: self.count,
+        };
         self.last = Some(step);
         let (now, period) = match self.sampling {
-            Sampling::Never => (0, 0),
-            Sampling::Instructions(period) => (self.count, period),
-            Sampling::Ticks(period) => (self.tsc, period),
+            PtSampling::Never => (0, 0),
+            PtSampling::Instructions(period) => (self.count, period),
+            PtSampling::Ticks(period) => (self.tsc, period),
         };
         if period > 0 && now >= self.due {
             self.due = (now - now % period).saturating_add(period);
@@ -301,7 +306,7 @@ impl Flow {
                 self.arrive(first);
             }
             event::DISABLED => {
-                let (what, tsc) = (What::Branch { to: known(first) }, self.tsc);
+                let (what, tsc) = (StepKind::Branch { to: known(first) }, self.tsc);
                 self.steps.extend(self.last.take().map(|last| FlowStep {
                     what,
                     tsc,
@@ -320,9 +325,9 @@ impl Flow {
                     (true, _) => flag::TX_ABORT,
                     _ => flag::ASYNC | flag::CALL | flag::INTERRUPT,
                 };
-                self.push(What::Branch { to: known(second) }, first, flag::BRANCH | flags);
+                self.push(StepKind::Branch { to: known(second) }, first, flag::BRANCH | flags);
             }
-            event::OVERFLOW => self.push(What::Error(Fault::Overflow), 0, 0),
+            event::OVERFLOW => self.push(StepKind::Error(Fault::Overflow), 0, 0),
             event::TRANSACTION => self.aborted = second & 2 != 0,
             _ => {}
         }

@@ -9,13 +9,13 @@ use crate::model::wire::{Cursor, until_nul};
 
 /// From the time stamp counter to the recording's clock.
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub(super) struct TscClock {
     shift: u32,
     multiplier: u32,
     zero: u64,
 }
 
-impl Clock {
+impl TscClock {
     pub fn time(&self, ticks: u64) -> u64 {
         let scaled = (u128::from(ticks) * u128::from(self.multiplier)) >> self.shift;
         self.zero.wrapping_add(scaled as u64)
@@ -27,15 +27,15 @@ impl Clock {
     }
 }
 
-pub(super) struct Setup {
+pub(super) struct PtSetup {
     /// `None` for a trace without timestamps.
-    pub clock: Option<Clock>,
+    pub clock: Option<TscClock>,
     /// Each chunk is a look at the buffer, and may repeat the end of the one before.
     pub snapshots: bool,
     pub processor: Processor,
 }
 
-impl Setup {
+impl PtSetup {
     pub fn new(info: &[u8], header: &Header) -> Result<Self> {
         match Cursor::at(info, HEADER_SIZE).u32().unwrap_or(0) {
             1 => {}
@@ -55,7 +55,7 @@ impl Setup {
         let event = header.events.iter().find(|event| u64::from(event.attr.kind) == pmu);
         let config =
             event.context("the recording has Intel PT data but no such event")?.attr.config;
-        let clock = Clock { shift: shift as u32, multiplier: multiplier as u32, zero };
+        let clock = TscClock { shift: shift as u32, multiplier: multiplier as u32, zero };
         let timed = config & tsc_bit != 0 && has_zero != 0 && shift < 64 && clock.multiplier != 0;
         let processor = Processor {
             model: model(header),

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use anyhow::{Error, Result};
 
 use super::code::Code;
-use super::flow::{self, FlowStep, Sampling, What};
+use super::flow::{FlowDecoder, FlowStep, PtSampling, StepKind};
 use super::libipt::Library;
 use super::options::{ItraceOptions, Period};
 use super::pieces::Pieces;
-use super::setup::Setup;
-use super::synthesis::{Counts, Synthesis};
+use super::setup::PtSetup;
+use super::synthesis::{LastCounts, Synthesis};
 use crate::model::itrace::{self, Fault};
 use crate::model::perfdata::tool;
 use crate::model::record::{Body, Event, Header, Origin, UNKNOWN, kind};
@@ -38,7 +38,7 @@ pub fn wrap(
 ) -> Result<Box<dyn Source>> {
     let is_info = |record: &&Vec<u8>| Cursor::new(record).u32() == Some(tool::AUXTRACE_INFO);
     let Some(info) = aux.records.iter().find(is_info) else { return Ok(inner) };
-    let setup = Setup::new(info, inner.header());
+    let setup = PtSetup::new(info, inner.header());
     let mut buffers = BTreeMap::<u32, Vec<AuxChunk>>::new();
     aux.chunks.into_iter().for_each(|chunk| buffers.entry(chunk.idx).or_default().push(chunk));
     let plan = setup.and_then(|setup| {
@@ -56,18 +56,18 @@ pub fn wrap(
             return Ok(Box::new(Refused { inner, why }));
         }
     };
-    let buffers: Vec<Buffer> = (buffers.into_values())
-        .map(|chunks| Buffer {
+    let buffers: Vec<AuxBuffer> = (buffers.into_values())
+        .map(|chunks| AuxBuffer {
             cpu: chunks[0].cpu,
             tid: chunks[0].tid,
-            flow: flow::Flow::new(
+            flow: FlowDecoder::new(
                 library,
                 setup.processor,
                 sampling,
                 Pieces::new(chunks, setup.snapshots),
             ),
             step: None,
-            counts: Counts::default(),
+            counts: LastCounts::default(),
             newest: 0,
             repeats: false,
         })
@@ -76,8 +76,8 @@ pub fn wrap(
     anyhow::ensure!(first + 2 <= Batch::MAX_EVENTS, "the recording has too many events");
     let kinds = [true].into_iter().chain(options.instructions.map(|_| false)).enumerate();
     let period = match sampling {
-        Sampling::Instructions(period) | Sampling::Ticks(period) => period,
-        Sampling::Never => 1,
+        PtSampling::Instructions(period) | PtSampling::Ticks(period) => period,
+        PtSampling::Never => 1,
     };
     let event = |(at, branches)| {
         itrace::event(first + at, branches, period, timed, options.frames.is_some())
@@ -86,7 +86,7 @@ pub fn wrap(
     let whole_cpus = buffers.iter().any(|buffer| buffer.tid.is_none());
     let code = Code::new(Symbolizer::new(symbols, inner.header())?, whole_cpus);
     let start = if timed { 0 } else { u64::MAX };
-    Ok(Box::new(Decoded {
+    Ok(Box::new(DecodingSource {
         header: with_events(inner.header(), &events),
         inner_header: Arc::clone(inner.header()),
         inner,
@@ -102,12 +102,14 @@ pub fn wrap(
     }))
 }
 
-fn sampling(options: &ItraceOptions, setup: &Setup) -> Result<Sampling> {
+fn sampling(options: &ItraceOptions, setup: &PtSetup) -> Result<PtSampling> {
     Ok(match (options.instructions, setup.clock) {
-        (None, _) => Sampling::Never,
-        (Some(Period::Instructions(count)), _) => Sampling::Instructions(count),
-        (Some(Period::Ticks(ticks)), Some(_)) => Sampling::Ticks(ticks),
-        (Some(Period::Nanoseconds(time)), Some(clock)) => Sampling::Ticks(clock.ticks(time).max(1)),
+        (None, _) => PtSampling::Never,
+        (Some(Period::Instructions(count)), _) => PtSampling::Instructions(count),
+        (Some(Period::Ticks(ticks)), Some(_)) => PtSampling::Ticks(ticks),
+        (Some(Period::Nanoseconds(time)), Some(clock)) => {
+            PtSampling::Ticks(clock.ticks(time).max(1))
+        }
         _ => anyhow::bail!("it has no timestamps; give the period in instructions, as in i1000i"),
     })
 }
@@ -146,20 +148,20 @@ impl Source for Refused {
 }
 
 /// The trace of one CPU, or of one thread.
-struct Buffer {
+struct AuxBuffer {
     cpu: Option<u32>,
     tid: Option<u32>,
-    flow: flow::Flow,
+    flow: FlowDecoder,
     /// It waits for the other records up to its time.
     step: Option<FlowStep>,
-    counts: Counts,
+    counts: LastCounts,
     /// The counter at its newest step.
     newest: u64,
     /// Whether it is at the start of a snapshot, which may overlap the one before.
     repeats: bool,
 }
 
-struct Decoded {
+struct DecodingSource {
     inner: Box<dyn Source>,
     inner_header: Arc<Header>,
     header: Arc<Header>,
@@ -167,8 +169,8 @@ struct Decoded {
     taken: usize,
     /// What follows `input`.
     then: Result<Flow>,
-    setup: Setup,
-    buffers: Vec<Buffer>,
+    setup: PtSetup,
+    buffers: Vec<AuxBuffer>,
     /// Buffers by the time of their step. Without timestamps, one waits until its thread exits.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     synthesis: Synthesis,
@@ -176,7 +178,7 @@ struct Decoded {
     warnings: Warnings,
 }
 
-impl Decoded {
+impl DecodingSource {
     fn run(&mut self) -> Result<Flow> {
         for _ in 0..STEPS_PER_TURN {
             if self.synthesis.output.batch.size() >= Batch::TARGET_SIZE {
@@ -267,7 +269,7 @@ impl Decoded {
             self.now = self.now.max(time);
             let origin =
                 Origin { pid, tid, cpu: buffer.cpu.unwrap_or(UNKNOWN), ..Origin::at(self.now) };
-            let gap = matches!(step.what, What::Error(Fault::Gap));
+            let gap = matches!(step.what, StepKind::Error(Fault::Gap));
             buffer.repeats &= step.tsc <= buffer.newest;
             if !buffer.repeats {
                 self.synthesis.step(&step, origin, time, &mut buffer.counts);
@@ -285,7 +287,7 @@ impl Decoded {
     }
 }
 
-impl Source for Decoded {
+impl Source for DecodingSource {
     fn header(&self) -> &Arc<Header> {
         &self.header
     }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::calls::{Branch, Stack, StackOwner};
+use super::calls::{Branch, CallStack, StackOwner};
 use super::code::Code;
-use super::flow::{FlowStep, What};
+use super::flow::{FlowStep, StepKind};
 use super::libipt::Library;
 use super::options::ItraceOptions;
 use crate::model::itrace::{
@@ -18,16 +18,16 @@ use crate::stream::{Batch, Key};
 
 /// A buffer's instruction count at its last branch, branch sample and instruction sample.
 #[derive(Default)]
-pub(super) struct Counts([u64; 3]);
+pub(super) struct LastCounts([u64; 3]);
 
-impl Counts {
+impl LastCounts {
     fn since(&mut self, which: usize, step: &FlowStep) -> u64 {
         step.count - std::mem::replace(&mut self.0[which], step.count)
     }
 }
 
 /// Where records go, and what they are made from.
-pub(super) struct Output {
+pub(super) struct PtOutput {
     pub code: Code,
     pub options: ItraceOptions,
     pub library: &'static Library,
@@ -40,7 +40,7 @@ pub(super) struct Output {
     scratch: Vec<u8>,
 }
 
-impl Output {
+impl PtOutput {
     fn other(&mut self, kind: u32) {
         let (event, origin) = (&self.events[0], self.origin);
         self.batch.push_with(Key::new(origin.time, event.index), |out| {
@@ -77,15 +77,17 @@ impl Output {
         event: usize,
         step: &FlowStep,
         (to, count): (u64, u64),
-        stack: Option<&Stack>,
+        stack: Option<&CallStack>,
     ) {
         let in_kernel = |ip: u64| ip > i64::MAX as u64;
         let here = if step.at.ip == 0 { to } else { step.at.ip };
         self.scratch.clear();
         if let Some(frames) = self.options.frames {
             let mut marker = 0;
-            for ip in
-                [here].into_iter().chain(stack.into_iter().flat_map(Stack::callers)).take(frames)
+            for ip in [here]
+                .into_iter()
+                .chain(stack.into_iter().flat_map(CallStack::callers))
+                .take(frames)
             {
                 let wanted = if in_kernel(ip) { context::KERNEL } else { context::USER };
                 if std::mem::replace(&mut marker, wanted) != wanted {
@@ -121,7 +123,7 @@ impl Output {
     }
 }
 
-impl StackOwner for Output {
+impl StackOwner for PtOutput {
     fn function(&mut self, ip: u64) -> Option<Range<u64>> {
         let scope = Scope::of(&self.code.machine, Some(self.origin.pid));
         self.code.symbolizer.resolve(scope, 0, ip).symbol.map(|symbol| symbol.start..symbol.end)
@@ -142,9 +144,9 @@ impl StackOwner for Output {
 }
 
 pub(super) struct Synthesis {
-    pub output: Output,
+    pub output: PtOutput,
     /// With where each was last seen. The key is a tid, and for the idle task also a CPU.
-    stacks: FxHashMap<(u32, u32), (Stack, Origin)>,
+    stacks: FxHashMap<(u32, u32), (CallStack, Origin)>,
     branches: u64,
 }
 
@@ -158,29 +160,29 @@ impl Synthesis {
         let (batch, errors, calls, scratch) = Default::default();
         let origin = Origin::at(0);
         let output =
-            Output { code, options, library, events, batch, errors, origin, calls, scratch };
+            PtOutput { code, options, library, events, batch, errors, origin, calls, scratch };
         Self { output, stacks: FxHashMap::default(), branches: 0 }
     }
 
     /// `time` is the step's own, or 0; the origin's is its place in the stream.
     #[inline]
-    pub fn step(&mut self, step: &FlowStep, origin: Origin, time: u64, counts: &mut Counts) {
+    pub fn step(&mut self, step: &FlowStep, origin: Origin, time: u64, counts: &mut LastCounts) {
         let output = &mut self.output;
         output.origin = origin;
         let key = (origin.tid, if origin.tid as i32 > 0 { 0 } else { origin.cpu });
         let stacked = output.options.call_return || output.options.frames.is_some();
         let mut stack = stacked.then(|| {
             let (stack, seen) =
-                self.stacks.entry(key).or_insert_with(|| (Stack::default(), origin));
+                self.stacks.entry(key).or_insert_with(|| (CallStack::default(), origin));
             *seen = origin;
             stack
         });
         match step.what {
-            What::Wait => {}
-            What::Instruction => {
+            StepKind::Wait => {}
+            StepKind::Instruction => {
                 output.sample(1, step, (0, counts.since(2, step)), stack.as_deref())
             }
-            What::Branch { to } => {
+            StepKind::Branch { to } => {
                 self.branches += 1;
                 if output.wants_branch(step.flags) {
                     output.sample(0, step, (to, counts.since(1, step)), stack.as_deref());
@@ -194,7 +196,7 @@ impl Synthesis {
                     );
                 }
             }
-            What::Error(fault) => {
+            StepKind::Error(fault) => {
                 if let Some(stack) = &mut stack {
                     stack.flush(output);
                 }

@@ -42,7 +42,7 @@ impl IdPlace {
     }
 }
 
-pub(super) struct Catalog {
+pub(super) struct FileCatalog {
     pub endian: Endian,
     pub features: Features,
     /// Named only if a record renamed them, and without formats: those may come later.
@@ -52,7 +52,7 @@ pub(super) struct Catalog {
     id_place: IdPlace,
 }
 
-impl Catalog {
+impl FileCatalog {
     pub fn new(endian: Endian) -> Self {
         let (features, events, by_id, id_place) = Default::default();
         Self { endian, features, events, by_id, id_count: 0, id_place }

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::catalog::Catalog;
+use super::catalog::FileCatalog;
 use super::endian::{Endian, text};
-use super::frame::{Frame, MAX_RECORD, TRACING_RECORD_SIZE};
+use super::frame::{MAX_RECORD, RecordFrame, TRACING_RECORD_SIZE};
 use super::head::ATTR_SIZES;
 use super::swap;
 use crate::model::perfdata::{feature, simpleperf, tool, update};
@@ -45,11 +45,11 @@ impl Carrier {
     #[inline(always)]
     pub fn carry(
         &mut self,
-        frame: Frame<'_>,
-        catalog: &Catalog,
+        frame: RecordFrame<'_>,
+        catalog: &FileCatalog,
         run: &mut Batch,
     ) -> Result<Carried> {
-        let Frame { kind, mut bytes } = frame;
+        let RecordFrame { kind, mut bytes } = frame;
         if !is_carried(kind) {
             return Ok(Carried::No);
         }
@@ -121,8 +121,8 @@ fn classify(record: &Record<'_>) -> Carried {
 }
 
 /// Learns from each record as it is first read.
-pub(super) struct Decoder {
-    pub catalog: Catalog,
+pub(super) struct RecordDecoder {
+    pub catalog: FileCatalog,
     pub carrier: Carrier,
     /// Whether the catalog changed since this was last cleared.
     pub changed: bool,
@@ -139,8 +139,8 @@ pub(super) struct Decoder {
     pieces: Vec<u8>,
 }
 
-impl Decoder {
-    pub fn new(catalog: Catalog) -> Self {
+impl RecordDecoder {
+    pub fn new(catalog: FileCatalog) -> Self {
         Self {
             catalog,
             carrier: Carrier::default(),
@@ -156,7 +156,7 @@ impl Decoder {
 
     /// After an error, the next record can still be decoded.
     #[inline(always)]
-    pub fn decode(&mut self, frame: Frame<'_>, run: &mut Batch) -> Result<()> {
+    pub fn decode(&mut self, frame: RecordFrame<'_>, run: &mut Batch) -> Result<()> {
         match self.carrier.carry(frame, &self.catalog, run)? {
             Carried::Sample => self.started = true,
             Carried::Lost(count) => self.lost.0 = self.lost.0.saturating_add(count),
@@ -167,7 +167,7 @@ impl Decoder {
         Ok(())
     }
 
-    fn learn(&mut self, Frame { kind, bytes }: Frame<'_>) -> Result<()> {
+    fn learn(&mut self, RecordFrame { kind, bytes }: RecordFrame<'_>) -> Result<()> {
         let endian = self.catalog.endian;
         let mut fields = endian.at(bytes, HEADER_SIZE);
         let short = || format!("a record of type {kind} is too short");
@@ -225,18 +225,21 @@ impl Decoder {
                 ensure!((self.pieces.len() as u64) < MAX_RECORD, "a split record is too long");
                 self.pieces.extend_from_slice(fields.rest());
             }
-            simpleperf::SPLIT_END => match Frame::first(&std::mem::take(&mut self.pieces), endian)?
-            {
-                Some(whole) if whole.kind == simpleperf::SPLIT_END => bail!("splits are nested"),
-                Some(whole) => self.learn(whole)?,
-                None => bail!("a split record lacks some of its pieces"),
-            },
+            simpleperf::SPLIT_END => {
+                match RecordFrame::first(&std::mem::take(&mut self.pieces), endian)? {
+                    Some(whole) if whole.kind == simpleperf::SPLIT_END => {
+                        bail!("splits are nested")
+                    }
+                    Some(whole) => self.learn(whole)?,
+                    None => bail!("a split record lacks some of its pieces"),
+                }
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn edit(&mut self) -> &mut Catalog {
+    fn edit(&mut self) -> &mut FileCatalog {
         self.changed = true;
         &mut self.catalog
     }

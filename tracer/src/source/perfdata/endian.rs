@@ -10,13 +10,13 @@ pub(super) enum Endian {
 
 impl Endian {
     #[inline]
-    pub fn at(self, bytes: &[u8], offset: usize) -> Fields<'_> {
-        Fields { cursor: Cursor::at(bytes, offset), endian: self }
+    pub fn at(self, bytes: &[u8], offset: usize) -> EndianFields<'_> {
+        EndianFields { cursor: Cursor::at(bytes, offset), endian: self }
     }
 }
 
 /// Reads forwards through a slice. Every read past the end gives `None`.
-pub(super) struct Fields<'a> {
+pub(super) struct EndianFields<'a> {
     cursor: Cursor<'a>,
     endian: Endian,
 }
@@ -31,7 +31,7 @@ macro_rules! integers {
     )*};
 }
 
-impl<'a> Fields<'a> {
+impl<'a> EndianFields<'a> {
     integers!(u16, u32, u64);
 
     pub fn rest(&self) -> &'a [u8] {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::endian::{Endian, Fields, text};
+use super::endian::{Endian, EndianFields, text};
 use super::tracing;
 use crate::model::perfdata::{
     BUILD_ID_HAS_SIZE, COMPRESSION_ZSTD, UNFINISHED, feature, simpleperf,
@@ -155,7 +155,7 @@ impl Features {
     }
 }
 
-fn event_names(mut fields: Fields<'_>) -> Option<Vec<String>> {
+fn event_names(mut fields: EndianFields<'_>) -> Option<Vec<String>> {
     let (count, attr_size) = (fields.u32()?, fields.u32()?);
     let name = |_| {
         fields.take(attr_size.into())?;

@@ -15,12 +15,12 @@ pub(super) const TRACING_RECORD_SIZE: u16 = 16;
 
 /// A whole record in the file's byte order, with any data that follows it.
 #[derive(Clone, Copy)]
-pub(super) struct Frame<'a> {
+pub(super) struct RecordFrame<'a> {
     pub kind: u32,
     pub bytes: &'a [u8],
 }
 
-impl<'a> Frame<'a> {
+impl<'a> RecordFrame<'a> {
     /// The record at the start of `bytes`; `None` if only a part of it is there.
     #[inline(always)]
     pub fn first(bytes: &'a [u8], endian: Endian) -> Result<Option<Self>> {

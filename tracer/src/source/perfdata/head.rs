@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Error, Result, bail};
 
-use super::catalog::{Catalog, MAX_IDS};
-use super::endian::{Endian, Fields};
+use super::catalog::{FileCatalog, MAX_IDS};
+use super::endian::{Endian, EndianFields};
 use super::features::Features;
 use super::{Fault, Recording};
 use crate::model::perfdata::{
@@ -24,28 +24,28 @@ pub(super) const ATTR_SIZES: Range<u64> = 64..4097;
 const MAX_FEATURES_SIZE: u64 = 256 << 20;
 
 /// A stretch of records in one file.
-pub(super) struct Part {
+pub(super) struct DataPart {
     pub recording: Recording,
     /// It ends at `u64::MAX` if only the file's end says where.
     pub range: Range<u64>,
 }
 
-pub(super) struct Head {
-    pub catalog: Catalog,
+pub(super) struct FileHead {
+    pub catalog: FileCatalog,
     /// Never empty.
-    pub parts: Vec<Part>,
+    pub parts: Vec<DataPart>,
     /// What is wrong with it, but does not keep its records from being read.
     pub problem: Option<Error>,
 }
 
-impl Head {
+impl FileHead {
     pub fn read(recording: Recording) -> Result<Self> {
         let mut start = [0; PIPE_HEADER_SIZE];
         let filled = recording.read_fully(0, &mut start)?;
         let (endian, size) = identify(&recording, &start[..filled])?;
-        let mut head = Self { catalog: Catalog::new(endian), parts: Vec::new(), problem: None };
+        let mut head = Self { catalog: FileCatalog::new(endian), parts: Vec::new(), problem: None };
         if size == PIPE_HEADER_SIZE as u64 {
-            head.parts.push(Part { recording, range: size..u64::MAX });
+            head.parts.push(DataPart { recording, range: size..u64::MAX });
         } else {
             head.read_file(&recording.stored_after(&start)?, size)?;
         }
@@ -73,7 +73,7 @@ impl Head {
             if endian.at(&next, 0).u32() != Some(tool::ATTR) {
                 return Err(error);
             }
-            (self.catalog, self.problem) = (Catalog::new(endian), Some(error));
+            (self.catalog, self.problem) = (FileCatalog::new(endian), Some(error));
             data.start = FILE_HEADER_SIZE as u64;
         }
         let numbers = feature_numbers(fields.rest(), endian);
@@ -83,7 +83,7 @@ impl Head {
         } else if let Err(error) = self.read_features(recording, data.end, &numbers) {
             self.problem.get_or_insert(error);
         }
-        self.parts.push(Part { recording: recording.clone(), range: data });
+        self.parts.push(DataPart { recording: recording.clone(), range: data });
         if numbers.contains(&feature::DIR_FORMAT) {
             let siblings = recording.siblings()?;
             if siblings.is_empty() {
@@ -93,7 +93,7 @@ impl Head {
                     recording.name
                 );
             }
-            let whole = |recording| Part { recording, range: 0..u64::MAX };
+            let whole = |recording| DataPart { recording, range: 0..u64::MAX };
             self.parts.extend(siblings.into_iter().map(whole));
         }
         Ok(())
@@ -160,7 +160,7 @@ fn invalid(recording: &Recording, offset: u64, why: impl std::fmt::Display) -> E
     recording.damage(offset, Fault::invalid(why)).into()
 }
 
-fn section(fields: &mut Fields<'_>) -> Option<Range<u64>> {
+fn section(fields: &mut EndianFields<'_>) -> Option<Range<u64>> {
     let (offset, size) = (fields.u64()?, fields.u64()?);
     Some(offset..offset.checked_add(size).filter(|&end| i64::try_from(end).is_ok())?)
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::endian::Endian;
-use super::frame::{CHUNK, Frame, Window};
+use super::frame::{CHUNK, RecordFrame, Window};
 use crate::model::perfdata::tool;
 use crate::model::record::HEADER_SIZE;
 
@@ -39,7 +39,7 @@ impl Inflater {
     }
 
     /// Takes the next compressed record, once nothing [`is_pending`](Self::is_pending).
-    pub fn feed(&mut self, frame: Frame<'_>, endian: Endian, offset: u64) -> Result<()> {
+    pub fn feed(&mut self, frame: RecordFrame<'_>, endian: Endian, offset: u64) -> Result<()> {
         let mut fields = endian.at(frame.bytes, HEADER_SIZE);
         let padded = frame.kind == tool::COMPRESSED2;
         let input = if padded { fields.sized64() } else { Some(fields.rest()) };

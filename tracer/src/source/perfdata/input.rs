@@ -27,12 +27,12 @@ pub struct Recording {
     pub(crate) length: Option<u64>,
     /// Where its `data.N` files are, if it may have any.
     pub(super) directory: Option<PathBuf>,
-    start: Arc<Mutex<Start>>,
+    start: Arc<Mutex<PipeStart>>,
 }
 
 /// What it takes to go back to the start of a pipe.
 #[derive(Debug, Default)]
-enum Start {
+enum PipeStart {
     #[default]
     Forgotten,
     /// All that has been read.
@@ -96,18 +96,18 @@ impl Recording {
     pub fn stored(self) -> Result<Self> {
         let start = std::mem::take(&mut *self.start());
         match start {
-            Start::Forgotten => self.stored_after(&[]),
-            Start::Kept(taken) => self.stored_after(&taken),
-            Start::Stored(file, length) => Ok(Self { file, length: Some(length), ..self }),
+            PipeStart::Forgotten => self.stored_after(&[]),
+            PipeStart::Kept(taken) => self.stored_after(&taken),
+            PipeStart::Stored(file, length) => Ok(Self { file, length: Some(length), ..self }),
         }
     }
 
     /// Whether what is read from a pipe is kept in memory, so that it can still be stored whole.
     pub(crate) fn keep_start(&self, keep: bool) {
-        *self.start() = if keep { Start::Kept(Vec::new()) } else { Start::Forgotten };
+        *self.start() = if keep { PipeStart::Kept(Vec::new()) } else { PipeStart::Forgotten };
     }
 
-    fn start(&self) -> MutexGuard<'_, Start> {
+    fn start(&self) -> MutexGuard<'_, PipeStart> {
         self.start.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -122,7 +122,7 @@ impl Recording {
             format!("cannot copy {} to a temporary file; TMPDIR says where that goes", self.name)
         })?;
         let (file, length) = (Arc::new(file), taken.len() as u64 + copied);
-        *self.start() = Start::Stored(Arc::clone(&file), length);
+        *self.start() = PipeStart::Stored(Arc::clone(&file), length);
         Ok(Self { file, length: Some(length), ..self })
     }
 
@@ -170,7 +170,7 @@ impl Recording {
             match poll(&mut [PollFd::new(&*self.file, PollFlags::IN)], timeout.as_ref()) {
                 Ok(0) => return Ok(None),
                 Ok(_) => (&*self.file).read(buffer).inspect(|&count| {
-                    if let Start::Kept(taken) = &mut *self.start() {
+                    if let PipeStart::Kept(taken) = &mut *self.start() {
                         taken.extend(&buffer[..count]);
                     }
                 }),

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::scan::{Extent, Scanner};
+use super::scan::{FileExtent, Scanner};
 use super::spill::{Spill, SpilledRun};
 use crate::stream::{Batch, Order};
 
@@ -19,7 +19,7 @@ const HOLD: usize = if cfg!(test) { 256 << 10 } else { 8 << 20 };
 const MOST: usize = 256 << 20;
 
 enum Parked {
-    InFile(Extent),
+    InFile(FileExtent),
     Spilled(SpilledRun),
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Merge {
 
 impl Merge {
     /// Takes the records of `run`, and leaves it empty.
-    pub fn add(&mut self, run: &mut Batch, extent: Option<Extent>) -> Result<()> {
+    pub fn add(&mut self, run: &mut Batch, extent: Option<FileExtent>) -> Result<()> {
         if run.is_empty() {
             return Ok(());
         }

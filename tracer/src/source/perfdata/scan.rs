@@ -2,9 +2,9 @@
 
 use anyhow::{Error, Result};
 
-use super::decode::{Carrier, Decoder};
-use super::frame::{CHUNK, Frame, Window};
-use super::head::{Head, Part};
+use super::decode::{Carrier, RecordDecoder};
+use super::frame::{CHUNK, RecordFrame, Window};
+use super::head::{DataPart, FileHead};
 use super::inflate::Inflater;
 use super::{AuxChunk, Fault, Recording};
 use crate::model::perfdata::tool;
@@ -15,7 +15,7 @@ use crate::stream::Batch;
 
 /// A stretch of a file from which a run can be read again.
 #[derive(Clone, Copy)]
-pub(super) struct Extent {
+pub(super) struct FileExtent {
     part: u32,
     size: u32,
     offset: u64,
@@ -33,10 +33,10 @@ pub(super) enum Scanned {
 }
 
 pub(super) struct Scanner {
-    pub decoder: Decoder,
+    pub decoder: RecordDecoder,
     /// If this is set, it gains each piece of AUX data.
     pub aux_chunks: Option<Vec<AuxChunk>>,
-    parts: Vec<Part>,
+    parts: Vec<DataPart>,
     /// The part that is being read; past the last at the end.
     part: usize,
     /// Where the window starts in that part's file.
@@ -54,9 +54,9 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub fn new(recording: Recording) -> Result<Self> {
-        let Head { catalog, parts, problem } = Head::read(recording)?;
+        let FileHead { catalog, parts, problem } = FileHead::read(recording)?;
         Ok(Self {
-            decoder: Decoder::new(catalog),
+            decoder: RecordDecoder::new(catalog),
             aux_chunks: None,
             offset: parts[0].range.start,
             parts,
@@ -82,7 +82,7 @@ impl Scanner {
 
     /// How many bytes were read, and how many there are if that is known.
     pub fn position(&self) -> (u64, Option<u64>) {
-        let size = |part: &Part| part.recording.length.map(|length| length.min(part.range.end));
+        let size = |part: &DataPart| part.recording.length.map(|length| length.min(part.range.end));
         let directory = self.parts.len() > 1;
         let sizes = self.parts.iter().map(|part| size(part).or(directory.then_some(0)));
         (self.scanned, sizes.sum())
@@ -103,7 +103,7 @@ impl Scanner {
 
     /// Puts the next records in the empty `run`, and says where they can be read again, if they
     /// can. It waits `patience` milliseconds for a pipe.
-    pub fn scan(&mut self, run: &mut Batch, mut patience: u16) -> (Scanned, Option<Extent>) {
+    pub fn scan(&mut self, run: &mut Batch, mut patience: u16) -> (Scanned, Option<FileExtent>) {
         if self.part == self.parts.len() {
             self.decoder.close(run);
             return (Scanned::End, None);
@@ -123,7 +123,8 @@ impl Scanner {
         let size = self.offset - offset;
         self.scanned += size;
         let plain = self.inflater.is_none() && self.parts[part].recording.length.is_some();
-        let extent = plain.then_some(Extent { part: part as u32, size: size as u32, offset, time });
+        let extent =
+            plain.then_some(FileExtent { part: part as u32, size: size as u32, offset, time });
         match outcome {
             Ok(scanned @ (Scanned::More | Scanned::Idle)) => return (scanned, extent),
             Ok(Scanned::End) => {}
@@ -145,7 +146,7 @@ impl Scanner {
         if self.offset > before {
             return Ok(Scanned::More);
         }
-        let Part { recording, range } = &self.parts[self.part];
+        let DataPart { recording, range } = &self.parts[self.part];
         let at = self.offset + self.window.bytes().len() as u64;
         let end = range.end.min(recording.length.unwrap_or(u64::MAX));
         let wanted = end.saturating_sub(at).min(CHUNK as u64) as usize;
@@ -171,7 +172,7 @@ impl Scanner {
         let start = self.offset;
         let invalid = |offset, why| Error::from(recording.damage(offset, Fault::invalid(why)));
         while let Some(frame) =
-            Frame::first(bytes, endian).map_err(|why| invalid(self.offset, why))?
+            RecordFrame::first(bytes, endian).map_err(|why| invalid(self.offset, why))?
         {
             let offset = self.offset;
             bytes = &bytes[frame.bytes.len()..];
@@ -204,7 +205,9 @@ impl Scanner {
         };
         inflater.inflate().map_err(invalid)?;
         let endian = self.decoder.catalog.endian;
-        while let Some(frame) = Frame::first(inflater.window.bytes(), endian).map_err(invalid)? {
+        while let Some(frame) =
+            RecordFrame::first(inflater.window.bytes(), endian).map_err(invalid)?
+        {
             if let Err(why) = self.decoder.decode(frame, run) {
                 self.skipped.get_or_insert_with(|| (invalid(why), 0)).1 += 1;
             }
@@ -215,7 +218,7 @@ impl Scanner {
 
     /// Fails unless the part ends at `end` as it should.
     fn check_end(&self, end: u64) -> Result<()> {
-        let Part { recording, range } = &self.parts[self.part];
+        let DataPart { recording, range } = &self.parts[self.part];
         let partial = !self.window.bytes().is_empty();
         let damage = if self.decoder.catalog.features.unfinished {
             recording.damage(end, Fault::Unfinished)
@@ -236,13 +239,13 @@ impl Scanner {
     }
 
     /// Reads a run again.
-    pub fn reread(&self, extent: Extent, run: &mut Batch) -> Result<()> {
+    pub fn reread(&self, extent: FileExtent, run: &mut Batch) -> Result<()> {
         let recording = &self.parts[extent.part as usize].recording;
         let stretch = recording.bytes(extent.offset, extent.size.into())?;
         let (catalog, mut bytes) = (&self.decoder.catalog, &stretch[..]);
         let mut carrier = Carrier::default();
         carrier.time = extent.time;
-        while let Ok(Some(frame)) = Frame::first(bytes, catalog.endian) {
+        while let Ok(Some(frame)) = RecordFrame::first(bytes, catalog.endian) {
             // A record that fails was counted when it was first read.
             let _ = carrier.carry(frame, catalog, run);
             bytes = &bytes[frame.bytes.len()..];

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::endian::{Endian, Fields, text};
+use super::endian::{Endian, EndianFields, text};
 use crate::model::perfdata::TRACING_MAGIC;
 use crate::model::tracepoint::{Format, KernelStrings, Target};
 
@@ -28,7 +28,10 @@ pub(super) fn formats(data: &[u8], mut keep: impl FnMut(Format)) -> Result<()> {
 }
 
 /// Goes through the formats, and returns what follows them.
-fn walk<'a>(data: &'a [u8], parse: &mut dyn FnMut(&str, &[u8], Target)) -> Option<Fields<'a>> {
+fn walk<'a>(
+    data: &'a [u8],
+    parse: &mut dyn FnMut(&str, &[u8], Target),
+) -> Option<EndianFields<'a>> {
     let mut start = Endian::Little.at(data.strip_prefix(&TRACING_MAGIC)?, 0);
     let _version = start.c_string()?;
     let &[big_endian, long_size] = start.take(2)? else { return None };

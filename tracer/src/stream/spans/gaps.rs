@@ -19,7 +19,7 @@ const ROUND_TRIP: u64 = 4_000;
 /// Programs that the kernel skipped are reported at most this much later.
 const SKIP_DELAY: u64 = 150_000_000;
 
-struct Gap {
+struct LossGap {
     start: u64,
     end: u64,
     /// `None` for any.
@@ -29,7 +29,7 @@ struct Gap {
 #[derive(Default)]
 pub(super) struct Gaps {
     /// In the order of their ends.
-    gaps: VecDeque<Gap>,
+    gaps: VecDeque<LossGap>,
     /// The times of each CPU's last two samples. Older kernels stamp a `LOST` later than the sample
     /// that follows it, so a gap is taken to start at the earlier one.
     last_samples: Vec<[u64; 2]>,
@@ -84,7 +84,7 @@ impl Gaps {
             None => self.newest,
         };
         self.newest = self.newest.max(time);
-        self.gaps.push_back(Gap { start, end: self.newest, cpu });
+        self.gaps.push_back(LossGap { start, end: self.newest, cpu });
         if self.gaps.len() > MAX_GAPS
             && let Some(oldest) = self.gaps.pop_front()
         {

@@ -42,13 +42,13 @@ pub(super) struct Enter {
 
 /// A thread, or a goroutine of a process. Each CPU has an idle thread of its own, all with the id 0.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
+enum EnterPlace {
     Thread(u32),
     Idle(Option<u32>),
     Goroutine(u32, u64),
 }
 
-impl Place {
+impl EnterPlace {
     fn of(half: &Identity, cpu: Option<u32>) -> Self {
         match (half.goroutine, half.tid) {
             (0, 0) => Self::Idle(cpu),
@@ -61,7 +61,7 @@ impl Place {
 #[derive(Default)]
 pub(super) struct Open {
     /// Outermost first.
-    places: FxHashMap<Place, Vec<Enter>>,
+    places: FxHashMap<EnterPlace, Vec<Enter>>,
     /// The processes that have goroutines among those places.
     go_processes: FxHashSet<u32>,
     /// At least what the enters take.
@@ -86,7 +86,7 @@ impl Open {
         record.extend_from_slice(bytes);
         let enter = Enter { identity, at, checked, record };
         self.bytes += cost(&enter);
-        let stack = self.places.entry(Place::of(&identity, at.cpu)).or_default();
+        let stack = self.places.entry(EnterPlace::of(&identity, at.cpu)).or_default();
         if stack.len() >= MAX_DEPTH && identity.rule.kind != Kind::Call {
             self.bytes -= cost(&stack.remove(0));
         }
@@ -101,7 +101,7 @@ impl Open {
 
     /// False for a call from within the innermost open one, so that a recursion is not searched.
     fn may_repeat(&self, enter: &Identity, at: Moment) -> bool {
-        let innermost = || self.places.get(&Place::of(enter, at.cpu))?.last();
+        let innermost = || self.places.get(&EnterPlace::of(enter, at.cpu))?.last();
         let is_outer =
             |open: &Enter| open.identity.rule.kind == Kind::Call && open.identity.key > enter.key;
         match enter.rule.kind {
@@ -113,7 +113,7 @@ impl Open {
 
     /// Takes the enter of this exit, and forgets those that the exit shows to have ended unseen.
     pub(super) fn exit(&mut self, exit: Identity, at: Moment) -> Option<Enter> {
-        let stack = self.places.get_mut(&Place::of(&exit, at.cpu))?;
+        let stack = self.places.get_mut(&EnterPlace::of(&exit, at.cpu))?;
         let same = |open: &Enter| open.identity.span == exit.span && open.identity.key == exit.key;
         let found = stack.iter().rposition(same).map(|depth| (depth, stack.remove(depth)));
         let ended = match (exit.rule.kind, &found) {
@@ -139,7 +139,7 @@ impl Open {
 
     /// The thread has ended, or its id is now another's.
     pub(super) fn forget_thread(&mut self, tid: u32) {
-        let stack = self.places.remove(&Place::Thread(tid)).unwrap_or_default();
+        let stack = self.places.remove(&EnterPlace::Thread(tid)).unwrap_or_default();
         self.bytes -= stack.iter().map(cost).sum::<usize>();
         self.forget_goroutines(tid);
     }
@@ -147,7 +147,8 @@ impl Open {
     /// Go's first thread ends only with its process.
     fn forget_goroutines(&mut self, pid: u32) {
         if self.go_processes.remove(&pid) {
-            let is_its = |place: &Place| matches!(place, Place::Goroutine(own, _) if *own == pid);
+            let is_its =
+                |place: &EnterPlace| matches!(place, EnterPlace::Goroutine(own, _) if *own == pid);
             let stacks = self.places.extract_if(|place, _| is_its(place));
             self.bytes -=
                 stacks.flat_map(|(_, stack)| stack).map(|open| cost(&open)).sum::<usize>();
@@ -157,7 +158,7 @@ impl Open {
     /// The thread runs a new program, so only its `execve` will still return.
     pub(super) fn forget_calls(&mut self, tid: u32) {
         self.forget_goroutines(tid);
-        if let Some(stack) = self.places.get_mut(&Place::Thread(tid)) {
+        if let Some(stack) = self.places.get_mut(&EnterPlace::Thread(tid)) {
             let calls = stack.extract_if(.., |open| open.identity.rule.kind == Kind::Call);
             self.bytes -= calls.map(|open| cost(&open)).sum::<usize>();
         }
@@ -170,14 +171,14 @@ impl Open {
             let mut open = stack.iter().map(|open| open.identity);
             open.any(|open| open.pid == pid && open.rule.kind == Kind::Syscall)
         };
-        if self.places.get(&Place::Thread(pid)).is_some_and(in_call) {
+        if self.places.get(&EnterPlace::Thread(pid)).is_some_and(in_call) {
             return;
         }
         let found = self.places.extract_if(|_, stack| in_call(stack)).next();
         if let Some((_, mut stack)) = found {
             stack.iter_mut().for_each(|open| open.identity.tid = pid);
             self.forget_thread(pid);
-            self.places.insert(Place::Thread(pid), stack);
+            self.places.insert(EnterPlace::Thread(pid), stack);
         }
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Half {
 }
 
 /// What becomes of one of the source's events.
-pub(super) struct Route {
+pub(super) struct PairRoute {
     /// Its index in the new header.
     pub index: usize,
     pub half: Option<Half>,
@@ -38,7 +38,7 @@ pub(super) struct Route {
 pub(super) struct Pairs {
     pub header: Arc<Header>,
     /// One for each of the source's events.
-    pub routes: Vec<Route>,
+    pub routes: Vec<PairRoute>,
     /// Whether halves are passed on besides their spans. If so, they need not be fit to be joined.
     pub keeps_halves: bool,
     /// Whether an exec is among the spans.
@@ -51,7 +51,7 @@ impl Pairs {
         let mut events = self.header.events.clone();
         for (at, event) in source.events.iter().enumerate() {
             if at == self.routes.len() {
-                self.routes.push(Route { index: events.len(), half: None });
+                self.routes.push(PairRoute { index: events.len(), half: None });
                 events.push(Arc::clone(event));
             }
             let index = self.routes[at].index;
@@ -78,7 +78,7 @@ impl Pairs {
     /// Gives an exit of the source's a second span, for calls whose arguments are not known. Few
     /// traces have one, so it joins the header only when it is needed.
     pub(super) fn add_refused(&mut self, exit: usize) -> Option<()> {
-        let Route { index, half } = &mut self.routes[exit];
+        let PairRoute { index, half } = &mut self.routes[exit];
         let refused = &mut half.as_mut()?.refused;
         let place = self.header.events.len();
         if refused.is_none() && place < Batch::MAX_EVENTS {
