@@ -6,8 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 
-use super::lists::{self, List};
-use super::selection::SelectionArgs;
+use super::selection::{List, SelectionArgs, comms};
 use crate::error::usage;
 use crate::query::Selection;
 use crate::query::time::TimeSpec;
@@ -29,7 +28,7 @@ pub struct InputArgs {
     #[command(flatten)]
     selection: SelectionArgs,
     /// The same as --comms
-    #[arg(short = 'c', value_name = "NAME,...", value_parser = lists::comms(), help_heading = "Selection")]
+    #[arg(short = 'c', value_name = "NAME,...", value_parser = comms(), help_heading = "Selection")]
     short_comms: Vec<List<Vec<u8>>>,
     /// These times: seconds as in 12.5,13 with either end open, or shares as in 10%/2 or 0%-10%
     #[arg(long, value_name = "START,STOP", help_heading = "Selection")]
@@ -56,7 +55,7 @@ impl InputArgs {
     /// All but `--time`, which depends on the file.
     pub fn selection(&self) -> Selection {
         let mut selection = self.selection.selection();
-        selection.comms.extend(lists::all(&self.short_comms));
+        selection.comms.extend(self.short_comms.concat());
         selection
     }
 

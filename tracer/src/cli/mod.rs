@@ -5,7 +5,6 @@ mod export;
 mod filter;
 mod input;
 mod list;
-mod lists;
 pub mod python;
 mod record;
 mod script;

@@ -3,21 +3,28 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::lists::{self, List};
-use crate::query::{EventChoice, Selection};
+use crate::query::{EventChoice, Selection, parse};
 use crate::text::units;
+
+/// The items of one use of a flag. Under this name, clap takes them for one value.
+pub type List<T> = Vec<T>;
+
+pub fn comms() -> impl TypedValueParser<Value = List<Vec<u8>>> {
+    OsStringValueParser::new().try_map(|text| parse::comms(text.as_encoded_bytes()))
+}
 
 /// Which tasks, on which CPUs.
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct TaskArgs {
     /// Every thread of these processes, including threads that start later
-    #[arg(short, long, value_name = "N,...", value_parser = lists::ids)]
+    #[arg(short, long, value_name = "N,...", value_parser = parse::ids)]
     pid: Vec<List<u32>>,
     /// These threads
-    #[arg(short, long, value_name = "N,...", value_parser = lists::ids)]
+    #[arg(short, long, value_name = "N,...", value_parser = parse::ids)]
     tid: Vec<List<u32>>,
     /// Also the processes that the selected ones start (the default for a COMMAND)
     #[arg(long, overrides_with = "no_follow")]
@@ -26,16 +33,16 @@ pub struct TaskArgs {
     #[arg(long)]
     no_follow: bool,
     /// These CPUs, as in 0,2-5
-    #[arg(short = 'C', long, value_name = "LIST", value_parser = lists::cpus)]
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = parse::cpus)]
     cpu: Vec<List<u32>>,
     /// Tasks that have one of these names at the time of the event
-    #[arg(long, visible_alias = "comm", value_name = "NAME,...", value_parser = lists::comms())]
+    #[arg(long, visible_alias = "comm", value_name = "NAME,...", value_parser = comms())]
     comms: Vec<List<Vec<u8>>>,
     /// Tasks in this cgroup v2 subtree
     #[arg(long, value_name = "PATH")]
     cgroup: Vec<PathBuf>,
     /// Tasks of these users, by name or number
-    #[arg(long, value_name = "USER,...", value_parser = lists::uids)]
+    #[arg(long, value_name = "USER,...", value_parser = parse::uids)]
     uid: Vec<List<u32>>,
     /// The whole machine, less the tracer itself (the default without a COMMAND)
     #[arg(short = 'a', long, conflicts_with_all = ["pid", "tid"])]
@@ -50,13 +57,13 @@ impl TaskArgs {
             values
         };
         Selection {
-            pids: sorted(lists::all(&self.pid)),
-            tids: sorted(lists::all(&self.tid)),
+            pids: sorted(self.pid.concat()),
+            tids: sorted(self.tid.concat()),
             follow: self.follow,
-            cpus: sorted(lists::all(&self.cpu)),
-            comms: lists::all(&self.comms),
+            cpus: sorted(self.cpu.concat()),
+            comms: self.comms.concat(),
             cgroups: self.cgroup.clone(),
-            uids: lists::all(&self.uid),
+            uids: self.uid.concat(),
             ..Selection::default()
         }
     }

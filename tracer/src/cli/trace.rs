@@ -13,6 +13,7 @@ use crate::error::usage;
 use crate::model::record::{Engine, LossReason};
 use crate::note;
 use crate::query::EventChoice;
+use crate::query::parse::{self, MAX_RING};
 use crate::sink::print::{PrintOptions, Printer};
 use crate::source::live::{Command, Request, Sampling, Session};
 use crate::stream::{Sink, Totals};
@@ -29,7 +30,6 @@ say what to trace with -e, for example:
 
 /// The exit status after a loss, under `--fail-on-loss`.
 pub(super) const LOSS: u8 = 3;
-const MAX_RING: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct TraceArgs {
@@ -65,7 +65,7 @@ struct CaptureArgs {
     #[arg(long, value_name = "N")]
     max_events: Option<u64>,
     /// The size of each CPU's ring, in pages or as in 64M; rounded up to a power of two
-    #[arg(short, long, value_name = "SIZE", value_parser = ring_size)]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse::ring_size)]
     mmap_pages: Option<u64>,
     /// Exit with 3 if anything was lost
     #[arg(long)]
@@ -78,23 +78,11 @@ struct CaptureArgs {
     verbose: bool,
 }
 
-#[derive(Clone, Copy)]
-struct EngineChoice(Option<Engine>);
+/// Under this name, clap does not take it for a flag that may be left out.
+type EngineChoice = Option<Engine>;
 
 fn engine() -> impl TypedValueParser<Value = EngineChoice> {
-    let named = |name: String| {
-        EngineChoice([Engine::Bpf, Engine::Perf].into_iter().find(|engine| engine.name() == name))
-    };
-    PossibleValuesParser::new(["auto", "bpf", "perf"]).map(named)
-}
-
-fn ring_size(text: &str) -> Result<u64, String> {
-    let size = units::size(text, rustix::param::page_size() as u64)?;
-    if size > MAX_RING {
-        Err(format!("a ring is at most {}", units::show_size(MAX_RING)))
-    } else {
-        Ok(size)
-    }
+    PossibleValuesParser::new(["auto", "bpf", "perf"]).try_map(|name| parse::engine(&name))
 }
 
 /// Where a recording goes.
@@ -142,7 +130,7 @@ impl TraceArgs {
         Ok(Request {
             selection,
             more_events: self.more_events.clone(),
-            engine: capture.engine.0,
+            engine: capture.engine,
             sampling: capture.freq.map(Sampling::Frequency).or(capture.count.map(Sampling::Period)),
             ring_size: capture.mmap_pages,
             call_graph: options.call_graph,

@@ -4,6 +4,7 @@
 mod events;
 pub mod filter;
 pub mod involving;
+pub mod parse;
 pub mod time;
 
 use std::ops::RangeInclusive;
