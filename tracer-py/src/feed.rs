@@ -8,7 +8,7 @@ use ptrace_live::internal::model::perfdata::tool;
 use ptrace_live::internal::model::record::{Body, Record, Sample, kind};
 use ptrace_live::internal::model::wire::Cursor;
 use ptrace_live::internal::note;
-use ptrace_live::internal::resolve::symbols::Symbolizer;
+use ptrace_live::internal::resolve::{ResolveOptions, Resolver};
 use ptrace_live::internal::sink::print::PrintOptions;
 use ptrace_live::internal::stream::{Advance, Item, Stream};
 use pyo3::exceptions::PyRuntimeError;
@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use crate::convert::raise;
 use crate::opened::{EventState, Shared};
 use crate::raw::{self, GilCell};
-use crate::records::{self, AttributeTable, Held, Resolver, SampleEvent, ThreadContext, signed};
+use crate::records::{self, AttributeTable, Held, SampleEvent, ThreadContext, signed};
 
 /// How many threads' contexts are kept at once.
 const MAX_CONTEXTS: usize = 4096;
@@ -27,7 +27,7 @@ type Task = (Option<u32>, Option<u32>);
 
 /// Turns a stream's items into objects.
 pub struct Feed {
-    pub resolver: Arc<Resolver>,
+    resolver: Arc<GilCell<Resolver>>,
     /// From the `THREAD_MAP` record of `perf stat record`.
     pub counted_threads: Vec<i32>,
     /// By event; made when its first record comes.
@@ -45,13 +45,12 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(stream: &Stream, options: &PrintOptions) -> anyhow::Result<Self> {
-        let header = Arc::clone(stream.header());
-        let symbolizer = GilCell::new(Symbolizer::new(&options.symbol, &header)?);
-        let resolver =
-            Resolver { arch: header.arch(), header, symbolizer, buffers: options.buffers };
+        let mut resolver =
+            Resolver::new(ResolveOptions { symbolizes: true, ..options.resolve_options() });
+        resolver.begin(stream.header())?;
         let (counted_threads, plans, contexts, spares) = Default::default();
         Ok(Self {
-            resolver: Arc::new(resolver),
+            resolver: Arc::new(GilCell::new(resolver)),
             counted_threads,
             plans,
             contexts,
@@ -94,9 +93,7 @@ impl Feed {
 
     /// Says on stderr what the script has not been given.
     pub fn warn(&self, py: Python<'_>) -> PyResult<()> {
-        for warning in self.resolver.symbolizer.write(py)?.warnings() {
-            note!("ptrace-live: {warning}");
-        }
+        self.resolver.write(py)?.finish();
         if let Some((count, first)) = &self.trace_errors {
             note!("ptrace-live: gaps in the instruction trace: {count}; the first is {first:?}");
         }
@@ -105,12 +102,12 @@ impl Feed {
 
     /// Samples that outlive the feed open again the binaries that they need.
     pub fn close(self, py: Python<'_>) -> PyResult<()> {
-        self.resolver.symbolizer.write(py)?.close_files();
+        self.resolver.write(py)?.close_files();
         Ok(())
     }
 
     fn observe(&mut self, py: Python<'_>, item: &Item<'_>) -> PyResult<()> {
-        self.resolver.symbolizer.write(py)?.observe(item);
+        self.resolver.write(py)?.observe(item);
         if let Some(error) = TraceError::of(&item.record).filter(|_| item.selected) {
             self.trace_errors.get_or_insert_with(|| (0, error.message.into())).0 += 1;
         }
@@ -153,7 +150,7 @@ impl Feed {
             if self.contexts.len() > MAX_CONTEXTS {
                 self.contexts.clear();
             }
-            let new = || Arc::new(ThreadContext::new(py, &self.resolver, item.machine, task));
+            let new = || Arc::new(ThreadContext::new(py, &self.resolver, item));
             (task, Arc::clone(self.contexts.entry(task).or_insert_with(new)))
         });
         Ok((plan, context))

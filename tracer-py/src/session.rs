@@ -194,7 +194,7 @@ impl Session {
             Ok(Reading { feed: Feed::new(&stream, &options)?, stream, shares, done: false })
         });
         let reading = reading.map_err(|error| raise(error.context("failed to create session")))?;
-        let arch = reading.feed.resolver.arch;
+        let arch = reading.stream.header().arch();
         Ok(Self {
             reading: GilCell::new(Some(reading)),
             last_totals: GilCell::new(stream::Totals::default()),

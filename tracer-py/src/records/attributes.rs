@@ -1,15 +1,14 @@
-//! How a sample's attributes are found: a plan for each event, made once.
+//! How a sample's attributes are found: a table for each event, made once.
 
 use std::sync::Arc;
 
-use ptrace_live::model::record::{Event, UNKNOWN};
-use ptrace_live::model::tracepoint::{Field, Format, Role, Value};
+use ptrace_live::internal::model::record::Event;
+use ptrace_live::internal::model::tracepoint::{Field, Format, Role, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PyString};
 use rustc_hash::FxHashMap;
 
-use super::{Held, signed};
 use crate::convert::text;
 use crate::evsel::Evsel;
 use crate::opened::Shared;
@@ -19,26 +18,39 @@ use crate::opened::Shared;
 #[derive(Clone, Copy)]
 pub enum AttributeSlot {
     Field(usize),
+    SamplePid,
+    SampleTid,
+    SampleTime,
+    SampleCpu,
+    SampleIp,
+    Evsel,
     Pid,
     Tid,
     Time,
     Cpu,
-    Ip,
-    Evsel,
+    Event,
 }
 
-const BUILT_IN: [(&str, AttributeSlot); 6] = [
-    ("sample_pid", AttributeSlot::Pid),
-    ("sample_tid", AttributeSlot::Tid),
-    ("sample_time", AttributeSlot::Time),
-    ("sample_cpu", AttributeSlot::Cpu),
-    ("sample_ip", AttributeSlot::Ip),
+const BUILT_IN: [(&str, AttributeSlot); 11] = [
+    ("sample_pid", AttributeSlot::SamplePid),
+    ("sample_tid", AttributeSlot::SampleTid),
+    ("sample_time", AttributeSlot::SampleTime),
+    ("sample_cpu", AttributeSlot::SampleCpu),
+    ("sample_ip", AttributeSlot::SampleIp),
     ("evsel", AttributeSlot::Evsel),
+    ("pid", AttributeSlot::Pid),
+    ("tid", AttributeSlot::Tid),
+    ("time", AttributeSlot::Time),
+    ("cpu", AttributeSlot::Cpu),
+    ("event", AttributeSlot::Event),
 ];
 
 pub struct AttributeTable {
     pub event: Arc<Event>,
     pub evsel: Py<Evsel>,
+    pub name: Py<PyString>,
+    /// The names of the fields that users see.
+    pub visible: Vec<Py<PyString>>,
     /// By the address of an interned name, which is what a script's `sample.name` passes.
     slots: FxHashMap<usize, AttributeSlot>,
     /// Keeps those addresses in use. The fields' names come first, in the format's order.
@@ -62,7 +74,10 @@ impl AttributeTable {
             names.push(name.unbind());
         }
         let evsel = Py::new(py, Evsel::of(state))?;
-        Ok(Arc::new(Self { event, evsel, slots, names, places: places.unbind() }))
+        let name = PyString::new(py, &event.name).unbind();
+        let visible = event.format.iter().flat_map(|format| format.visible_fields());
+        let visible = visible.map(|field| PyString::intern(py, &field.name).unbind()).collect();
+        Ok(Arc::new(Self { event, evsel, name, visible, slots, names, places: places.unbind() }))
     }
 
     #[inline]
@@ -80,57 +95,17 @@ impl AttributeTable {
     }
 }
 
-impl Held {
-    /// `None` for a field that is not within the record.
-    #[inline]
-    pub fn attribute<'py>(
-        &self,
-        py: Python<'py>,
-        slot: AttributeSlot,
-    ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let sample = self.sample();
-        match slot {
-            AttributeSlot::Pid => signed(sample.pid()).into_bound_py_any(py),
-            AttributeSlot::Tid => signed(sample.tid()).into_bound_py_any(py),
-            AttributeSlot::Time => sample.time().unwrap_or(u64::MAX).into_bound_py_any(py),
-            AttributeSlot::Cpu => sample.cpu().unwrap_or(UNKNOWN).into_bound_py_any(py),
-            AttributeSlot::Ip => sample.ip().unwrap_or(0).into_bound_py_any(py),
-            AttributeSlot::Evsel => Ok(self.plan.evsel.bind(py).clone().into_any()),
-            AttributeSlot::Field(place) => {
-                let Some((format, raw)) = self.tracepoint() else { return Ok(None) };
-                return field(py, format, &format.fields[place], raw, Style::Attribute);
-            }
-        }
-        .map(Some)
-    }
-
-    /// The sample's raw data, with its layout.
-    #[inline]
-    pub fn tracepoint(&self) -> Option<(&Format, &[u8])> {
-        self.plan.event.format.as_deref().zip(self.sample().raw())
-    }
-}
-
-/// What arrays become.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
-    /// Printable text that ends in a NUL is a str, and all else a bytearray.
-    Attribute,
-    /// Text is always a str, and numbers are a list.
-    Json,
-}
-
-/// A field's value, or `None` if it is not within the record.
+/// A field as an attribute, or `None` if it is not within the record. Printable text that ends in a
+/// NUL is a str, and any other array a bytearray.
 #[inline]
 pub fn field<'py>(
     py: Python<'py>,
     format: &Format,
     field: &Field,
     raw: &[u8],
-    style: Style,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let Some(value) = field.value(raw, format.target) else { return Ok(None) };
-    if style == Style::Attribute && matches!(value, Value::Text(_) | Value::List(_)) {
+    if matches!(value, Value::Text(_) | Value::List(_)) {
         let Some(bytes) = field.bytes(raw, format.target) else { return Ok(None) };
         let is_ended = match field.role {
             Role::Buffer => bytes.ends_with(&[0]),
@@ -148,8 +123,9 @@ fn is_printable(bytes: &[u8]) -> bool {
         .is_ok_and(|text| text.chars().all(|c| !c.is_control() || c.is_whitespace()))
 }
 
+/// Text is always a str, and numbers are a list.
 #[inline]
-fn convert<'py>(py: Python<'py>, value: Value<'_>) -> PyResult<Bound<'py, PyAny>> {
+pub fn convert<'py>(py: Python<'py>, value: Value<'_>) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Signed(number) => number.into_bound_py_any(py),
         Value::Unsigned(number) | Value::Pointer(number) => number.into_bound_py_any(py),

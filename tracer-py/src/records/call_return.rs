@@ -1,11 +1,12 @@
 //! `perf.call_return`.
 
-use ptrace_live::model::itrace;
+use ptrace_live::internal::model::itrace;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
+use super::event::AnyEvent;
+use super::held::Held;
 use super::stacks::{Callchain, Node};
-use super::{AnyEvent, Held};
 
 /// A call in an instruction trace, once it has ended.
 #[pyclass(name = "call_return", module = "perf", frozen, get_all, extends = AnyEvent)]
@@ -62,9 +63,9 @@ impl CallReturn {
     fn call_path(slf: &Bound<'_, Self>) -> PyResult<Option<Py<Callchain>>> {
         let py = slf.py();
         let held = slf.as_super().get().held(py)?;
-        let nodes = held.symbols(py, |symbols, scope| {
+        let nodes = held.resolve(py, |mut task| {
             let path = itrace::CallReturn::of(&held.record())?.path;
-            Some(path.iter().map(|ip| Node::of(py, &symbols.resolve(scope, 0, ip))).collect())
+            path.iter().map(|ip| Some(Node::of(py, &task.frame_at(ip)?))).collect::<Option<_>>()
         })?;
         nodes.map(|nodes| Callchain::of(py, nodes)).transpose()
     }

@@ -1,15 +1,17 @@
 //! A sample in the shapes that handler-style scripts take. `perf._handlers` does the calling.
 
-use ptrace_live::model::itrace::Synthesized;
-use ptrace_live::model::record::attr::{self, kind, read, software};
-use ptrace_live::model::record::{Attr, Registers, UNKNOWN, misc};
-use ptrace_live::resolve::symbols::Frame;
+use ptrace_live::internal::model::itrace::Synthesized;
+use ptrace_live::internal::model::record::attr::{self, kind, read, software};
+use ptrace_live::internal::model::record::{Attr, Registers, UNKNOWN, misc};
+use ptrace_live::internal::resolve::SampleView;
+use ptrace_live::internal::resolve::symbols::Frame;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 
-use super::attributes::{Style, field};
-use super::{Held, SampleEvent, signed};
+use super::attributes::field;
+use super::held::{Held, signed};
+use super::sample::SampleEvent;
 use crate::convert::{hex, text};
 use crate::evsel::Evsel;
 use crate::shares::Share;
@@ -25,7 +27,7 @@ macro_rules! dict {
 }
 
 /// A frame that no longer borrows the symbolizer, which must be free when containers are made.
-struct Place {
+struct OwnedFrame {
     ip: u64,
     /// Its name, then start, end, offset and binding.
     symbol: Option<(Py<PyString>, [u64; 4])>,
@@ -33,7 +35,7 @@ struct Place {
     map: Option<(u64, u64)>,
 }
 
-impl Place {
+impl OwnedFrame {
     fn of(py: Python<'_>, frame: &Frame<'_>) -> Self {
         // As in perf, a symbol of a program's binary is bounded by offsets in that file.
         let is_file = |path: &[u8]| frame.mode == misc::USER && frame.dso == Some(path);
@@ -51,16 +53,21 @@ impl Place {
     }
 }
 
-/// A place, with the build id of its binary.
-type Named = (Place, String);
+type FrameAndBuildId = (OwnedFrame, String);
 
-fn named(py: Python<'_>, frame: &Frame<'_>) -> Named {
-    (Place::of(py, frame), frame.build_id.map(hex).unwrap_or_default())
+fn with_build_id(py: Python<'_>, frame: &Frame<'_>) -> FrameAndBuildId {
+    (OwnedFrame::of(py, frame), frame.build_id.map(hex).unwrap_or_default())
 }
 
 /// Adds `dso`, `symbol` and the keys that go with them, each with `prefix`.
-fn add_names(dict: &Bound<'_, PyDict>, prefix: &str, found: Option<Named>) -> PyResult<()> {
-    let Some((Place { symbol, dso: Some(dso), map, .. }, build_id)) = found else { return Ok(()) };
+fn add_names(
+    dict: &Bound<'_, PyDict>,
+    prefix: &str,
+    found: Option<FrameAndBuildId>,
+) -> PyResult<()> {
+    let Some((OwnedFrame { symbol, dso: Some(dso), map, .. }, build_id)) = found else {
+        return Ok(());
+    };
     let (key, (start, end)) = (|name| [prefix, name].concat(), map.unzip());
     dict.set_item(key("dso"), dso)?;
     dict.set_item(key("dso_bid"), build_id)?;
@@ -109,13 +116,13 @@ fn add_counts(numbers: &Bound<'_, PyDict>, held: &Held, format: u64) -> PyResult
 
 fn callchain<'py>(py: Python<'py>, held: &Held) -> PyResult<Bound<'py, PyList>> {
     let list = PyList::empty(py);
-    for place in held.frames(py, |frame| Place::of(py, frame))?.into_iter().flatten() {
-        let item = dict!(py, "ip": place.ip);
-        if let Some((name, [start, end, offset, binding])) = place.symbol {
+    for frame in held.frames(py, |frame| OwnedFrame::of(py, frame))?.into_iter().flatten() {
+        let item = dict!(py, "ip": frame.ip);
+        if let Some((name, [start, end, offset, binding])) = frame.symbol {
             let symbol = dict!(py, "start": start, "end": end, "binding": binding, "name": name);
             item.update(dict!(py, "sym": symbol, "sym_off": offset).as_mapping())?;
         }
-        if let Some(dso) = place.dso {
+        if let Some(dso) = frame.dso {
             item.set_item(pyo3::intern!(py, "dso"), dso)?;
         }
         list.append(item)?;
@@ -133,7 +140,7 @@ fn comm(py: Python<'_>, held: &Held) -> Py<PyString> {
 #[pyfunction]
 fn _handler_arguments<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<'py, PyTuple>> {
     let (py, held) = (sample.py(), SampleEvent::held(sample)?);
-    let (sample, tracepoint) = (held.sample(), held.tracepoint());
+    let (sample, tracepoint) = (held.sample(), held.sample().tracepoint());
     let kernels_pid =
         tracepoint.and_then(|(format, raw)| format.field("common_pid")?.number(raw, format.target));
     let time = sample.time().unwrap_or(0);
@@ -147,7 +154,7 @@ fn _handler_arguments<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<'
         callchain(py, &held)?.into_any(),
     ]);
     for (_, one) in held.plan.fields().filter(|(_, one)| !one.common) {
-        let value = tracepoint.map(|(format, raw)| field(py, format, one, raw, Style::Attribute));
+        let value = tracepoint.map(|(format, raw)| field(py, format, one, raw));
         arguments.push(value.transpose()?.flatten().into_bound_py_any(py)?);
     }
     PyTuple::new(py, arguments)
@@ -164,7 +171,7 @@ fn _handler_dictionary<'py>(
     share: Option<Share>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let (py, held) = (sample.py(), SampleEvent::held(sample)?);
-    let header = held.context.as_ref().map(|context| &context.resolver.header);
+    let header = held.context.as_ref().map(|context| &context.header);
     let counter = share.and_then(|(index, _)| header?.events.get(index));
     let (event, sample) = (counter.unwrap_or(&held.plan.event), held.sample());
     let rest = sample.rest();
@@ -182,7 +189,7 @@ fn _handler_dictionary<'py>(
         "period": share.map(|(_, added)| added).or(sample.period()).unwrap_or(event.attr.sample_period),
         "phys_addr": rest.phys_addr.unwrap_or(0),
         "addr": sample.addr().unwrap_or(0),
-        "weight": held.weight(),
+        "weight": rest.weight.unwrap_or(0),
         "transaction": rest.transaction.unwrap_or(0),
         "datasrc": rest.data_src.or(decoded.map(|_| 0)),
         "cpumode": sample.mode(),
@@ -193,7 +200,8 @@ fn _handler_dictionary<'py>(
     }
     if names_its_addr(&attr) {
         numbers.set_item(pyo3::intern!(py, "addr_correlates_sym"), true)?;
-        add_names(&numbers, "addr_", held.at(py, sample.addr(), |frame| Some(named(py, &frame)))?)?;
+        let frame = |mut it: SampleView<'_>| Some(with_build_id(py, &it.frame_at(sample.addr()?)?));
+        add_names(&numbers, "addr_", held.resolve(py, frame)?)?;
     }
     if let Some(decoded) = decoded.filter(|decoded| decoded.flags != 0) {
         numbers.set_item(pyo3::intern!(py, "flags"), decoded.flags)?;
@@ -214,7 +222,7 @@ fn _handler_dictionary<'py>(
         "brstacksym": brstacksym,
         "registers": (registers(rest.intr_regs), registers(rest.user_regs)),
     );
-    add_names(&all, "", held.at_ip(py, |frame| Some(named(py, &frame)))?)?;
+    add_names(&all, "", held.resolve(py, |mut it| Some(with_build_id(py, &it.frame()?)))?)?;
     Ok(all)
 }
 
@@ -225,7 +233,8 @@ type Dicts<'py> = Vec<Bound<'py, PyDict>>;
 
 fn branches<'py>(py: Python<'py>, held: &Held) -> PyResult<(Dicts<'py>, Dicts<'py>)> {
     let names = |address| -> PyResult<[String; 2]> {
-        let found = held.at(py, Some(address), |frame| {
+        let found = held.resolve(py, |mut sample| {
+            let frame = sample.frame_at(address)?;
             let symbol = frame.symbol.map(|symbol| format!("{}+{:#x}", symbol.name, symbol.offset));
             Some([symbol, frame.dso.map(|dso| String::from_utf8_lossy(dso).into())])
         })?;

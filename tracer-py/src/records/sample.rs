@@ -2,17 +2,17 @@
 
 use std::cell::Ref;
 
-use ptrace_live::model::itrace::Synthesized;
-use ptrace_live::model::record::attr::sample::WEIGHT_STRUCT;
-use ptrace_live::model::tracepoint::Role;
-use ptrace_live::resolve::symbols::Frame;
+use ptrace_live::internal::model::itrace::Synthesized;
+use ptrace_live::internal::resolve::symbols::Frame;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 
-use super::attributes::{Style, field};
+use super::attributes::convert;
+use super::event::AnyEvent;
+use super::extras;
+use super::held::{Held, signed};
 use super::stacks::{BranchStack, Callchain, Node};
-use super::{AnyEvent, Held, signed};
 use crate::convert::{hex, text};
 use crate::raw;
 
@@ -39,7 +39,7 @@ impl SampleEvent {
     }
 
     fn at_ip<T>(slf: This, take: impl FnOnce(Frame<'_>) -> Option<T>) -> PyResult<Option<T>> {
-        Self::held(slf)?.at_ip(slf.py(), take)
+        Self::held(slf)?.resolve(slf.py(), |mut sample| take(sample.frame()?))
     }
 
     fn synthesized<T: Default>(slf: This, take: impl FnOnce(Synthesized<'_>) -> T) -> PyResult<T> {
@@ -47,21 +47,9 @@ impl SampleEvent {
     }
 
     fn at_addr<T>(slf: This, take: impl FnOnce(Frame<'_>) -> Option<T>) -> PyResult<Option<T>> {
-        let held = Self::held(slf)?;
-        held.at(slf.py(), held.sample().addr().filter(|&address| address != 0), take)
-    }
-}
-
-impl Held {
-    /// What the decoder of instruction traces keeps there is its own affair.
-    pub fn raw(&self) -> &[u8] {
-        self.sample().raw().filter(|_| !Synthesized::is_event(&self.plan.event)).unwrap_or_default()
-    }
-
-    /// Without the latencies that may share its word.
-    pub fn weight(&self) -> u64 {
-        let weight = self.sample().rest().weight.unwrap_or(0);
-        if self.plan.event.attr.samples(WEIGHT_STRUCT) { weight & 0xffff_ffff } else { weight }
+        Self::held(slf)?.resolve(slf.py(), |mut sample| {
+            take(sample.frame_at(sample.addr().filter(|&address| address != 0)?)?)
+        })
     }
 }
 
@@ -104,6 +92,48 @@ impl SampleEvent {
         Ok(format!("{{ type: sample, event: {name}, pid: {pid}, tid: {tid} }}"))
     }
 
+    /// The process.
+    #[getter]
+    fn pid(slf: This) -> PyResult<Option<u32>> {
+        Ok(Self::held(slf)?.sample().pid())
+    }
+
+    /// The thread.
+    #[getter]
+    fn tid(slf: This) -> PyResult<Option<u32>> {
+        Ok(Self::held(slf)?.sample().tid())
+    }
+
+    /// In nanoseconds; for a span, its end.
+    #[getter]
+    fn time(slf: This) -> PyResult<Option<u64>> {
+        Ok(Self::held(slf)?.sample().time())
+    }
+
+    /// The CPU.
+    #[getter]
+    fn cpu(slf: This) -> PyResult<Option<u32>> {
+        Ok(Self::held(slf)?.sample().cpu())
+    }
+
+    /// When a span began; None for any other sample.
+    #[getter]
+    fn start(slf: This) -> PyResult<Option<u64>> {
+        Ok(Self::held(slf)?.sample().span().and_then(|(start, _)| start))
+    }
+
+    /// The name of its event.
+    #[getter]
+    fn event(slf: This) -> PyResult<Py<PyString>> {
+        Ok(Self::held(slf)?.plan.name.clone_ref(slf.py()))
+    }
+
+    /// What few events have, such as `weight2`: as in the JSON output, but with addresses as numbers.
+    #[getter]
+    fn extras<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
+        extras::of(slf.py(), &*Self::held(slf)?)
+    }
+
     /// The sampled instruction's address.
     #[getter]
     fn sample_ip(slf: This) -> PyResult<u64> {
@@ -125,7 +155,7 @@ impl SampleEvent {
     /// What the event cost, usually in cycles.
     #[getter]
     fn sample_weight(slf: This) -> PyResult<u64> {
-        Ok(Self::held(slf)?.weight())
+        Ok(Self::held(slf)?.sample().rest().weight.unwrap_or(0))
     }
 
     /// The kernel's perf_mem_data_src.
@@ -186,10 +216,9 @@ impl SampleEvent {
     #[getter]
     fn fields<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let (held, fields) = (Self::held(slf)?, PyDict::new(slf.py()));
-        let Some((format, raw)) = held.tracepoint() else { return Ok(fields) };
-        for (name, one) in held.plan.fields().filter(|(_, one)| one.role == Role::Value) {
-            if let Some(value) = field(slf.py(), format, one, raw, Style::Json)? {
-                fields.set_item(name, value)?;
+        for (name, (_, value)) in held.plan.visible.iter().zip(held.sample().fields()) {
+            if let Some(value) = value {
+                fields.set_item(name, convert(slf.py(), value)?)?;
             }
         }
         Ok(fields)
@@ -200,12 +229,9 @@ impl SampleEvent {
     fn decoded<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let (py, held) = (slf.py(), Self::held(slf)?);
         let strings = PyDict::new(py);
-        let Some((format, raw)) = held.tracepoint() else { return Ok(strings) };
-        let mut out = Vec::new();
-        for decoded in format.decoded() {
-            out.clear();
-            if held.decoding(py, |context| format.decode(decoded, raw, context, &mut out))? {
-                strings.set_item(&decoded.name, text(py, &out))?;
+        for decoded in held.plan.event.format.iter().flat_map(|format| format.decoded()) {
+            if let Some(value) = held.resolve(py, |mut it| Some(text(py, it.decode(decoded)?)))? {
+                strings.set_item(&decoded.name, value)?;
             }
         }
         Ok(strings)
@@ -250,7 +276,7 @@ impl SampleEvent {
     /// The function that holds `sample_ip`, demangled.
     #[getter]
     fn symbol(slf: This) -> Text {
-        Self::at_ip(slf, |frame| Some(text(slf.py(), frame.symbol?.name.as_bytes())))
+        Self::at_ip(slf, |frame| Some(text(slf.py(), frame.name()?)))
     }
 
     /// Where that function starts, in the task's address space.
@@ -268,7 +294,7 @@ impl SampleEvent {
     /// How far into that function `sample_ip` lies.
     #[getter]
     fn sym_offset(slf: This) -> PyResult<Option<u64>> {
-        Self::at_ip(slf, |frame| Some(frame.symbol?.offset))
+        Self::at_ip(slf, |frame| frame.offset())
     }
 
     /// The path of the binary that holds `sample_addr`.
@@ -280,13 +306,13 @@ impl SampleEvent {
     /// The function or variable that holds `sample_addr`.
     #[getter]
     fn addr_symbol(slf: This) -> Text {
-        Self::at_addr(slf, |frame| Some(text(slf.py(), frame.symbol?.name.as_bytes())))
+        Self::at_addr(slf, |frame| Some(text(slf.py(), frame.name()?)))
     }
 
     /// How far into that `sample_addr` lies.
     #[getter]
     fn addr_sym_offset(slf: This) -> PyResult<Option<u64>> {
-        Self::at_addr(slf, |frame| Some(frame.symbol?.offset))
+        Self::at_addr(slf, |frame| frame.offset())
     }
 
     /// The call chain, leaf first.
@@ -311,7 +337,8 @@ impl SampleEvent {
         if let Some(decoded) = Synthesized::of(&sample).filter(|decoded| !decoded.insn.is_empty()) {
             return Ok(Some(PyBytes::new(slf.py(), decoded.insn)));
         }
-        let bytes = held.symbols(slf.py(), |symbols, scope| {
+        let bytes = held.resolve(slf.py(), |mut view| {
+            let (symbols, scope) = view.symbolizer()?;
             symbols.instruction(scope, sample.mode(), sample.ip()?)
         })?;
         Ok(bytes.map(|bytes| PyBytes::new(slf.py(), &bytes)))
@@ -324,7 +351,8 @@ impl SampleEvent {
     fn srccode(slf: This, addr: Option<u64>) -> PyResult<Option<Source>> {
         let held = Self::held(slf)?;
         let sample = held.sample();
-        held.symbols(slf.py(), |symbols, scope| {
+        held.resolve(slf.py(), |mut view| {
+            let (symbols, scope) = view.symbolizer()?;
             let (mode, address) =
                 addr.map(|addr| (0, addr)).or_else(|| Some((sample.mode(), sample.ip()?)))?;
             symbols.resolve(scope, mode, address).dso?;

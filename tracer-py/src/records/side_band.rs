@@ -1,14 +1,15 @@
 //! The classes of the records that are not samples.
 
-use ptrace_live::model::itrace::TraceError;
-use ptrace_live::model::record::{Body, FileId, Mmap, kind};
-use ptrace_live::model::wire::Cursor;
+use ptrace_live::internal::model::itrace::TraceError;
+use ptrace_live::internal::model::record::{Body, FileId, Mmap, kind};
+use ptrace_live::internal::model::wire::Cursor;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use pyo3::{IntoPyObjectExt, PyClass};
 
 use super::call_return::CallReturn;
-use super::{AnyEvent, Held};
+use super::event::AnyEvent;
+use super::held::Held;
 use crate::convert::text;
 
 /// Defines a class, and its repr from a closure-like body over its fields.

@@ -1,10 +1,10 @@
 //! Call chains and branch stacks.
 
-use ptrace_live::resolve::symbols::Frame;
+use ptrace_live::internal::resolve::symbols::Frame;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use super::Held;
+use super::held::Held;
 use crate::convert::text;
 use crate::sequence::Sequence;
 
@@ -29,9 +29,9 @@ impl Node {
         let name = |name: Option<&[u8]>| text(py, name.unwrap_or(b"[unknown]"));
         Self {
             ip: frame.ip,
-            symbol: name(frame.symbol.map(|symbol| symbol.name.as_bytes())),
+            symbol: name(frame.name()),
             dso: name(frame.dso),
-            sym_offset: frame.symbol.map(|symbol| symbol.offset),
+            sym_offset: frame.offset(),
         }
     }
 }
@@ -88,12 +88,10 @@ impl Held {
         py: Python<'_>,
         take: impl Fn(&Frame<'_>) -> T,
     ) -> PyResult<Option<Vec<T>>> {
-        self.symbols(py, |symbols, scope| {
-            let mut frames = Vec::new();
-            symbols
-                .callchain(scope, &self.sample(), |frame| frames.push(take(frame)))
-                .then_some(frames)
-        })
+        let mut frames = Vec::new();
+        let has_chain =
+            self.resolve(py, |mut it| it.callchain(|frame| frames.push(take(frame))))?;
+        Ok(has_chain.then_some(frames))
     }
 
     pub fn branches(&self) -> Option<Vec<Branch>> {

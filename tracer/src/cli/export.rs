@@ -7,10 +7,12 @@ use anyhow::{Context, Result};
 use super::input::InputArgs;
 use crate::error::usage;
 use crate::note;
+use crate::resolve::ResolveOptions;
 use crate::resolve::symbols::SymbolOptions;
-use crate::sink::export::{Export, Folded, Parquet, Perfetto, Recording, Weight};
-use crate::sink::perfdata::Output;
+use crate::sink::export::{Folded, Parquet, Perfetto, Weight};
+use crate::sink::perfdata::{Output, OutputFile};
 use crate::source::perfdata::Damage;
+use crate::stream::Sink;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -48,25 +50,33 @@ pub fn run(mut args: ExportArgs) -> Result<u8> {
     }
     args.input.annotate_spans = args.format == Format::Perfetto;
     args.input.symbols = args.symbol.clone();
-    let file = |open: fn(&std::path::Path) -> Result<Output>| {
-        let output = open(&args.output)?;
-        output.spare(args.input.paths()).map(|()| output)
+    let output = match args.format {
+        Format::Folded => Some(Output::new(&args.output)?),
+        Format::Perfetto => Some(Output::binary(&args.output)?),
+        Format::Parquet => None,
     };
-    let mut export: Box<dyn Export> = match args.format {
-        Format::Folded => {
-            Box::new(Folded::new(file(Output::new)?, args.weight.unwrap_or_default()))
+    output.iter().try_for_each(|output| output.spare(args.input.paths()))?;
+    let file = output.as_ref().map(Output::create).transpose()?;
+    let options = ResolveOptions {
+        symbols: args.symbol,
+        symbolizes: args.symbols,
+        buffers: false,
+        warnings: super::to_stderr(),
+    };
+    let mut export: Box<dyn Sink> = match file.as_ref().zip(output.map(|it| it.to_string())) {
+        None => Box::new(Parquet::new(&args.output, options)?),
+        Some((file, name)) if args.format == Format::Folded => {
+            let weight = args.weight.unwrap_or_default();
+            Box::new(Folded::new(file.as_file(), name, options, weight))
         }
-        Format::Parquet => Box::new(Parquet::new(&args.output, args.symbols)?),
-        Format::Perfetto => {
-            let several = args.input.paths().len() > 1;
-            Box::new(Perfetto::new(file(Output::binary)?, args.symbols, several))
+        Some((file, name)) => {
+            Box::new(Perfetto::new(file.as_file(), name, options, args.input.paths().len() > 1))
         }
     };
     let (mut samples, mut damage) = (0, Vec::new());
     for path in args.input.paths() {
         let mut stream = args.input.open_path(path)?;
-        let mut recording = Recording::new(&mut *export, &args.symbol, stream.header())?;
-        match stream.run(&mut recording) {
+        match stream.run(&mut *export) {
             Err(error) if error.is::<Damage>() => damage.push(error),
             outcome => outcome.with_context(|| format!("cannot export {}", path.display()))?,
         }
@@ -79,6 +89,8 @@ pub fn run(mut args: ExportArgs) -> Result<u8> {
         }
     }
     export.close()?;
+    drop(export);
+    file.map_or(Ok(()), OutputFile::commit)?;
     if samples == 0 {
         note!("ptrace-live: no samples were selected, so the export is empty");
     }

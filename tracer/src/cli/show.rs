@@ -52,6 +52,7 @@ impl ShowArgs {
             symbols: self.symbols,
             call_graph: self.call_graph.or(self.call_chains.then_some(CallGraph::Fp)),
             symbol: self.symbol.clone(),
+            warnings: super::to_stderr(),
         }
     }
 }

@@ -1,8 +1,12 @@
-//! Names for a sample's addresses and values.
+//! One view of a sample, which every output shows: its task, fields, decoded values, symbols, call
+//! chain and extras. A [`Resolver`] follows a stream, and gives a [`SampleView`] of each sample.
 
-mod decode;
+pub mod extras;
 pub(crate) mod memo;
+mod resolver;
 pub mod symbols;
+mod values;
+mod view;
 
-pub(crate) use decode::Resolver;
-pub use decode::syscall_arch;
+pub use resolver::{ResolveOptions, Resolver};
+pub use view::{SampleView, TaskSnapshot};

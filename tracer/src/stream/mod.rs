@@ -54,18 +54,25 @@ pub struct Item<'a> {
     pub header: &'a Arc<Header>,
 }
 
-/// Where records go.
+/// Where records go. One that merges, as the exports do, takes one stream after another.
 pub trait Sink {
-    /// Called once, before any record.
+    /// Called before a stream's first record.
     fn begin(&mut self, header: &Arc<Header>) -> Result<()>;
 
     fn record(&mut self, item: &Item<'_>) -> Result<()>;
 
     /// Nothing more is ready for now, so what is buffered should reach its reader.
-    fn pause(&mut self) -> Result<()>;
+    fn pause(&mut self) -> Result<()> {
+        Ok(())
+    }
 
-    /// Called once after the last record, even if the source failed.
+    /// Called after a stream's last record, even if the source failed.
     fn finish(&mut self, header: &Arc<Header>, totals: &Totals) -> Result<()>;
+
+    /// Its owner calls this after the last stream. Until then, the output need not be whole.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The user's own code. It is shown every record, and has the last say on each selected sample.

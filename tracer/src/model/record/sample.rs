@@ -70,8 +70,9 @@ pub struct SampleRest<'a> {
     pub user_regs: Option<Registers<'a>>,
     /// Only the part that the kernel filled.
     pub user_stack: Option<&'a [u8]>,
-    /// With `WEIGHT_STRUCT`, the weight is the low 32 bits, and two 16-bit latencies follow.
     pub weight: Option<u64>,
+    /// With `WEIGHT_STRUCT`, these share the weight's word.
+    pub latencies: Option<[u16; 2]>,
     pub data_src: Option<u64>,
     pub transaction: Option<u64>,
     pub intr_regs: Option<Registers<'a>>,
@@ -229,6 +230,10 @@ impl<'a> Sample<'a> {
         field!(user_regs, sample::REGS_USER, Registers::parse(cursor, attr.sample_regs_user));
         field!(user_stack, sample::STACK_USER, user_stack(cursor));
         field!(weight, sample::WEIGHT | sample::WEIGHT_STRUCT, cursor.u64());
+        if let Some(word) = rest.weight.filter(|_| attr.samples(sample::WEIGHT_STRUCT)) {
+            rest.weight = Some(word & 0xffff_ffff);
+            rest.latencies = Some([(word >> 32) as u16, (word >> 48) as u16]);
+        }
         field!(data_src, sample::DATA_SRC, cursor.u64());
         field!(transaction, sample::TRANSACTION, cursor.u64());
         field!(intr_regs, sample::REGS_INTR, Registers::parse(cursor, attr.sample_regs_intr));
@@ -266,7 +271,7 @@ pub struct ReadValues<'a> {
     words: Words<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReadValue {
     pub value: u64,
     pub id: Option<u64>,
@@ -348,6 +353,11 @@ impl<'a> Registers<'a> {
         let abi = cursor.u64()?;
         let mask = if abi == 0 { 0 } else { mask };
         Some(Self { abi, mask, values: cursor.words(mask.count_ones().into())? })
+    }
+
+    /// Each register's number and value.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, u64)> {
+        (0..64).filter_map(|number| Some((number, self.get(number)?)))
     }
 
     pub fn get(&self, number: u32) -> Option<u64> {

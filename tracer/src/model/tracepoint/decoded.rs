@@ -13,7 +13,7 @@ pub trait KernelSymbols {
 /// What decoding needs besides the record.
 #[derive(Default)]
 pub struct DecodeContext<'a> {
-    /// The numbering of the sample's syscalls: see `resolve::syscall_arch`.
+    /// The numbering of the sample's syscalls.
     pub arch: Option<Arch>,
     /// Whether to show the data of [`Role::Buffer`] fields.
     pub buffers: bool,

@@ -42,6 +42,8 @@ pub struct Format {
     pub strings: Arc<KernelStrings>,
     pub(super) print: Print,
     pub(super) decoded: Vec<Decoded>,
+    /// Places in `fields`.
+    visible: Vec<usize>,
 }
 
 impl Format {
@@ -73,6 +75,7 @@ impl Format {
             strings: Arc::default(),
             print: Print::default(),
             decoded: Vec::new(),
+            visible: Vec::new(),
         };
         format.settle_fields();
         format.print = Print::compile(&format);
@@ -99,6 +102,8 @@ impl Format {
             };
             self.fields[at].kind = field.declared_kind(in_syscall, self.target);
             self.fields[at].role = role;
+            let is_first = self.fields[..at].iter().all(|other| other.name != self.fields[at].name);
+            self.visible.extend((role == Role::Value && is_first).then_some(at));
         }
     }
 
@@ -123,9 +128,7 @@ impl Format {
 
     /// The fields that users see, each name once.
     pub fn visible_fields(&self) -> impl Iterator<Item = &Field> {
-        let is_first =
-            |field: &Field| self.field(&field.name).is_some_and(|first| std::ptr::eq(first, field));
-        self.fields.iter().filter(move |field| field.role == Role::Value && is_first(field))
+        self.visible.iter().map(|&at| &self.fields[at])
     }
 
     /// Where the last field ends; the data of dynamic fields follows.

@@ -9,7 +9,7 @@ const USER_DEFERRED: u64 = -640_i64 as u64;
 
 /// A frame that has not been named yet.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct CallSite {
     pub mode: u16,
     pub ip: u64,
     /// `ip` is a return address, which lies after its call.
@@ -17,19 +17,9 @@ pub struct Place {
 }
 
 impl Symbolizer {
-    /// Shows each frame of a sample to `visit`, leaf first. False if the sample has no call chain.
-    pub fn callchain(
-        &mut self,
-        scope: Scope<'_>,
-        sample: &Sample<'_>,
-        mut visit: impl FnMut(&Frame<'_>),
-    ) -> bool {
-        self.walk(scope, sample, |this, place| visit(&this.name(scope, place)))
-    }
-
     #[inline]
-    pub fn name<'a>(&'a mut self, scope: Scope<'a>, place: Place) -> Frame<'a> {
-        let Place { mode, ip, returned } = place;
+    pub fn name<'a>(&'a mut self, scope: Scope<'a>, site: CallSite) -> Frame<'a> {
+        let CallSite { mode, ip, returned } = site;
         let (mode, map) = scope.locate(mode, ip.wrapping_sub(returned.into()));
         self.frame(scope.pid, mode, map, (ip, returned), 1)
     }
@@ -40,13 +30,13 @@ impl Symbolizer {
         self.tally.asked += 1;
     }
 
-    /// Like [`callchain`](Self::callchain), but leaves the [naming](Self::name) to `visit`.
+    /// Shows each frame to `visit`, leaf first, to be [named](Self::name). False if there is no chain.
     #[inline]
     pub fn walk(
         &mut self,
         scope: Scope<'_>,
         sample: &Sample<'_>,
-        mut visit: impl FnMut(&mut Self, Place),
+        mut visit: impl FnMut(&mut Self, CallSite),
     ) -> bool {
         let chain = sample.callchain();
         let (mut mode, mut in_user) = (sample.mode(), false);
@@ -60,7 +50,7 @@ impl Symbolizer {
                 context::FIRST.. => mode = misc::GUEST_KERNEL,
                 // In the kernel, any frame may be the place of an interrupt instead of a call.
                 ip => {
-                    visit(self, Place { mode, ip, returned: in_user && mode == misc::USER });
+                    visit(self, CallSite { mode, ip, returned: in_user && mode == misc::USER });
                     in_user |= mode == misc::USER;
                 }
             }
@@ -77,7 +67,7 @@ impl Symbolizer {
             self.unwinder.get_or_insert_with(|| Unwinder::new(&self.binaries.locator.header));
         unwinder.unwind(scope, &mut self.binaries, (registers, stack), &mut steps);
         for (ip, returned) in steps.drain(..) {
-            visit(self, Place { mode: misc::USER, ip, returned });
+            visit(self, CallSite { mode: misc::USER, ip, returned });
         }
         self.unwound = steps;
         true

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use binaries::Binaries;
 use binary::Binary;
-pub use chain::Place;
+pub use chain::CallSite;
 use jit::Jit;
 use kernel::Kernel;
 use locate::{Locator, Problem};
@@ -29,6 +29,7 @@ use warnings::Tally;
 use crate::binary::Symbol;
 use crate::binary::lines::Lines;
 use crate::model::record::{Body, Header, Mapping, kind, misc};
+use crate::model::tracepoint::KernelSymbols;
 use crate::stream::Item;
 use crate::stream::machine::{Machine, Space};
 
@@ -99,6 +100,18 @@ pub struct Frame<'a> {
     pub is_64_bit: Option<bool>,
     /// Its symbol holds for as long as its map does, unlike one of a module or of generated code.
     pub is_lasting: bool,
+}
+
+impl<'a> Frame<'a> {
+    /// That of its symbol.
+    pub fn name(&self) -> Option<&'a [u8]> {
+        self.symbol.map(|symbol| symbol.name.as_bytes())
+    }
+
+    /// How far into its symbol it lies.
+    pub fn offset(&self) -> Option<u64> {
+        self.symbol.map(|symbol| symbol.offset)
+    }
 }
 
 pub struct Symbolizer {
@@ -261,13 +274,6 @@ impl Symbolizer {
         frame
     }
 
-    /// The kernel's function or variable at an address, as for `%pS`.
-    pub fn kernel_symbol(&mut self, address: u64) -> Option<Symbol<'_>> {
-        let locator = &self.binaries.locator;
-        self.kernel.prepare(address, locator);
-        Some(self.kernel.find(address, self.kernel.maps.find(address), locator)?.0)
-    }
-
     /// Lets go of every file and thread. What a later call needs is looked for again.
     pub fn close_files(&mut self) {
         self.binaries.close_files();
@@ -278,6 +284,15 @@ impl Symbolizer {
     /// What to tell the user at the end, a line each.
     pub fn warnings(&mut self) -> Vec<String> {
         self.tally.warnings(self.kernel.problem.as_deref(), self.binaries.iter())
+    }
+}
+
+impl KernelSymbols for Symbolizer {
+    fn find(&mut self, address: u64) -> Option<(&str, u64)> {
+        let locator = &self.binaries.locator;
+        self.kernel.prepare(address, locator);
+        let (symbol, _) = self.kernel.find(address, self.kernel.maps.find(address), locator)?;
+        Some((symbol.name, symbol.offset))
     }
 }
 

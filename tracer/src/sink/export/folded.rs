@@ -1,20 +1,19 @@
 //! Folded stacks: `comm;root;...;leaf weight`, one line for each distinct stack.
 
 use std::io::{BufWriter, Write};
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::{Export, Names, comm, label};
+use super::label;
 use crate::error::usage;
 use crate::model::record::{Event, Header, Sample};
 use crate::model::tracepoint::{Field, Kind, Value};
-use crate::note;
-use crate::sink::perfdata::Output;
+use crate::resolve::symbols::Frame;
+use crate::resolve::{ResolveOptions, Resolver};
 use crate::sink::print::escape::is_unsafe;
-use crate::stream::Item;
+use crate::stream::{Item, Sink, Totals};
 
 /// What a sample adds to its stack.
 #[derive(Clone, Debug, Default)]
@@ -36,27 +35,31 @@ impl From<&str> for Weight {
     }
 }
 
-pub struct Folded {
-    output: Output,
+pub struct Folded<W> {
+    out: W,
+    name: String,
+    resolver: Resolver,
     weight: Weight,
     /// The event of the last sample, and its field that is the weight.
     event: Option<(Arc<Event>, Option<Field>)>,
     stacks: FxHashMap<Box<[u8]>, u128>,
     unweighed: u64,
-    /// The sample's labels, leaf first, and where each lies among them.
+    /// The sample's labels, leaf first and each after a `;`, and where each starts.
     labels: Vec<u8>,
-    frames: Vec<Range<usize>>,
+    starts: Vec<usize>,
     line: Vec<u8>,
 }
 
-impl Folded {
-    pub fn new(output: Output, weight: Weight) -> Self {
-        let (stacks, labels, frames, line) = Default::default();
-        Self { output, weight, event: None, stacks, unweighed: 0, labels, frames, line }
+impl<W: Write> Folded<W> {
+    /// Errors call `out` by `name`. Nothing is written until it is closed.
+    pub fn new(out: W, name: String, options: ResolveOptions, weight: Weight) -> Self {
+        let resolver = Resolver::new(ResolveOptions { symbolizes: true, ..options });
+        let (event, stacks, labels, starts, line) = Default::default();
+        Self { out, name, resolver, weight, event, stacks, unweighed: 0, labels, starts, line }
     }
 
     #[cold]
-    fn adopt(&mut self, event: &Arc<Event>) -> Result<()> {
+    fn set_event(&mut self, event: &Arc<Event>) -> Result<()> {
         let name = event.name.escape_debug();
         if let Some((first, _)) = self.event.as_ref().filter(|(first, _)| first.name != event.name)
         {
@@ -102,44 +105,42 @@ impl Folded {
     }
 }
 
-impl Export for Folded {
-    fn begin(&mut self, _: &Header) -> Result<()> {
-        Ok(())
+impl<W: Write> Sink for Folded<W> {
+    fn begin(&mut self, header: &Arc<Header>) -> Result<()> {
+        self.resolver.begin(header)
     }
 
-    fn sample(&mut self, sample: &Sample<'_>, item: &Item<'_>, names: &mut Names) -> Result<()> {
+    fn record(&mut self, item: &Item<'_>) -> Result<()> {
+        let Some(sample) = item.record.sample() else {
+            self.resolver.observe(item);
+            return Ok(());
+        };
         let event = item.record.event();
         if self.event.as_ref().is_none_or(|(last, _)| !Arc::ptr_eq(last, event)) {
-            self.adopt(event)?;
+            self.set_event(event)?;
         }
-        let Some(weight) = self.weigh(sample) else {
+        let Some(weight) = self.weigh(&sample) else {
             self.unweighed += 1;
             return Ok(());
         };
-        let Self { labels, frames, line, .. } = self;
-        labels.clear();
-        frames.clear();
-        let mut add = |label: &[u8]| {
-            let start = labels.len();
-            escape(label, labels);
-            frames.push(start..labels.len());
-            frames.len()
+        let Self { resolver, labels, starts, line, .. } = self;
+        let mut sample = resolver.view(sample, item.machine);
+        let mut add = |frame: &Frame<'_>, labels: &mut Vec<u8>| {
+            starts.push(labels.len());
+            labels.push(b';');
+            escape(label(frame, line), labels);
         };
-        let mut depth = 0;
-        names.callchain(sample, item, |label| depth = add(label));
-        if depth == 0
-            && let Some(leaf) = names.leaf(sample, item)
+        sample.callchain(|frame| add(frame, labels));
+        if labels.is_empty()
+            && let Some(leaf) = sample.frame()
         {
-            add(label(&leaf, line));
+            add(&leaf, labels);
         }
         line.clear();
-        escape(
-            comm(sample.tid(), item).filter(|name| !name.is_empty()).unwrap_or(b"[unknown]"),
-            line,
-        );
-        for frame in frames.drain(..).rev() {
-            line.push(b';');
-            line.extend_from_slice(&labels[frame]);
+        escape(sample.comm().filter(|name| !name.is_empty()).unwrap_or(b"[unknown]"), line);
+        for start in starts.drain(..).rev() {
+            line.extend_from_slice(&labels[start..]);
+            labels.truncate(start);
         }
         match self.stacks.get_mut(&line[..]) {
             Some(sum) => *sum += u128::from(weight),
@@ -148,26 +149,24 @@ impl Export for Folded {
         Ok(())
     }
 
+    fn finish(&mut self, _: &Arc<Header>, _: &Totals) -> Result<()> {
+        self.resolver.finish();
+        Ok(())
+    }
+
     fn close(&mut self) -> Result<()> {
         if self.unweighed > 0 {
-            note!(
-                "{} samples were left out, as their weight is negative or unknown",
-                self.unweighed
-            );
+            let why = "samples were left out, as their weight is negative or unknown";
+            self.resolver.options.warnings.warn(format!("{} {why}", self.unweighed));
         }
         let mut stacks: Vec<_> = self.stacks.drain().filter(|&(_, weight)| weight > 0).collect();
         stacks.sort_unstable();
-        let file = self.output.create()?;
-        let mut out = BufWriter::new(file.as_file());
+        let mut out = BufWriter::new(&mut self.out);
         let written = stacks.iter().try_for_each(|(stack, weight)| {
             out.write_all(stack)?;
             writeln!(out, " {weight}")
         });
-        written
-            .and_then(|()| out.flush())
-            .with_context(|| format!("cannot write {}", self.output))?;
-        drop(out);
-        file.commit()
+        written.and_then(|()| out.flush()).with_context(|| format!("cannot write {}", self.name))
     }
 }
 

@@ -3,7 +3,6 @@
 
 mod buffer;
 pub(crate) mod escape;
-mod itrace;
 mod json;
 mod line;
 mod stdout;
@@ -22,10 +21,10 @@ use text::Text;
 
 use crate::model::itrace::TraceError;
 use crate::model::record::{Body, CallGraph, Header, Record, kind};
-use crate::note;
-use crate::resolve::Resolver;
 use crate::resolve::symbols::SymbolOptions;
+use crate::resolve::{ResolveOptions, Resolver};
 use crate::stream::{Item, Sink, Totals};
+use crate::warning::Warnings;
 
 /// How much is gathered for one `write`. It stays in the CPU's cache.
 const WRITE_SIZE: usize = 128 << 10;
@@ -44,6 +43,7 @@ pub struct PrintOptions {
     pub symbols: bool,
     pub call_graph: Option<CallGraph>,
     pub symbol: SymbolOptions,
+    pub warnings: Warnings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -57,6 +57,11 @@ impl PrintOptions {
     /// Whether samples are shown with symbols and with their call chains.
     pub fn symbolizes(&self) -> bool {
         self.symbols || self.call_graph.is_some()
+    }
+
+    pub fn resolve_options(&self) -> ResolveOptions {
+        let (symbols, warnings) = (self.symbol.clone(), self.warnings.clone());
+        ResolveOptions { symbols, symbolizes: self.symbolizes(), buffers: self.buffers, warnings }
     }
 
     fn shows(&self, item: &Item<'_>) -> bool {
@@ -73,7 +78,7 @@ impl PrintOptions {
     }
 }
 
-enum Writer {
+enum Formatter {
     Json(Json),
     Text(Text),
 }
@@ -83,7 +88,7 @@ pub struct Printer<W> {
     out: W,
     buffer: Buffer,
     options: PrintOptions,
-    writer: Writer,
+    formatter: Formatter,
     resolver: Resolver,
     /// A recording's `meta` line waits for the first record, whose time it takes.
     meta_is_due: bool,
@@ -102,20 +107,17 @@ impl Printer<Stdout> {
 impl<W: Write> Printer<W> {
     /// Writes nothing yet. Fails if a file that the options name is not there.
     pub fn new(options: &PrintOptions, header: &Arc<Header>, out: W) -> Result<Self> {
+        let mut resolver = Resolver::new(options.resolve_options());
+        resolver.begin(header)?;
         Ok(Self {
             out,
             buffer: Buffer::with_capacity(2 * WRITE_SIZE),
             options: options.clone(),
-            writer: match options.format {
-                Style::Json => Writer::Json(Json::default()),
-                Style::Text => Writer::Text(Text::default()),
+            formatter: match options.format {
+                Style::Json => Formatter::Json(Json::default()),
+                Style::Text => Formatter::Text(Text::default()),
             },
-            resolver: Resolver::new(
-                &options.symbol,
-                options.symbolizes(),
-                options.buffers,
-                header,
-            )?,
+            resolver,
             meta_is_due: options.meta,
             latest: 0,
             throttled: FxHashMap::default(),
@@ -123,9 +125,9 @@ impl<W: Write> Printer<W> {
     }
 
     fn line(&mut self, line: &Line) {
-        match self.writer {
-            Writer::Json(_) => json::line(line, &mut self.buffer),
-            Writer::Text(_) => text::line(line, &mut self.buffer),
+        match self.formatter {
+            Formatter::Json(_) => json::line(line, &mut self.buffer),
+            Formatter::Text(_) => text::line(line, &mut self.buffer),
         }
     }
 
@@ -177,12 +179,13 @@ impl<W: Write> Sink for Printer<W> {
             self.meta(item.header, item.record.time());
         }
         self.latest = self.latest.max(item.record.time());
-        let (resolver, buffer) = (&mut self.resolver, &mut self.buffer);
-        match (&sample, &mut self.writer) {
-            (Some(sample), Writer::Json(json)) => json.sample(sample, item, resolver, buffer),
-            (Some(sample), Writer::Text(text)) => text.sample(sample, item, resolver, buffer),
-            (None, Writer::Json(json)) => json.side_band(item, buffer),
-            (None, Writer::Text(_)) => text::side_band(item, buffer),
+        let view = sample.map(|sample| self.resolver.view(sample, item.machine));
+        let buffer = &mut self.buffer;
+        match (view, &mut self.formatter) {
+            (Some(mut view), Formatter::Json(json)) => json.sample(&mut view, item, buffer),
+            (Some(mut view), Formatter::Text(text)) => text.sample(&mut view, item, buffer),
+            (None, Formatter::Json(json)) => json.side_band(item, buffer),
+            (None, Formatter::Text(_)) => text::side_band(item, buffer),
         }
         if self.buffer.len() >= WRITE_SIZE { self.write() } else { Ok(()) }
     }
@@ -199,11 +202,7 @@ impl<W: Write> Sink for Printer<W> {
         if self.options.meta {
             self.line(&Line::summary(header, totals, self.latest));
         }
-        self.pause()?;
-        for warning in self.resolver.symbolizer.warnings() {
-            note!("ptrace-live: {warning}");
-        }
-        Ok(())
+        self.pause().map(|()| self.resolver.finish())
     }
 }
 

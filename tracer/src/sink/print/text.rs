@@ -4,11 +4,12 @@ use serde_json::Value as Json;
 
 use super::buffer::Buffer;
 use super::line::{Line, sampled};
-use super::{MAX_BUFFERED, escape, itrace};
-use crate::model::record::{Body, Sample};
-use crate::model::tracepoint::{DecodeContext, Decoded, Format, Value};
-use crate::resolve::Resolver;
-use crate::resolve::symbols::{Frame, Scope};
+use super::{MAX_BUFFERED, escape};
+use crate::model::itrace::{Synthesized, TraceError};
+use crate::model::record::Body;
+use crate::model::tracepoint::{Decoded, Format, Value};
+use crate::resolve::SampleView;
+use crate::resolve::symbols::Frame;
 use crate::stream::Item;
 
 const COMM_WIDTH: usize = 16;
@@ -18,110 +19,99 @@ pub struct Text {
     /// How many events the header had when `name_width` was measured.
     events: usize,
     name_width: usize,
-    scratch: Vec<u8>,
 }
 
 impl Text {
-    pub fn sample(
-        &mut self,
-        sample: &Sample<'_>,
-        item: &Item<'_>,
-        resolver: &mut Resolver,
-        out: &mut Buffer,
-    ) {
+    pub fn sample(&mut self, sample: &mut SampleView<'_>, item: &Item<'_>, out: &mut Buffer) {
         if self.events != item.header.events.len() {
             self.events = item.header.events.len();
             self.name_width =
                 sampled(item.header).map(|event| event.name.len().min(48)).max().unwrap_or(0);
         }
-        let event = sample.event();
-        let trace = event.format.as_deref().zip(sample.raw());
+        let format = sample.tracepoint().map(|(format, _)| format);
         columns(item, out);
-        if let (None, Some(period)) = (trace, sample.period()) {
+        if let (None, Some(period)) = (format, sample.period()) {
             write!(out, "{period:10} ");
         }
-        right_aligned(event.name.as_bytes(), self.name_width, out);
+        right_aligned(sample.event().name.as_bytes(), self.name_width, out);
         out.push(b":");
-        if let Some((format, raw)) = trace {
-            let by_task = format.decoded().iter().any(Decoded::needs_task_arch);
-            let arch =
-                if by_task { resolver.task_arch(sample, item.machine) } else { resolver.arch };
-            self.trace(format, raw, &mut resolver.context(arch), out);
+        if let Some(format) = format {
+            fields(format, sample, out);
         }
-        if itrace::text_branch(sample, item, resolver, out) {
-            return;
-        }
-        if let Some(addr) = sample.addr() {
-            write!(out, " {addr:16x}");
-        }
-        let scope = Scope::of(item.machine, sample.pid());
-        let mut frame_line = |frame: &Frame<'_>| {
-            out.push(b"\n\t");
-            write_frame(frame, out);
-        };
-        if resolver.symbolizes && resolver.symbolizer.callchain(scope, sample, &mut frame_line) {
-            out.push(b"\n");
-        } else if let Some(ip) = sample.ip().filter(|_| resolver.symbolizes) {
-            out.push(b" ");
-            write_frame(&resolver.symbolizer.resolve(scope, sample.mode(), ip), out);
-        } else if let (None, Some(ip)) = (trace, sample.ip()) {
-            write!(out, " {ip:16x}");
+        if branch(sample, out).is_none() {
+            addresses(sample, format.is_none(), out);
         }
         out.push(b"\n");
     }
+}
 
-    fn trace(
-        &mut self,
-        format: &Format,
-        raw: &[u8],
-        context: &mut DecodeContext<'_>,
-        out: &mut Buffer,
-    ) {
-        self.scratch.clear();
-        let printed = format.print(raw, context, &mut self.scratch);
-        if printed {
-            out.push(b" ");
-            escape::text(self.scratch.trim_ascii_end(), out);
-        } else {
-            for field in format.visible_fields().filter(|field| !field.common) {
-                let decoded = format.decoded().iter().find(|decoded| decoded.name == field.name);
-                if !decoded.is_some_and(|decoded| self.decoded(format, decoded, raw, context, out))
-                    && let Some(value) = field.value(raw, format.target)
-                    && out.len() < MAX_BUFFERED
-                {
-                    label(&field.name, out);
-                    write_value(value, out);
-                }
-            }
-        }
-        for decoded in format.decoded() {
-            let shown = if printed {
-                decoded.is_printed(format)
-            } else {
-                format.field(&decoded.name).is_some()
-            };
-            if !shown {
-                self.decoded(format, decoded, raw, context, out);
+/// The kernel's own text, or else each field; and then the decoded strings that these lack.
+fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
+    let text = sample.print();
+    let printed = text.is_some();
+    if let Some(text) = text {
+        out.push(b" ");
+        escape::text(text.trim_ascii_end(), out);
+    } else {
+        for (field, value) in sample.fields().filter(|(field, _)| !field.common) {
+            let decoded = format.decoded().iter().find(|decoded| decoded.name == field.name);
+            if decoded.and_then(|decoded| write_decoded(decoded, sample, out)).is_none()
+                && let Some(value) = value.filter(|_| out.len() < MAX_BUFFERED)
+            {
+                label(&field.name, out);
+                write_value(value, out);
             }
         }
     }
-
-    fn decoded(
-        &mut self,
-        format: &Format,
-        decoded: &Decoded,
-        raw: &[u8],
-        context: &mut DecodeContext<'_>,
-        out: &mut Buffer,
-    ) -> bool {
-        self.scratch.clear();
-        let known =
-            out.len() < MAX_BUFFERED && format.decode(decoded, raw, context, &mut self.scratch);
-        if known {
-            label(&decoded.name, out);
-            escape::text(&self.scratch, out);
+    for decoded in format.decoded() {
+        let shown = if printed {
+            decoded.is_printed(format)
+        } else {
+            format.field(&decoded.name).is_some()
+        };
+        if !shown {
+            write_decoded(decoded, sample, out);
         }
-        known
+    }
+}
+
+fn write_decoded(decoded: &Decoded, sample: &mut SampleView<'_>, out: &mut Buffer) -> Option<()> {
+    let text = (out.len() < MAX_BUFFERED).then(|| sample.decode(decoded))??;
+    label(&decoded.name, out);
+    escape::text(text, out);
+    Some(())
+}
+
+/// `KIND FROM => TO`, for a branch of an instruction trace.
+fn branch(sample: &mut SampleView<'_>, out: &mut Buffer) -> Option<()> {
+    let (kind, from, to) = (Synthesized::of(sample)?.branch()?, sample.ip()?, sample.addr()?);
+    write!(out, " {kind:7}");
+    for (before, ip) in [(&b" "[..], from), (b" => ", to)] {
+        out.push(before);
+        match sample.frame_at(ip) {
+            Some(frame) => write_frame(&frame, out),
+            None => write!(out, "{ip:16x}"),
+        }
+    }
+    Some(())
+}
+
+/// The data's address, and then the call chain, or else the function, or else the `bare_ip`.
+fn addresses(sample: &mut SampleView<'_>, bare_ip: bool, out: &mut Buffer) {
+    if let Some(addr) = sample.addr() {
+        write!(out, " {addr:16x}");
+    }
+    let frame_line = |frame: &Frame<'_>| {
+        out.push(b"\n\t");
+        write_frame(frame, out);
+    };
+    if sample.callchain(frame_line) {
+        out.push(b"\n");
+    } else if let Some(frame) = sample.frame() {
+        out.push(b" ");
+        write_frame(&frame, out);
+    } else if let Some(ip) = sample.ip().filter(|_| bare_ip) {
+        write!(out, " {ip:16x}");
     }
 }
 
@@ -144,7 +134,14 @@ pub fn side_band(item: &Item<'_>, out: &mut Buffer) {
             write!(out, "{kind}: pid={pid} tid={tid} ppid={ppid} ptid={ptid}");
         }
         Body::Comm(comm) => out.push(if comm.exec { b"comm: exec" } else { b"comm: rename" }),
-        Body::Other => itrace::text_error(&item.record, out),
+        Body::Other => {
+            if let Some(error) = TraceError::of(&item.record) {
+                write!(out, "itrace_error: reason={}", error.reason);
+                error.ip.inspect(|ip| write!(out, " ip={ip:#x}"));
+                out.push(b" ");
+                escape::text(error.message.as_bytes(), out);
+            }
+        }
         Body::Sample(_) | Body::Mmap(_) => {}
     }
     out.push(b"\n");
@@ -167,8 +164,7 @@ pub fn line(line: &Line, out: &mut Buffer) {
 fn columns(item: &Item<'_>, out: &mut Buffer) {
     let record = &item.record;
     let tid = record.task().1.filter(|_| !matches!(record.body(), Body::Lost(_)));
-    let comm = tid.and_then(|tid| item.machine.tasks.comm(tid));
-    right_aligned(comm.map_or(b"?", |comm| comm.bytes()), COMM_WIDTH, out);
+    right_aligned(item.machine.tasks.name(tid).unwrap_or(b"?"), COMM_WIDTH, out);
     match tid {
         Some(tid) => write!(out, " {:7} ", tid as i32),
         None => out.push(b"       ? "),
@@ -216,7 +212,7 @@ fn write_value(value: Value<'_>, out: &mut Buffer) {
     }
 }
 
-pub fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {
+fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {
     write!(out, "{:16x} ", frame.ip);
     match &frame.symbol {
         Some(symbol) => {

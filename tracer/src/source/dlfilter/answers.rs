@@ -60,15 +60,11 @@ impl Answers {
         self.callchain.extend(rest.callchain.iter().flat_map(|chain| chain.iter()));
         self.branches.clear();
         self.branches.extend(rest.branches.iter().flat_map(|branches| branches.iter()));
-        let weight = rest.weight.unwrap_or(0);
-        let (weight, latencies) = match event.attr.samples(sample::WEIGHT_STRUCT) {
-            true => (weight & 0xffff_ffff, weight >> 32),
-            false => (weight, 0),
-        };
+        let [instruction_latency, pipeline_cycles] = rest.latencies.unwrap_or_default();
         abi::Sample {
             size: size_of::<abi::Sample>() as u32,
-            instruction_latency: latencies as u16,
-            pipeline_cycles: (latencies >> 16) as u16,
+            instruction_latency,
+            pipeline_cycles,
             ip: sample.ip().unwrap_or(0),
             pid: id.pid.unwrap_or(UNKNOWN) as i32,
             tid: id.tid.unwrap_or(UNKNOWN) as i32,
@@ -77,7 +73,7 @@ impl Answers {
             id: id.id.unwrap_or(u64::MAX),
             stream_id: id.stream_id.unwrap_or(u64::MAX),
             period: sample.period().unwrap_or(event.attr.sample_period),
-            weight,
+            weight: rest.weight.unwrap_or(0),
             transaction: rest.transaction.unwrap_or(0),
             cpu: id.cpu.unwrap_or(UNKNOWN) as i32,
             data_src: rest.data_src.unwrap_or(NO_DATA_SOURCE),

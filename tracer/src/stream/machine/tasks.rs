@@ -64,6 +64,12 @@ impl Tasks {
         self.thread(tid)?.comm.as_ref()
     }
 
+    /// The same, as text, for a thread that may not be known.
+    #[inline]
+    pub fn name(&self, tid: Option<u32>) -> Option<&[u8]> {
+        self.comm(tid?).map(Comm::bytes)
+    }
+
     pub fn threads(&self) -> impl Iterator<Item = &Thread> {
         self.threads.values()
     }

@@ -10,7 +10,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
-use super::column::{Cell, Column};
+use super::column::{Cell, Column, Nesting};
 use crate::sys::draft::{Draft, PRIVATE, Whole};
 
 pub struct Table {
@@ -26,13 +26,13 @@ impl Table {
     }
 
     /// Adds a column. SQL ignores case, so names must differ by more than that.
-    pub fn add(&mut self, name: &str, cell: Cell, is_list: bool) {
+    pub fn add(&mut self, name: &str, cell: Cell, nesting: Nesting) {
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
         let mut name: String = name.chars().map(plain).collect();
         while name.is_empty() || self.columns.iter().any(|it| it.name.eq_ignore_ascii_case(&name)) {
             name.push('_');
         }
-        self.columns.push(Column::new(name, cell, is_list));
+        self.columns.push(Column::new(name, cell, nesting));
     }
 
     pub fn size(&self) -> usize {

@@ -6,99 +6,65 @@ mod sched;
 mod trace;
 
 use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use proto::{Data, DebugAnnotation, INSTANT, SLICE_BEGIN, SLICE_END, Scalar, TrackEvent};
 use sched::Scheduler;
 use trace::Trace;
 
-use super::{Export, Names};
+use super::label;
 use crate::model::record::{Body, Header, Sample};
 use crate::model::span;
 use crate::model::tracepoint::Value;
-use crate::sink::perfdata::Output;
-use crate::stream::Item;
+use crate::resolve::{ResolveOptions, Resolver, SampleView};
+use crate::stream::{Item, Sink, Totals};
 
+const WRITE_SIZE: usize = 256 << 10;
 /// How many enters of one thread wait for their spans. Past it, the oldest is taken to be alone.
 const MAX_WAITING: usize = 256;
 
 /// What an event's samples are to the spans that `spans::annotate` adds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum SpanPart {
     Enter,
     Exit,
     Whole,
 }
 
-pub struct Perfetto {
+pub struct Perfetto<W> {
+    out: W,
+    name: String,
+    resolver: Resolver,
     trace: Trace,
     scheduler: Scheduler,
-    symbols: bool,
     /// By event.
-    parts: Vec<Part>,
+    parts: Vec<SpanPart>,
     /// By track: the enters that no span has claimed yet, with their times.
     waiting: BTreeMap<u64, Vec<(u64, TrackEvent)>>,
     /// The track and the end of the last span, whose exit follows it.
     last_span: Option<(u64, u64)>,
 }
 
-impl Perfetto {
-    /// With `several` recordings, times are those of the wall clock.
-    pub fn new(output: Output, symbols: bool, several: bool) -> Self {
-        Self {
-            trace: Trace::new(output, several),
-            scheduler: Scheduler::default(),
-            symbols,
-            parts: Vec::new(),
-            waiting: BTreeMap::new(),
-            last_span: None,
-        }
+impl<W: Write> Perfetto<W> {
+    /// Errors call `out` by `name`. With `several` streams, times are those of the wall clock.
+    pub fn new(out: W, name: String, options: ResolveOptions, several: bool) -> Self {
+        let (resolver, trace) = (Resolver::new(options), Trace::new(several));
+        let (scheduler, parts, waiting, last_span) = Default::default();
+        Self { out, name, resolver, trace, scheduler, parts, waiting, last_span }
     }
 
     fn learn_events(&mut self, header: &Header) {
         let spans = header.events.iter().filter(|event| span::is_span(event));
         let spans: Vec<&str> = spans.map(|event| event.name.as_str()).collect();
         let part = |name: &str| match span::Names::of_half(name) {
-            Some(names) if !spans.contains(&names.span.as_str()) => Part::Whole,
-            Some(names) if names.enter == name => Part::Enter,
-            Some(_) => Part::Exit,
-            None => Part::Whole,
+            Some(names) if !spans.contains(&names.span.as_str()) => SpanPart::Whole,
+            Some(names) if names.enter == name => SpanPart::Enter,
+            Some(_) => SpanPart::Exit,
+            None => SpanPart::Whole,
         };
         self.parts = header.events.iter().map(|event| part(&event.name)).collect();
-    }
-
-    fn event(&self, sample: &Sample<'_>, item: &Item<'_>, names: &mut Names) -> TrackEvent {
-        let event = sample.event();
-        let (mut arguments, mut decoded) = (Vec::new(), Vec::new());
-        let mut name = event.name.clone();
-        if let Some((format, raw)) = event.format.as_deref().zip(sample.raw()) {
-            arguments.extend(format.visible_fields().filter_map(|field| {
-                Some(named(&field.name, annotation(field.value(raw, format.target)?)))
-            }));
-            for it in format.decoded() {
-                let Some(value) = names.decode(format, it, sample, item) else { continue };
-                if it.needs_task_arch() && span::is_span(event) {
-                    name = format!("{}:{}", format.system, text(value));
-                }
-                decoded.push(named(&it.name, annotation(Value::Text(value))));
-            }
-        }
-        let mut own = Vec::new();
-        for (name, number) in [("cpu", sample.cpu().map(u64::from)), ("period", sample.period())] {
-            own.extend(number.map(|number| named(name, annotation(Value::Unsigned(number)))));
-        }
-        for (name, address) in [("ip", sample.ip()), ("addr", sample.addr())] {
-            own.extend(address.map(|address| named(name, annotation(Value::Pointer(address)))));
-        }
-        if self.symbols {
-            own.extend(symbols(sample, item, names));
-        }
-        for (name, dict_entries) in [("decoded", decoded), ("sample", own)] {
-            if !dict_entries.is_empty() {
-                arguments.push(named(name, DebugAnnotation { dict_entries, ..Default::default() }));
-            }
-        }
-        TrackEvent { debug_annotations: arguments, kind: INSTANT, track_uuid: 0, name: Some(name) }
     }
 
     fn slice(&mut self, mut begin: TrackEvent, start: u64, end: u64) {
@@ -115,48 +81,34 @@ impl Perfetto {
         self.trace.put(Some(end), Data::TrackEvent(event));
     }
 
-    /// Writes the enters that will have no exit.
-    fn abandon(&mut self, enters: Vec<(u64, TrackEvent)>) {
-        for (time, enter) in enters {
-            self.trace.put(Some(time), Data::TrackEvent(enter));
-        }
-    }
-}
-
-impl Export for Perfetto {
-    fn begin(&mut self, header: &Header) -> Result<()> {
-        self.learn_events(header);
-        self.trace.begin(header)
-    }
-
-    fn sample(&mut self, sample: &Sample<'_>, item: &Item<'_>, names: &mut Names) -> Result<()> {
+    fn sample(&mut self, sample: Sample<'_>, item: &Item<'_>) {
         if self.parts.len() != item.header.events.len() {
             self.learn_events(item.header);
         }
         let (time, part) = (item.record.time(), self.parts[sample.event().index]);
         let track_uuid = self.trace.task(&sample.sample_id(), item.machine);
-        if part == Part::Exit && self.last_span.take() == Some((track_uuid, time)) {
-            return Ok(());
+        if part == SpanPart::Exit && self.last_span.take() == Some((track_uuid, time)) {
+            return;
         }
-        let event = TrackEvent { track_uuid, ..self.event(sample, item, names) };
-        if let Some(duration) = duration(sample) {
+        let event = instant(track_uuid, self.resolver.view(sample, item.machine));
+        if let Some((_, duration)) = sample.span() {
             self.slice(event, time.saturating_sub(duration), time);
-        } else if part == Part::Enter {
+        } else if part == SpanPart::Enter {
             let waiting = self.waiting.entry(track_uuid).or_default();
             waiting.push((time, event));
             if waiting.len() > MAX_WAITING {
-                let oldest = waiting.remove(0);
-                self.abandon(vec![oldest]);
+                let (time, oldest) = waiting.remove(0);
+                self.trace.put(Some(time), Data::TrackEvent(oldest));
             }
         } else {
-            self.scheduler.sample(sample, time, &mut self.trace);
+            self.scheduler.sample(&sample, time, &mut self.trace);
             self.trace.put(Some(time), Data::TrackEvent(event));
         }
-        self.trace.flush_if_full()
     }
 
-    fn side_band(&mut self, item: &Item<'_>) -> Result<()> {
+    fn side_band(&mut self, item: &Item<'_>) {
         match item.record.body() {
+            _ if !item.selected => {}
             Body::Switch(switch) => {
                 self.trace.task(&item.record.sample_id(), item.machine);
                 self.scheduler.switch(switch, item, &mut self.trace);
@@ -168,9 +120,8 @@ impl Export for Perfetto {
                     ("reason", Some(Value::Text(loss.reason.name().as_bytes()))),
                     ("cpu", cpu.map(Value::Unsigned)),
                 ];
-                let known = |(name, value): (_, Option<_>)| Some(named(name, annotation(value?)));
                 let event = TrackEvent {
-                    debug_annotations: values.into_iter().filter_map(known).collect(),
+                    debug_annotations: annotations(values),
                     kind: INSTANT,
                     track_uuid: self.trace.lost(),
                     name: Some("lost".into()),
@@ -179,39 +130,88 @@ impl Export for Perfetto {
             }
             _ => {}
         }
-        self.trace.flush_if_full()
     }
 
-    fn end(&mut self) -> Result<()> {
-        for enters in std::mem::take(&mut self.waiting).into_values() {
-            self.abandon(enters);
-            self.trace.flush_if_full()?;
-        }
-        self.scheduler.end(&mut self.trace);
+    fn write_if_full(&mut self) -> Result<()> {
+        if self.trace.buffer.len() < WRITE_SIZE { Ok(()) } else { self.pause() }
+    }
+}
+
+impl<W: Write> Sink for Perfetto<W> {
+    fn begin(&mut self, header: &Arc<Header>) -> Result<()> {
+        self.resolver.begin(header)?;
+        self.learn_events(header);
+        self.trace.begin(header, &self.resolver.options.warnings);
         Ok(())
     }
 
-    fn close(&mut self) -> Result<()> {
-        self.trace.close()
+    fn record(&mut self, item: &Item<'_>) -> Result<()> {
+        if let Some(sample) = item.record.sample() {
+            self.sample(sample, item);
+        } else {
+            self.resolver.observe(item);
+            self.side_band(item);
+        }
+        self.write_if_full()
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        let written = self.out.write_all(&self.trace.buffer).and_then(|()| self.out.flush());
+        self.trace.buffer.clear();
+        written.with_context(|| format!("cannot write {}", self.name))
+    }
+
+    fn finish(&mut self, _: &Arc<Header>, _: &Totals) -> Result<()> {
+        self.resolver.finish();
+        // These enters will have no exit.
+        for (time, enter) in std::mem::take(&mut self.waiting).into_values().flatten() {
+            self.trace.put(Some(time), Data::TrackEvent(enter));
+            self.write_if_full()?;
+        }
+        self.scheduler.end(&mut self.trace);
+        self.pause()
     }
 }
 
-fn duration(sample: &Sample<'_>) -> Option<u64> {
-    let format = sample.event().format.as_deref()?;
-    span::duration_field(format)?.number(sample.raw()?, format.target)
-}
-
-fn symbols(sample: &Sample<'_>, item: &Item<'_>, names: &mut Names) -> Vec<DebugAnnotation> {
-    let leaf = names.leaf(sample, item).unwrap_or_default();
-    let texts = [("symbol", leaf.symbol.map(|symbol| symbol.name.as_bytes())), ("dso", leaf.dso)];
-    let known = |(name, text): (_, Option<_>)| Some(named(name, annotation(Value::Text(text?))));
-    let mut all: Vec<_> = texts.into_iter().filter_map(known).collect();
-    let mut array_values = Vec::new();
-    names.callchain(sample, item, |label| array_values.push(annotation(Value::Text(label))));
+fn instant(track_uuid: u64, mut sample: SampleView<'_>) -> TrackEvent {
+    let mut arguments = annotations(sample.fields().map(|(field, value)| (&*field.name, value)));
+    let (event, mut decoded) = (sample.event(), Vec::new());
+    let mut name = event.name.clone();
+    sample.each_decoded(|it, value| {
+        let (Some(value), Some(format)) = (value, &event.format) else { return };
+        if it.needs_task_arch() && span::is_span(event) {
+            name = format!("{}:{}", format.system, text(value));
+        }
+        decoded.push(named(&it.name, annotation(Value::Text(value))));
+    });
+    let mut own = annotations([
+        ("cpu", sample.cpu().map(|cpu| Value::Unsigned(cpu.into()))),
+        ("period", sample.period().map(Value::Unsigned)),
+        ("ip", sample.ip().map(Value::Pointer)),
+        ("addr", sample.addr().map(Value::Pointer)),
+    ]);
+    if let Some(leaf) = sample.frame() {
+        let names = [("symbol", leaf.name()), ("dso", leaf.dso)];
+        own.extend(annotations(names.map(|(name, text)| (name, text.map(Value::Text)))));
+    }
+    let (mut array_values, mut room) = (Vec::new(), Vec::new());
+    sample.callchain(|frame| array_values.push(annotation(Value::Text(label(frame, &mut room)))));
     if !array_values.is_empty() {
-        all.push(named("callchain", DebugAnnotation { array_values, ..Default::default() }));
+        own.push(named("callchain", DebugAnnotation { array_values, ..Default::default() }));
     }
-    all
+    for (name, dict_entries) in [("decoded", decoded), ("sample", own)] {
+        if !dict_entries.is_empty() {
+            arguments.push(named(name, DebugAnnotation { dict_entries, ..Default::default() }));
+        }
+    }
+    TrackEvent { debug_annotations: arguments, kind: INSTANT, track_uuid, name: Some(name) }
+}
+
+/// Of the values that are known.
+fn annotations<'a>(
+    values: impl IntoIterator<Item = (&'a str, Option<Value<'a>>)>,
+) -> Vec<DebugAnnotation> {
+    values.into_iter().filter_map(|(name, value)| Some(named(name, annotation(value?)))).collect()
 }
 
 fn annotation(value: Value<'_>) -> DebugAnnotation {

@@ -14,7 +14,6 @@ use super::text;
 use super::trace::Trace;
 use crate::model::record::{Sample, Switch};
 use crate::model::tracepoint::Value;
-use crate::sink::export::comm;
 use crate::stream::Item;
 
 const IDLE: &str = "swapper";
@@ -22,7 +21,7 @@ const IDLE: &str = "swapper";
 const RUNNABLE: i64 = 0;
 const SLEEPING: i64 = 1;
 
-struct Moment {
+struct CpuSwitch {
     cpu: u32,
     time: u64,
     switch: SchedSwitch,
@@ -33,9 +32,9 @@ struct Moment {
 #[derive(Default)]
 pub struct Scheduler {
     /// The last switch of each CPU.
-    held: BTreeMap<u32, Moment>,
+    held: BTreeMap<u32, CpuSwitch>,
     /// By task: its last switch out, if it was not seen to arrive for that.
-    departures: FxHashMap<i32, Moment>,
+    departures: FxHashMap<i32, CpuSwitch>,
     /// Each of these says less than another event, and is used only until that one is seen.
     has_sched_switch: bool,
     has_sched_waking: bool,
@@ -43,10 +42,10 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn sample(&mut self, sample: &Sample<'_>, time: u64, trace: &mut Trace) -> Option<()> {
-        let format = sample.event().format.as_deref().filter(|format| format.system == "sched")?;
-        let (raw, cpu) = (sample.raw()?, sample.cpu()?);
+        let (format, raw) = sample.tracepoint().filter(|(format, _)| format.system == "sched")?;
+        let cpu = sample.cpu()?;
         let number = |name| Some(format.field(name)?.number(raw, format.target)? as i32);
-        let name = |name| match format.field(name)?.value(raw, format.target)? {
+        let name = |name| match sample.field(name)? {
             Value::Text(name) => Some(text(name)),
             _ => None,
         };
@@ -82,7 +81,8 @@ impl Scheduler {
     pub fn switch(&mut self, switch: Switch, item: &Item<'_>, trace: &mut Trace) -> Option<()> {
         let id = item.record.sample_id();
         let tid = id.tid.filter(|&tid| tid != 0 && !self.has_sched_switch)?;
-        let (task, idle) = ((comm(id.tid, item).map(text), tid as i32), (Some(IDLE.into()), 0));
+        let (task, idle) =
+            ((item.machine.tasks.name(id.tid).map(text), tid as i32), (Some(IDLE.into()), 0));
         let ((prev_comm, prev_pid), (next_comm, next_pid)) =
             if switch.out { (task, idle) } else { (idle, task) };
         let prev_state = if switch.out && !switch.preempted { SLEEPING } else { RUNNABLE };
@@ -104,33 +104,33 @@ impl Scheduler {
         if let Some(last) = last {
             self.release(last, ends_a_run, trace);
         }
-        let mut moment = Moment { cpu, time, switch, ends_a_run };
-        if !ends_a_run && moment.switch.prev_pid != 0 {
+        let mut switched = CpuSwitch { cpu, time, switch, ends_a_run };
+        if !ends_a_run && switched.switch.prev_pid != 0 {
             let departure = SchedSwitch {
-                prev_comm: moment.switch.prev_comm.replace(IDLE.into()),
-                prev_pid: std::mem::take(&mut moment.switch.prev_pid),
-                prev_prio: moment.switch.prev_prio.take(),
-                prev_state: std::mem::take(&mut moment.switch.prev_state),
+                prev_comm: switched.switch.prev_comm.replace(IDLE.into()),
+                prev_pid: std::mem::take(&mut switched.switch.prev_pid),
+                prev_prio: switched.switch.prev_prio.take(),
+                prev_state: std::mem::take(&mut switched.switch.prev_state),
                 next_comm: Some(IDLE.into()),
                 ..Default::default()
             };
             // The CPU is blank just before this switch, so there is room there.
             let time = time.saturating_sub(1);
             self.departures
-                .insert(departure.prev_pid, Moment { time, switch: departure, ..moment });
+                .insert(departure.prev_pid, CpuSwitch { time, switch: departure, ..switched });
         }
-        self.held.insert(cpu, moment);
+        self.held.insert(cpu, switched);
     }
 
-    fn release(&mut self, mut moment: Moment, starts_a_run: bool, trace: &mut Trace) {
-        let switch = &mut moment.switch;
+    fn release(&mut self, mut switched: CpuSwitch, starts_a_run: bool, trace: &mut Trace) {
+        let switch = &mut switched.switch;
         if !starts_a_run {
             (switch.next_comm, switch.next_pid, switch.next_prio) = (Some(IDLE.into()), 0, None);
         } else if let Entry::Occupied(left) = self.departures.entry(switch.next_pid)
-            && left.get().time < moment.time
+            && left.get().time < switched.time
         {
             // Perfetto takes a task's state only from the end of a run, so it gets an empty one.
-            let Moment { cpu, time, switch, .. } = left.remove();
+            let CpuSwitch { cpu, time, switch, .. } = left.remove();
             let arrival = SchedSwitch {
                 prev_comm: Some(IDLE.into()),
                 next_comm: switch.prev_comm.clone(),
@@ -141,7 +141,7 @@ impl Scheduler {
             put_switch(trace, cpu, time, arrival);
             put_switch(trace, cpu, time, switch);
         }
-        put_switch(trace, moment.cpu, moment.time, moment.switch);
+        put_switch(trace, switched.cpu, switched.time, switched.switch);
     }
 
     /// The recording is over. On a CPU that had no gap just before, the last task is still running.

@@ -1,8 +1,5 @@
 //! The trace file: its packets, and the tracks that they lie on.
 
-use std::io::Write;
-
-use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::proto::{
@@ -11,11 +8,8 @@ use super::proto::{
 };
 use super::text;
 use crate::model::record::{Header, SampleId};
-use crate::note;
-use crate::sink::perfdata::{Output, OutputFile};
 use crate::stream::machine::{Comm, Machine};
-
-const WRITE_SIZE: usize = 256 << 10;
+use crate::warning::Warnings;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Track {
@@ -26,10 +20,10 @@ enum Track {
     Lost,
 }
 
+#[derive(Default)]
 pub struct Trace {
-    output: Output,
-    file: Option<OutputFile>,
-    buffer: Vec<u8>,
+    /// The packets that have not been written yet.
+    pub buffer: Vec<u8>,
     /// Several recordings are aligned by the wall clock.
     on_wall_clock: bool,
     offset: i64,
@@ -41,21 +35,17 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new(output: Output, on_wall_clock: bool) -> Self {
-        let (buffer, hosts, tracks) = Default::default();
-        Self { output, file: None, buffer, on_wall_clock, offset: 0, hosts, host: 0, tracks }
+    pub fn new(on_wall_clock: bool) -> Self {
+        Self { on_wall_clock, ..Self::default() }
     }
 
-    pub fn begin(&mut self, header: &Header) -> Result<()> {
-        if self.file.is_none() {
-            self.file = Some(self.output.create()?);
-        }
+    pub fn begin(&mut self, header: &Header, warnings: &Warnings) {
         let clock = header.clock.filter(|_| self.on_wall_clock);
         self.offset = clock.map_or(0, |clock| clock.wall_offset());
         if self.on_wall_clock && clock.is_none() {
-            note!(
-                "ptrace-live: a recording has no wall clock, so it is not aligned with those that \
-                 have; `perf record` stores one with `-k monotonic`"
+            warnings.warn(
+                "a recording has no wall clock, so it is not aligned with those that \
+                 have; `perf record` stores one with `-k monotonic`",
             );
         }
         let host = &header.host;
@@ -68,7 +58,6 @@ impl Trace {
             let utsname = Utsname { sysname: "Linux".into(), release, machine };
             self.put(None, Data::SystemInfo(SystemInfo { utsname }));
         }
-        Ok(())
     }
 
     /// A time of the present recording, in the trace.
@@ -128,24 +117,5 @@ impl Trace {
         }
         self.put(None, Data::TrackDescriptor(descriptor));
         uuid
-    }
-
-    pub fn flush_if_full(&mut self) -> Result<()> {
-        if self.buffer.len() < WRITE_SIZE { Ok(()) } else { self.flush() }
-    }
-
-    pub fn close(&mut self) -> Result<()> {
-        self.flush()?;
-        self.file.take().map_or(Ok(()), OutputFile::commit)
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        if let Some(file) = &self.file {
-            file.as_file()
-                .write_all(&self.buffer)
-                .with_context(|| format!("cannot write {}", self.output))?;
-        }
-        self.buffer.clear();
-        Ok(())
     }
 }

@@ -1,18 +1,14 @@
 //! A sample's `decoded`.
 
 use super::object::{Key, Members, Originals};
-use crate::model::tracepoint::{Arch, DecodeContext, Decoded, Depends, Field, Format};
-use crate::resolve::Resolver;
+use crate::model::tracepoint::{DecodeContext, Decoded, Depends, Field, Format};
+use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
 use crate::sink::print::MAX_BUFFERED;
 use crate::sink::print::buffer::Buffer;
 
-pub struct Strings {
-    /// One for each of [`Format::decoded`].
-    strings: Vec<(Key, Cache)>,
-    pub needs_task_arch: bool,
-    scratch: Vec<u8>,
-}
+/// One for each of [`Format::decoded`].
+pub struct DecodedStrings(Vec<(Key, Cache)>);
 
 enum Cache {
     Constant(Members),
@@ -20,7 +16,7 @@ enum Cache {
     None,
 }
 
-impl Strings {
+impl DecodedStrings {
     pub fn new(format: &Format) -> Self {
         let cached = |decoded: &Decoded| {
             let key = Key::new("decoded", &decoded.name);
@@ -36,49 +32,38 @@ impl Strings {
             };
             (key, cache)
         };
-        Self {
-            strings: format.decoded().iter().map(cached).collect(),
-            needs_task_arch: format.decoded().iter().any(Decoded::needs_task_arch),
-            scratch: Vec::new(),
-        }
+        Self(format.decoded().iter().map(cached).collect())
     }
 
     #[inline]
     pub fn write(
         &mut self,
-        format: &Format,
-        raw: &[u8],
-        arch: Option<Arch>,
-        resolver: &mut Resolver,
+        (format, raw): (&Format, &[u8]),
+        sample: &mut SampleView<'_>,
         out: &mut Buffer,
         originals: &mut Originals,
     ) {
-        let Self { strings, scratch, .. } = self;
-        let epoch = resolver.kernel_epoch << 8 | arch.map_or(0, |arch| arch as u64 + 1);
         let before = out.len();
         out.key("decoded");
         let start = out.len();
-        for ((key, cache), decoded) in strings.iter_mut().zip(format.decoded()) {
+        for ((key, cache), decoded) in self.0.iter_mut().zip(format.decoded()) {
             if out.len() >= MAX_BUFFERED {
                 break;
             }
-            let mut render = |out: &mut Buffer, originals: &mut Originals| {
-                scratch.clear();
-                if format.decode(decoded, raw, &mut resolver.context(arch), scratch) {
-                    key.string(scratch, out, originals);
-                }
-            };
             let members = match cache {
                 Cache::Constant(members) => &*members,
                 Cache::ByField(field, memo) => {
                     let Some(number) = field.unsigned(raw, format.target) else { continue };
-                    memo.get(number, epoch, |members| {
+                    let arch = sample.arch_for(decoded).map_or(0, |arch| arch as u64 + 1);
+                    memo.get(number, sample.epochs().1 << 8 | arch, |members| {
                         members.clear();
-                        render(&mut members.text, &mut members.originals);
+                        if let Some(text) = sample.decode(decoded) {
+                            key.string(text, &mut members.text, &mut members.originals);
+                        }
                     })
                 }
                 Cache::None => {
-                    render(out, originals);
+                    sample.decode(decoded).inspect(|text| key.string(text, out, originals));
                     continue;
                 }
             };

@@ -1,6 +1,7 @@
 //! A sample's `fields`.
 
 use super::object::{Key, Originals};
+use crate::model::span::duration_field;
 use crate::model::tracepoint::{Field, Format, Kind, Shape, Target, Value};
 use crate::sink::print::MAX_BUFFERED;
 use crate::sink::print::buffer::{Buffer, NUMBER, Pen, Short};
@@ -101,9 +102,9 @@ impl Run {
 }
 
 impl Fields {
-    /// `skipped` is a field that the line shows elsewhere.
-    pub fn new(format: &Format, skipped: Option<&Field>) -> Self {
-        let shown = format.visible_fields().filter(|&field| Some(field) != skipped);
+    /// A span's duration is left out, as the line shows it elsewhere.
+    pub fn new(format: &Format) -> Self {
+        let shown = format.visible_fields().filter(|&field| Some(field) != duration_field(format));
         let fields: Vec<_> =
             shown.map(|field| (Key::new("fields", &field.name), field.clone())).collect();
         let (mut runs, mut run) = (Vec::new(), Run::default());

@@ -3,13 +3,11 @@
 use std::fmt::Display;
 
 use super::object::Originals;
-use crate::model::record::{Sample, misc};
-use crate::resolve::Resolver;
+use crate::model::record::misc;
+use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
-use crate::resolve::symbols::{Frame, Place, Scope, Symbolizer};
+use crate::resolve::symbols::{CallSite, Frame};
 use crate::sink::print::buffer::{Buffer, NUMBER};
-use crate::sink::print::escape;
-use crate::stream::Item;
 
 /// The text of a frame is kept up to this length, which bounds the memory.
 const MAX_KEPT: usize = 900;
@@ -26,33 +24,31 @@ pub struct Frames {
 impl Frames {
     pub fn write(
         &mut self,
-        sample: &Sample<'_>,
-        item: &Item<'_>,
-        resolver: &mut Resolver,
+        view: &mut SampleView<'_>,
         out: &mut Buffer,
         originals: &mut Originals,
     ) {
-        let scope = Scope::of(item.machine, sample.pid());
-        let Resolver { symbolizer, epoch, kernel_epoch, .. } = resolver;
-        if let Some(ip) = sample.ip() {
-            write_names(&symbolizer.resolve(scope, sample.mode(), ip), "dso", out, originals);
+        if let Some(frame) = view.frame() {
+            write_names(&frame, "dso", out, originals);
         }
+        let (sample, (epoch, kernel_epoch)) = (**view, view.epochs());
+        let Some((symbolizer, scope)) = view.symbolizer() else { return };
         let start = out.len();
         out.key("callchain");
         let (list, mut depth) = (out.len(), 0);
         let task = scope.pid.map_or(0, |pid| u64::from(pid) + 1) << 16;
-        let has_chain = symbolizer.walk(scope, sample, |symbolizer: &mut Symbolizer, place| {
-            let Place { mode, ip, returned } = place;
+        let has_chain = symbolizer.walk(scope, &sample, |symbolizer, site| {
+            let CallSite { mode, ip, returned } = site;
             let epochs = match mode {
-                misc::KERNEL => (*kernel_epoch, u64::MAX),
-                _ => (*epoch, task | u64::from(mode) << 1 | u64::from(returned)),
+                misc::KERNEL => (kernel_epoch, u64::MAX),
+                _ => (epoch, task | u64::from(mode) << 1 | u64::from(returned)),
             };
             let (kept, is_stale) = self.kept.slot(ip, epochs);
             if !is_stale && kept.len() > 0 {
                 symbolizer.count_kept_name();
                 out.append(kept);
             } else {
-                let (frame, start) = (symbolizer.name(scope, place), out.len());
+                let (frame, start) = (symbolizer.name(scope, site), out.len());
                 out.push(b",{\"ip\":");
                 out.pen::<NUMBER>().address(ip);
                 let exact =
@@ -76,11 +72,8 @@ fn write_names(
     out: &mut Buffer,
     originals: &mut Originals,
 ) -> bool {
-    if let Some(symbol) = &frame.symbol {
-        out.key("symbol");
-        escape::json(symbol.name.as_bytes(), out);
-        out.number("sym_offset", Some(symbol.offset));
-    }
+    out.string("symbol", frame.name());
+    out.number("sym_offset", frame.offset());
     frame.dso.is_none_or(|dso| {
         out.key("dso");
         originals.string(dso_key, dso, out)

@@ -4,32 +4,26 @@ mod decoded;
 mod extras;
 mod fields;
 mod frames;
-mod itrace;
 mod object;
 
-use std::sync::Arc;
-
-use decoded::Strings;
+use decoded::DecodedStrings;
 use fields::Fields;
 use frames::Frames;
 use object::{Members, Originals};
 
 use super::buffer::Buffer;
-use super::escape;
 use super::line::Line;
 use crate::model::itrace::TraceError;
-use crate::model::record::{Body, Event, LossReason, Sample, UNKNOWN};
+use crate::model::record::{Body, Event, LossReason, UNKNOWN};
 use crate::model::span;
-use crate::model::tracepoint::{Field, Format};
-use crate::resolve::Resolver;
+use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
 use crate::stream::Item;
-use crate::stream::machine::Comm;
 
 #[derive(Default)]
 pub struct Json {
     /// By event, made when its first sample comes.
-    plans: Vec<Option<Box<EventTemplate>>>,
+    templates: Vec<Option<Box<EventTemplate>>>,
     tasks: Memo<Members>,
     frames: Frames,
     originals: Originals,
@@ -38,64 +32,42 @@ pub struct Json {
 struct EventTemplate {
     /// From the opening brace to the event's name.
     head: Buffer,
-    trace: Option<Trace>,
-    /// The `sample_type` bits of what is shown besides the usual.
-    extras: u64,
+    is_span: bool,
+    tracepoint: Option<(Fields, DecodedStrings)>,
+    has_extras: bool,
     /// The last `ip` and period, with their text. A tracepoint's seldom change.
-    place: ((Option<u64>, Option<u64>), Buffer),
-}
-
-/// For what comes from a sample's raw data.
-struct Trace {
-    format: Arc<Format>,
-    /// Only spans have one.
-    duration: Option<Field>,
-    fields: Fields,
-    strings: Strings,
+    ip_and_period: ((Option<u64>, Option<u64>), Buffer),
 }
 
 impl EventTemplate {
     #[cold]
     fn new(event: &Event) -> Box<Self> {
-        let trace = event.format.as_ref().map(|format| {
-            let duration = span::duration_field(format);
-            let (fields, strings) = (Fields::new(format, duration), Strings::new(format));
-            Trace { format: Arc::clone(format), duration: duration.cloned(), fields, strings }
-        });
-        let mut head = Buffer::default();
-        write!(
-            head,
-            "{{\"type\":\"{}\",\"event\":",
-            if span::is_span(event) { "span" } else { "sample" }
-        );
-        escape::json(event.name.as_bytes(), &mut head);
-        Box::new(Self { head, trace, extras: extras::shown(event), place: Default::default() })
+        let (mut head, is_span) = (Buffer::default(), span::is_span(event));
+        write!(head, "{{\"type\":\"{}\"", if is_span { "span" } else { "sample" });
+        head.string("event", Some(event.name.as_bytes()));
+        let tracepoint = event.format.as_ref().map(|it| (Fields::new(it), DecodedStrings::new(it)));
+        let has_extras = crate::resolve::extras::sampled(event) != 0;
+        Box::new(Self { head, is_span, tracepoint, has_extras, ip_and_period: Default::default() })
     }
 }
 
 impl Json {
     #[inline]
-    pub fn sample(
-        &mut self,
-        sample: &Sample<'_>,
-        item: &Item<'_>,
-        resolver: &mut Resolver,
-        out: &mut Buffer,
-    ) {
+    pub fn sample(&mut self, sample: &mut SampleView<'_>, item: &Item<'_>, out: &mut Buffer) {
         let event = sample.event();
-        if self.plans.len() <= event.index {
-            self.plans.resize_with(event.index + 1, || None);
+        if self.templates.len() <= event.index {
+            self.templates.resize_with(event.index + 1, || None);
         }
-        let plan = self.plans[event.index].get_or_insert_with(|| EventTemplate::new(event));
+        let template = self.templates[event.index].get_or_insert_with(|| EventTemplate::new(event));
         let (pid, tid) = (sample.pid(), sample.tid());
         let key = u64::from(pid.unwrap_or(UNKNOWN)) << 32 | u64::from(tid.unwrap_or(UNKNOWN));
-        let task = self.tasks.get(key, resolver.epoch, |task| {
+        let task = self.tasks.get(key, sample.epochs().0, |task| {
             task.clear();
             write_task(item, pid, tid, &mut task.text, &mut task.originals);
         });
         self.originals.extend(&task.originals);
 
-        out.append(&plan.head);
+        out.append(&template.head);
         let mut pen = out.pen::<64>();
         if let Some(time) = sample.time() {
             pen.push(b",\"time\":");
@@ -107,36 +79,33 @@ impl Json {
         }
         drop(pen);
         out.append(&task.text);
-        let (place @ (ip, period), (last, text)) =
-            ((sample.ip(), sample.period()), &mut plan.place);
-        if place != *last {
-            *last = place;
+        let (both @ (ip, period), (last, text)) =
+            ((sample.ip(), sample.period()), &mut template.ip_and_period);
+        if both != *last {
+            *last = both;
             text.truncate(0);
             text.address("ip", ip);
             text.number("period", period);
         }
         out.append(text);
 
-        if let (Some(trace), Some(raw)) = (&mut plan.trace, sample.raw()) {
-            let Trace { format, duration, fields, strings } = trace;
-            if let Some(duration) =
-                duration.as_ref().and_then(|field| field.number(raw, format.target))
+        if let (Some((fields, decoded)), Some((format, raw))) =
+            (&mut template.tracepoint, sample.tracepoint())
+        {
+            if template.is_span
+                && let Some((start, duration)) = sample.span()
             {
-                out.number("start", sample.time().and_then(|end| end.checked_sub(duration)));
+                out.number("start", start);
                 out.number("duration", Some(duration));
             }
             fields.write(raw, out, &mut self.originals);
-            let by_task = strings.needs_task_arch;
-            let arch =
-                if by_task { resolver.task_arch(sample, item.machine) } else { resolver.arch };
-            strings.write(format, raw, arch, resolver, out, &mut self.originals);
+            decoded.write((format, raw), sample, out, &mut self.originals);
         }
-        if plan.extras != 0 {
-            extras::write(plan.extras, sample, item.header, out);
-            itrace::sample(sample, item, resolver, out);
+        if template.has_extras {
+            sample.extras(&item.header.events, out);
         }
-        if resolver.symbolizes {
-            self.frames.write(sample, item, resolver, out, &mut self.originals);
+        if sample.symbolizes() {
+            self.frames.write(sample, out, &mut self.originals);
         }
         self.originals.end_line(out);
     }
@@ -185,7 +154,9 @@ impl Json {
                 let Some(error) = TraceError::of(record) else { return };
                 begin("itrace_error", 0, out);
                 write_task(item, pid, tid, out, &mut self.originals);
-                itrace::error(&error, out);
+                out.address("ip", error.ip);
+                out.string("reason", Some(error.reason.as_bytes()));
+                out.string("message", Some(error.message.as_bytes()));
             }
             Body::Sample(_) | Body::Mmap(_) => return,
         }
@@ -207,7 +178,7 @@ fn write_task(
 ) {
     out.number("pid", pid);
     out.number("tid", tid);
-    if let Some(comm) = tid.and_then(|tid| item.machine.tasks.comm(tid)).map(Comm::bytes) {
+    if let Some(comm) = item.machine.tasks.name(tid) {
         out.key("comm");
         originals.string("comm", comm, out);
     }

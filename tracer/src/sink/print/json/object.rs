@@ -24,10 +24,20 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub(super) fn address(&mut self, name: &str, address: Option<u64>) {
         if let Some(address) = address {
             self.key(name);
             self.pen::<NUMBER>().address(address);
+        }
+    }
+
+    /// For text whose original is not kept if it is not UTF-8.
+    #[inline]
+    pub(super) fn string(&mut self, name: &str, text: Option<&[u8]>) {
+        if let Some(text) = text {
+            self.key(name);
+            escape::json(text, self);
         }
     }
 
