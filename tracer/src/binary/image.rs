@@ -6,9 +6,11 @@
 use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
+
+use crate::sys::procs::descriptor_path;
 
 /// The most that is read at once: a section, a symbol list or a source file.
 pub(crate) const MAX_READ: u64 = 1 << 30;
@@ -25,10 +27,6 @@ pub(crate) fn open_regular(path: &Path, flags: OFlags) -> Option<(File, Metadata
         opened => opened,
     };
     Some((file.ok()?.into(), metadata))
-}
-
-pub(crate) fn descriptor_path(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// What tells an inode from an earlier one with its number, on file systems that reuse numbers.

@@ -11,7 +11,8 @@ use blazesym::symbolize::{FindSymOpts, Symbolize};
 use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 
-use super::image::{descriptor_path, open_regular};
+use super::image::open_regular;
+use crate::sys::procs::descriptor_path;
 
 /// How many files' line tables are kept, and how many answers.
 const MAX_FILES: usize = 32;

@@ -1,16 +1,13 @@
 //! Why `perf_event_open` failed, and what to do about it.
 
-use std::{fs, io};
+use std::io;
 
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{Catalog, EventSpec, ProbeSite};
 use crate::model::record::attr::{flag, kind};
-
-fn sysctl(name: &str) -> Option<i64> {
-    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
-}
+use crate::sys::kernel::sysctl;
 
 /// Whether the error says that this machine cannot count the event, whoever asks.
 pub fn is_unsupported(error: &io::Error) -> bool {

@@ -25,7 +25,6 @@ pub mod tool {
     pub use crate::model::record::kind::{STAT, STAT_ROUND};
 
     pub const ATTR: u32 = 64;
-    pub const EVENT_TYPE: u32 = 65;
     /// Its data follows it, outside the size in its header.
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
@@ -36,7 +35,6 @@ pub mod tool {
     pub const AUXTRACE: u32 = 71;
     pub const THREAD_MAP: u32 = 73;
     pub const CPU_MAP: u32 = 74;
-    pub const STAT_CONFIG: u32 = 75;
     pub const EVENT_UPDATE: u32 = 78;
     pub const TIME_CONV: u32 = 79;
     pub const FEATURE: u32 = 80;
@@ -86,7 +84,6 @@ pub mod feature {
     pub const AUXTRACE: u32 = 18;
     pub const STAT: u32 = 19;
     pub const SAMPLE_TIME: u32 = 21;
-    pub const CLOCKID: u32 = 23;
     pub const DIR_FORMAT: u32 = 24;
     pub const COMPRESSED: u32 = 27;
     pub const CLOCK_DATA: u32 = 29;

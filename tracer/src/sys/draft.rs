@@ -3,13 +3,13 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
 use tempfile::{NamedTempFile, TempPath};
 
+use super::procs::descriptor_path;
 use super::signals;
 
 /// The mode of whatever holds traced data.
@@ -40,10 +40,6 @@ fn hidden<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Resul
     names.make_in(folder_of(path), make).map(NamedTempFile::into_parts)
 }
 
-fn in_proc(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 impl Draft {
     /// For a file that is to become `path`. The umask applies to `mode`.
     pub fn new(path: &Path, mode: u32) -> io::Result<Self> {
@@ -52,7 +48,7 @@ impl Draft {
         options.write(true).mode(mode);
         let nameless = options.clone().custom_flags(libc::O_TMPFILE).open(folder_of(path));
         let (file, name) = match nameless {
-            Ok(file) if in_proc(&file).exists() => (file, None),
+            Ok(file) if descriptor_path(&file).exists() => (file, None),
             _ => {
                 let (file, name) = hidden(path, |name| options.create_new(true).open(name))?;
                 (file, Some(name))
@@ -79,7 +75,7 @@ impl Draft {
     pub fn close_unsynced(self) -> io::Result<Whole> {
         let Self { file, name, path } = self;
         let link = |name: &Path| {
-            Ok(rustix::fs::linkat(CWD, in_proc(&file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+            Ok(rustix::fs::linkat(CWD, descriptor_path(&file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
         };
         let name = match name {
             Some(name) => name,

@@ -13,6 +13,11 @@ pub fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+/// A number from `/proc/sys/kernel`.
+pub fn sysctl(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
 /// False if the kernel was told not to preempt its own code.
 pub fn may_preempt() -> bool {
     let has = |path, words: [&str; 2]| {
@@ -37,7 +42,7 @@ pub fn supports(flags: u64, read_format: u64) -> bool {
     refusal.is_none_or(|error| error.raw_os_error() != Some(libc::EINVAL))
 }
 
-fn nanoseconds(clock: ClockId) -> i64 {
+pub fn nanoseconds(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }

@@ -7,7 +7,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings, ioctls};
 
-use crate::model::record::Attr;
+use crate::model::record::attr::read;
+use crate::model::record::{Attr, ReadValues};
+use crate::model::wire::Cursor;
 
 /// Whose activity an event sees.
 #[derive(Clone, Copy, Debug)]
@@ -98,17 +100,57 @@ impl PerfEvent {
         // SAFETY: the request takes a descriptor, and both are open.
         check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
     }
-
-    /// Reads its counters, for [`ReadValues::parse`](crate::model::record::ReadValues::parse).
-    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        let len = rustix::io::read(&self.0, &mut *buffer)?;
-        Ok(&buffer[..len])
-    }
 }
 
 impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// The most that the kernel lets one `read` of a group need.
+const MAX_READ: usize = 16 << 10;
+
+/// What one descriptor gives. What its `read_format` does not ask for is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub value: u64,
+    /// Nanoseconds for which it should have counted.
+    pub enabled: u64,
+    /// Nanoseconds for which it did.
+    pub running: u64,
+    pub id: u64,
+    pub lost: u64,
+}
+
+impl Reading {
+    /// `None` for a pinned event that has lost its PMU, and with it its count.
+    pub fn of(event: &PerfEvent, format: u64) -> io::Result<Option<Self>> {
+        let is_group = format & read::GROUP != 0;
+        let mut buffer = vec![0; if is_group { MAX_READ } else { 5 * size_of::<u64>() }];
+        let len = rustix::io::read(event, &mut buffer[..])?;
+        let Some(values) = ReadValues::parse(&mut Cursor::new(&buffer[..len]), format) else {
+            return Ok(None);
+        };
+        let id = if is_group && format & read::ID != 0 { Some(event.id()?) } else { None };
+        Ok(values.iter().find(|value| id.is_none() || value.id == id).map(|own| Self {
+            value: own.value,
+            enabled: values.enabled.unwrap_or(0),
+            running: values.running.unwrap_or(0),
+            id: own.id.unwrap_or(0),
+            lost: own.lost.unwrap_or(0),
+        }))
+    }
+
+    /// What has been added since an earlier reading. With `snapshot`, the value stays as it is.
+    pub fn since(self, earlier: Self, snapshot: bool) -> Self {
+        Self {
+            value: if snapshot { self.value } else { self.value.saturating_sub(earlier.value) },
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+            id: self.id,
+            lost: self.lost.saturating_sub(earlier.lost),
+        }
     }
 }
 

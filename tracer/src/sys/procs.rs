@@ -1,12 +1,16 @@
 //! Processes and threads, as /proc shows them.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use procfs::FromRead;
 use procfs::process::Stat;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
+
+use super::kernel;
 
 /// The inode number that the kernel gives the first pid namespace.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -14,6 +18,11 @@ const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 fn numbered_entries(directory: &str) -> Vec<u32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// A path to an open file, even to one that has no name.
+pub fn descriptor_path(file: &fs::File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 pub fn all() -> Vec<u32> {
@@ -105,9 +114,8 @@ impl Target {
 
     /// The nanoseconds since it started, or up to a clock tick more.
     pub fn age(&self) -> u64 {
-        let now = clock_gettime(ClockId::Boottime);
         let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-        (now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64).saturating_sub(self.started * tick)
+        (kernel::nanoseconds(ClockId::Boottime) as u64).saturating_sub(self.started * tick)
     }
 
     pub fn is_alive(&self) -> bool {

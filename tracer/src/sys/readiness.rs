@@ -5,12 +5,18 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+/// Whether its other end is gone: a pipe's readers, or a perf event's tasks.
+pub fn is_hung_up(fd: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&fd, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+}
 
 pub struct Readiness(AsyncFd<OwnedFd>);
 

@@ -1,58 +1,8 @@
 //! A counter's value, and the estimate for the time that it had to leave its PMU to others.
 
-use std::io;
 use std::ops::Add;
 
-use crate::model::record::ReadValues;
-use crate::model::record::attr::read;
-use crate::model::wire::Cursor;
-use crate::sys::perf_event::PerfEvent;
-
-/// The most that the kernel lets one `read` of a group need.
-const MAX_READ: usize = 16 << 10;
-
-/// What one descriptor gives. What its `read_format` does not ask for is 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    pub value: u64,
-    /// Nanoseconds for which it should have counted.
-    pub enabled: u64,
-    /// Nanoseconds for which it did.
-    pub running: u64,
-    pub id: u64,
-    pub lost: u64,
-}
-
-impl Reading {
-    /// `None` for a pinned event that has lost its PMU, and with it its count.
-    pub fn of(event: &PerfEvent, format: u64) -> io::Result<Option<Self>> {
-        let is_group = format & read::GROUP != 0;
-        let mut buffer = vec![0; if is_group { MAX_READ } else { 5 * size_of::<u64>() }];
-        let Some(values) = ReadValues::parse(&mut Cursor::new(event.read(&mut buffer)?), format)
-        else {
-            return Ok(None);
-        };
-        let id = if is_group && format & read::ID != 0 { Some(event.id()?) } else { None };
-        Ok(values.iter().find(|value| id.is_none() || value.id == id).map(|own| Self {
-            value: own.value,
-            enabled: values.enabled.unwrap_or(0),
-            running: values.running.unwrap_or(0),
-            id: own.id.unwrap_or(0),
-            lost: own.lost.unwrap_or(0),
-        }))
-    }
-
-    /// What has been added since an earlier reading. With `snapshot`, the value stays as it is.
-    pub fn since(self, earlier: Self, snapshot: bool) -> Self {
-        Self {
-            value: if snapshot { self.value } else { self.value.saturating_sub(earlier.value) },
-            enabled: self.enabled.saturating_sub(earlier.enabled),
-            running: self.running.saturating_sub(earlier.running),
-            id: self.id,
-            lost: self.lost.saturating_sub(earlier.lost),
-        }
-    }
-}
+use crate::sys::perf_event::Reading;
 
 /// The sum of any number of readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use count::{Count, Reading};
+pub use count::Count;
 pub use gaps::Gap;
 use gaps::GapWatch;
 use open::{OpenCounters, Opener};
@@ -23,6 +23,7 @@ use times::CpuTimes;
 use crate::event::{EventSpec, Tool};
 use crate::model::record::attr::read;
 use crate::sys::perf_event::PerfEvent;
+pub use crate::sys::perf_event::Reading;
 
 const READ_FORMAT: u64 = read::TIME_ENABLED | read::TIME_RUNNING;
 

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use super::{Count, READ_FORMAT, Reading, Subject};
 use crate::event::{EventSpec, Probe, explain_open_error, is_unsupported, refusal_cause};
 use crate::model::record::Attr;
-use crate::model::record::attr::{flag, kind, software};
+use crate::model::record::attr::{flag, kind};
 use crate::sys::perf_event::{PerfEvent, Scope};
-use crate::sys::{cpus, limits};
+use crate::sys::{cpus, kernel, limits};
 
 /// For how long a counter should have counted.
 #[derive(Clone, Copy)]
@@ -36,6 +36,10 @@ pub struct Counter {
 }
 
 impl Counter {
+    fn new(event: PerfEvent, cpu: Option<u32>, is_leader: bool, snapshot: bool) -> Self {
+        Self { event, cpu, is_leader, snapshot, due: Due::Running, last: Reading::default() }
+    }
+
     /// What it has counted since it was last read.
     pub fn read(&mut self, presences: &[Option<Reading>]) -> io::Result<Count> {
         let Some(mut now) = Reading::of(&self.event, READ_FORMAT)? else { return Ok(None.into()) };
@@ -91,11 +95,8 @@ fn needs_pmu(spec: &EventSpec) -> bool {
         && !matches!(spec.attr.kind, kind::SOFTWARE | kind::TRACEPOINT | kind::BREAKPOINT)
 }
 
-/// An event that counts nothing. Leaving out the kernel changes nothing, but needs no privilege.
 fn nothing() -> EventSpec {
-    let (config, flags) = (software::DUMMY, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV);
-    let attr = Attr { kind: kind::SOFTWARE, config, flags, ..Attr::default() };
-    EventSpec { attr, ..EventSpec::default() }
+    EventSpec { attr: kernel::dummy_event(), ..EventSpec::default() }
 }
 
 fn at_site(spec: &EventSpec, probe: &Probe, offset: u64) -> EventSpec {
@@ -155,14 +156,7 @@ impl<'a> Opener<'a> {
                     Ok(opened) => opened,
                 };
                 if let Ok(counters) = &mut self.opened.events[event] {
-                    counters.push(Counter {
-                        event: opened,
-                        cpu: place.cpu,
-                        is_leader: true,
-                        snapshot: false,
-                        due: Due::Running,
-                        last: Reading::default(),
-                    });
+                    counters.push(Counter::new(opened, place.cpu, true, false));
                 }
             }
         }
@@ -266,14 +260,7 @@ impl<'a> Opener<'a> {
         for &member in members {
             let (spec, leader) = (&self.specs[member], row.first().map(|leader| &leader.event));
             let event = self.open_one(spec, place, leader).map_err(|it| Refusal(member, it))?;
-            row.push(Counter {
-                event,
-                cpu: place.cpu,
-                is_leader: row.is_empty(),
-                snapshot: spec.measure.snapshot,
-                due: Due::Enabled,
-                last: Reading::default(),
-            });
+            row.push(Counter::new(event, place.cpu, row.is_empty(), spec.measure.snapshot));
         }
         let due = match (place.scope, place.cpu) {
             _ if !members.iter().any(|&member| needs_pmu(&self.specs[member])) => Due::Running,

@@ -1,14 +1,13 @@
 //! Which events to open for a set of metrics, and in which groups.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::formula::Compiler;
 use super::{Definition, Formula, Metrics, Setting, literals};
-use crate::event::pmu::{Pmu, read_line};
+use crate::event::pmu::Pmu;
 use crate::event::{Catalog, EventSpec};
 use crate::model::record::attr::kind;
+use crate::sys::kernel;
 
 /// A metric whose events have their places in a list.
 #[derive(Clone, Debug)]
@@ -67,11 +66,10 @@ impl Planner<'_> {
     }
 
     fn may_group(&self, definition: &Definition) -> bool {
-        let watchdog = || read_line(Path::new("/proc/sys/kernel/nmi_watchdog"));
         match definition.constraint.as_deref() {
             Some("NO_GROUP_EVENTS") => false,
             Some("NO_GROUP_EVENTS_NMI" | "NO_NMI_WATCHDOG") => {
-                watchdog().is_none_or(|on| on == "0")
+                kernel::sysctl("nmi_watchdog").is_none_or(|on| on == 0)
             }
             Some("NO_GROUP_EVENTS_SMT") => {
                 literals::value("smt_on", self.catalog, self.setting).is_ok_and(|on| on == 0.0)

@@ -7,7 +7,6 @@ use std::sync::{Arc, mpsc as blocking};
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -15,7 +14,7 @@ use super::drain::Drain;
 use super::lifetime::Lifetime;
 use crate::stream::{Batch, Totals};
 use crate::sys::kernel;
-use crate::sys::readiness::{Alarm, Readiness};
+use crate::sys::readiness::{Alarm, Readiness, is_hung_up};
 use crate::sys::signals::StopSignals;
 
 /// Batches that may wait for a slow sink. After that the rings fill, and the kernel counts the loss.
@@ -25,7 +24,7 @@ const CHECK_NS: u64 = 50_000_000;
 /// while the next sample will wake us.
 const IDLE_TICK: Duration = Duration::from_millis(16);
 const BUSY_TICK: Duration = Duration::from_millis(4);
-const DOZING_TICK: Duration = Duration::from_millis(100);
+const WAKEUP_TICK: Duration = Duration::from_millis(100);
 /// The sink hears from us at least this often; more often if it holds records back to join spans.
 const HEARTBEAT_NS: u64 = 140_000_000;
 const JOINING_HEARTBEAT_NS: u64 = 10_000_000;
@@ -70,11 +69,6 @@ async fn watch_signals(mut signals: StopSignals, shared: Arc<Shared>) {
             std::process::exit(128 + signal);
         }
     }
-}
-
-fn stdout_is_closed() -> bool {
-    let mut stdout = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
-    poll(&mut stdout, Some(&Timespec::default())) == Ok(1)
 }
 
 impl Control {
@@ -136,7 +130,7 @@ impl Control {
                 checked = now;
                 self.drain.check(now);
                 // A write would show it too, but a quiet trace may never write again.
-                if to_stdout && stdout_is_closed() {
+                if to_stdout && is_hung_up(rustix::stdio::stdout()) {
                     return Ok(());
                 }
             }
@@ -164,7 +158,7 @@ impl Control {
             }
             let tick = match lifetime.as_ref().is_some_and(Lifetime::is_ending) {
                 _ if is_full => IDLE_TICK,
-                false if self.drain.may_doze(now) => DOZING_TICK,
+                false if self.drain.has_wakeup(now) => WAKEUP_TICK,
                 false if !self.drain.holds_records() => IDLE_TICK,
                 _ => BUSY_TICK,
             };

@@ -1,10 +1,10 @@
 //! From the records of the kernel's own events to those of the stream.
 
-mod twins;
+mod duplicates;
 
 use std::sync::Arc;
 
-use twins::{Seen, Twins};
+use duplicates::{Duplicates, SampleKey};
 
 use super::native::NativeEvents;
 use super::plan::TracePlan;
@@ -23,7 +23,7 @@ const THROTTLE_ID: usize = 16;
 const TRAILER_ID: usize = 8;
 const TRAILER_TIME: usize = 24;
 
-struct Rule {
+struct CopyRule {
     event: Arc<Event>,
     checked: u8,
     /// Fields whose data is wiped.
@@ -31,9 +31,9 @@ struct Rule {
 }
 
 pub struct Copier {
-    rules: Vec<Rule>,
+    rules: Vec<CopyRule>,
     nested: bool,
-    twins: Twins,
+    duplicates: Duplicates,
 }
 
 fn word(bytes: &[u8], offset: usize) -> u64 {
@@ -55,7 +55,7 @@ impl Copier {
             let gated =
                 plan.events.get(event.index).is_some_and(|planned| planned.route == Route::Gated);
             let fields = event.format.iter().flat_map(|format| &format.fields);
-            Rule {
+            CopyRule {
                 event: Arc::clone(event),
                 checked: if gated {
                     checked::TASK
@@ -71,7 +71,7 @@ impl Copier {
         Self {
             rules: plan.header.events.iter().map(rule).collect(),
             nested,
-            twins: Twins::default(),
+            duplicates: Duplicates::default(),
         }
     }
 
@@ -93,8 +93,8 @@ impl Copier {
         let record = Record::new(bytes, &rule.event, time);
         if natives.may_repeat && is_sample {
             let task = word(bytes, SAMPLE_TASK);
-            let seen = Seen { pid: task as u32, tid: (task >> 32) as u32, time, id };
-            if self.twins.repeats((cpu, index), seen, natives) {
+            let seen = SampleKey { pid: task as u32, tid: (task >> 32) as u32, time, id };
+            if self.duplicates.repeats((cpu, index), seen, natives) {
                 return None;
             }
         }

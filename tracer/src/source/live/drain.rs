@@ -100,8 +100,8 @@ impl Drain {
     }
 
     /// Whether a followed process may live whose fork was lost.
-    pub fn may_have_strays(&self) -> bool {
-        self.losses.stale_tasks || self.tasks.family.has_strays && self.setup.natives.has_tasks()
+    pub fn may_miss_children(&self) -> bool {
+        self.losses.stale_tasks || self.tasks.family.lost_forks && self.setup.natives.has_tasks()
     }
 
     /// Describes the tasks that samples may name.
@@ -145,7 +145,7 @@ impl Drain {
     }
 
     /// Whether the next sample will wake us. `now` is from before the last [`fill`](Self::fill).
-    pub fn may_doze(&mut self, now: u64) -> bool {
+    pub fn has_wakeup(&mut self, now: u64) -> bool {
         let (Some(wakeup), Some(programs)) = (&mut self.wakeup, &self.setup.programs) else {
             return false;
         };
@@ -266,7 +266,7 @@ impl Drain {
 
         if ring.buffer.head() == start {
             // The kernel reports a loss only with the next record, which may never come.
-            if ring.crowded_at.take().is_some() {
+            if ring.overflow_at.take().is_some() {
                 let counted = natives.losses(kind, cpu).map(|(_, lost)| lost).sum();
                 let mut run = Batch::default();
                 report(counted, gap_start, kernel::now(), &mut run);
@@ -285,7 +285,8 @@ impl Drain {
             }
             let time = copy::time(bytes);
             if std::mem::take(&mut has_gap) {
-                let total = ring.lost_in_records.saturating_sub(natives.lost_by_twins(kind, cpu));
+                let total =
+                    ring.lost_in_records.saturating_sub(natives.lost_by_duplicates(kind, cpu));
                 report(total, gap_start.max(ring.last_time), time, &mut run);
             }
             ring.last_time = time;
@@ -294,12 +295,12 @@ impl Drain {
         });
 
         let head = ring.buffer.head();
-        ring.crowded_at = ring.crowded_at.filter(|&at| at >= ring.buffer.tail());
+        ring.overflow_at = ring.overflow_at.filter(|&at| at >= ring.buffer.tail());
         if head - start > ring.buffer.size() as u64 / 2 || self.stopped {
-            ring.crowded_at = Some(head);
+            ring.overflow_at = Some(head);
         }
         // Until its loss is counted, the stream must not pass the place of a gap.
-        let is_behind = is_full(&run) || ring.crowded_at.is_some();
+        let is_behind = is_full(&run) || ring.overflow_at.is_some();
         self.recent[0] += run.len();
         self.order.add(run);
         is_behind
@@ -332,7 +333,7 @@ impl Drain {
         self.setup.programs.iter().for_each(|programs| programs.stop());
         self.setup.natives.stop();
         self.setup.programs.iter_mut().for_each(Programs::flush_log);
-        self.setup.rings.all.iter_mut().for_each(|ring| ring.crowded_at = Some(u64::MAX));
+        self.setup.rings.all.iter_mut().for_each(|ring| ring.overflow_at = Some(u64::MAX));
         self.stopped = true;
     }
 

@@ -87,6 +87,7 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
     let common = common_attr(specs);
     // `-F` and `-c` are meant for the sampling events, if there are any.
     let for_all = request.sampling.filter(|_| specs.iter().all(has_fields));
+    let limit = kernel::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |hz| hz as u64);
     let mut leader_reads = false;
     for spec in specs {
         let is_member = spec.group_position.is_some_and(|position| position > 0);
@@ -98,7 +99,7 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
             false if spec.attr.kind == kind::BREAKPOINT => {
                 request.sampling.unwrap_or(Sampling::Period(1))
             }
-            false => request.sampling.unwrap_or(Sampling::Frequency(default_frequency())),
+            false => request.sampling.unwrap_or(Sampling::Frequency(DEFAULT_FREQUENCY.min(limit))),
         };
         let raw = if has_fields(spec) { sample::RAW } else { 0 };
         let attr = &mut spec.attr;
@@ -111,7 +112,6 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
             attr.sample_period = rate;
             attr.set(flag::FREQ, matches!(sampling, Sampling::Frequency(_)));
         }
-        let limit = max_frequency();
         ensure!(
             !attr.has(flag::FREQ) || attr.sample_period <= limit,
             "{} Hz is more than the kernel allows, which is {limit}; lower -F, or raise the sysctl \
@@ -134,21 +134,6 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
         add_call_graph(attr, request.call_graph);
     }
     Ok(())
-}
-
-fn max_frequency() -> u64 {
-    static LIMIT: std::sync::LazyLock<Option<u64>> = std::sync::LazyLock::new(|| {
-        std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate")
-            .ok()?
-            .trim()
-            .parse()
-            .ok()
-    });
-    LIMIT.unwrap_or(u64::MAX)
-}
-
-fn default_frequency() -> u64 {
-    DEFAULT_FREQUENCY.min(max_frequency())
 }
 
 /// The event that carries task, map and switch records.

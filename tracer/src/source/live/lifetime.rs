@@ -70,7 +70,7 @@ impl Lifetime {
             family.pids.remove(&pid);
         }
         if self.living.is_empty() && family.pids.is_empty() {
-            return !drain.may_have_strays();
+            return !drain.may_miss_children();
         }
         if self.living.is_empty() || family.pids.len() > self.prune_at {
             self.living.retain(|task| task.tid.is_some());

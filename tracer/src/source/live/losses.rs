@@ -98,15 +98,8 @@ impl Losses {
             for (reason, reported) in UNSENT.into_iter().zip(reported) {
                 let total = programs.counters.lost(cpu, reason);
                 if total > *reported {
-                    write(
-                        &self.relayed,
-                        cpu,
-                        watermark.min(kernel::now()),
-                        Some(total - *reported),
-                        reason,
-                        out,
-                    );
-                    *reported = total;
+                    let count = Some(total - std::mem::replace(reported, total));
+                    write(&self.relayed, cpu, watermark.min(kernel::now()), count, reason, out);
                 }
             }
         }

@@ -6,16 +6,15 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::bpf::Programs;
 use super::rings::{RingKind, Rings};
 use crate::event::EventSpec;
-use crate::model::record::ReadValues;
 use crate::model::record::attr::{flag, kind};
-use crate::model::wire::Cursor;
-use crate::sys::perf_event::{PerfEvent, Scope};
-use crate::sys::{kernel, procs};
+use crate::sys::kernel;
+use crate::sys::perf_event::{PerfEvent, Reading, Scope};
+use crate::sys::procs::{self, Target};
+use crate::sys::readiness::is_hung_up;
 use crate::tracee::Targets;
 
 /// How often the threads are listed again, for those that started while we attached.
@@ -58,7 +57,7 @@ impl Group {
     }
 }
 
-struct Opened {
+struct OpenEvent {
     fd: PerfEvent,
     id: u64,
     event: usize,
@@ -80,7 +79,7 @@ pub struct Setting<'a> {
 
 #[derive(Default)]
 pub struct NativeEvents {
-    opened: Vec<Opened>,
+    opened: Vec<OpenEvent>,
     /// The event of each of the kernel's ids.
     pub events: FxHashMap<u64, u16>,
     /// A thread may have both inherited an event and been given it.
@@ -88,7 +87,7 @@ pub struct NativeEvents {
     /// The first threads of the processes that events were opened for.
     pub first_threads: FxHashSet<u32>,
     /// Events that only repeat others, by id.
-    twins: FxHashMap<u64, Opened>,
+    duplicates: FxHashMap<u64, OpenEvent>,
     /// The loss of events that died with their CPU or their tasks: by ring and CPU, and by event.
     retired: Vec<(RingKind, u32, usize, u64)>,
     /// The ids of those that died with their tasks, and when they were closed.
@@ -98,22 +97,9 @@ pub struct NativeEvents {
 
 impl NativeEvents {
     /// Opens the groups that belong to threads, on these CPUs.
-    pub fn open_for_threads(
-        &mut self,
-        groups: &[Group],
-        cpus: &[u32],
-        setting: Setting<'_>,
-        follow: bool,
-        on_exec: bool,
-    ) -> Result<()> {
-        let tasks: Vec<_> = setting.targets.tasks.iter().map(|task| (task.pid, task.tid)).collect();
-        self.open_for_tasks(&tasks, groups, cpus, setting, follow, on_exec)
-    }
-
-    /// The same for any tasks: each a process, or one of its threads.
     pub fn open_for_tasks(
         &mut self,
-        tasks: &[(u32, Option<u32>)],
+        tasks: &[Target],
         groups: &[Group],
         cpus: &[u32],
         setting: Setting<'_>,
@@ -123,16 +109,13 @@ impl NativeEvents {
         if self.stopped {
             return Ok(());
         }
-        self.first_threads.extend(tasks.iter().map(|task| task.0));
-        let only_threads = if kernel::supports(flag::INHERIT | flag::INHERIT_THREAD, 0) {
-            flag::INHERIT_THREAD
-        } else {
-            0
-        };
+        self.first_threads.extend(tasks.iter().map(|task| task.pid));
+        let to_threads = flag::INHERIT | flag::INHERIT_THREAD;
+        let to_threads = if kernel::supports(to_threads, 0) { to_threads } else { flag::INHERIT };
         for group in groups.iter().filter(|group| group.reach.is_per_task()) {
             let mut done = FxHashSet::default();
             for pass in 0..MAX_PASSES {
-                let threads_of = |&(pid, tid): &(u32, Option<u32>)| match (group.reach, tid) {
+                let threads_of = |&Target { pid, tid, .. }: &Target| match (group.reach, tid) {
                     (Reach::Threads, Some(tid)) => vec![(tid, false)],
                     _ => procs::threads(pid).into_iter().map(|tid| (tid, true)).collect(),
                 };
@@ -145,7 +128,7 @@ impl NativeEvents {
                 for (tid, whole_process) in threads {
                     let inherit = match (follow, whole_process) {
                         (true, _) => flag::INHERIT,
-                        (false, true) => flag::INHERIT | only_threads,
+                        (false, true) => to_threads,
                         (false, false) => 0,
                     };
                     let flags = inherit | if on_exec { flag::ENABLE_ON_EXEC } else { 0 };
@@ -163,10 +146,8 @@ impl NativeEvents {
 
     /// Opens the other groups on one CPU, in place of those that died when it went offline.
     pub fn open_for_cpu(&mut self, groups: &[Group], cpu: u32, setting: Setting<'_>) -> Result<()> {
-        for dead in self.opened.extract_if(.., |opened| opened.cpu == cpu && !opened.per_task) {
-            self.retired
-                .extend(Some((dead.ring, cpu, dead.event, dead.lost())).filter(|loss| loss.3 > 0));
-        }
+        let dead = self.opened.extract_if(.., |opened| opened.cpu == cpu && !opened.per_task);
+        self.retired.extend(dead.filter_map(|dead| dead.last_loss()));
         for group in groups.iter().filter(|group| !group.reach.is_per_task() && group.runs_on(cpu))
         {
             if group.reach == Reach::Cgroups {
@@ -192,7 +173,7 @@ impl NativeEvents {
         let ring = setting.rings.find(group.ring, cpu).context("a CPU has no ring")?;
         let first = self.opened.len();
         for (event, spec) in &group.members {
-            let try_open = |leader: Option<&Opened>| {
+            let try_open = |leader: Option<&OpenEvent>| {
                 let mut attr = spec.attr.clone();
                 attr.set(flags, true);
                 if leader.is_some() {
@@ -222,7 +203,7 @@ impl NativeEvents {
             let (id, event, read_format) = (fd.id()?, *event, spec.attr.read_format);
             self.events.insert(id, event as u16);
             let per_task = group.reach.is_per_task();
-            self.opened.push(Opened {
+            self.opened.push(OpenEvent {
                 fd,
                 id,
                 event,
@@ -267,34 +248,33 @@ impl NativeEvents {
         }
         // One stays, as closing a tracepoint's last event is slow.
         let mut kept = FxHashSet::default();
-        let has_ended = |it: &mut Opened| it.per_task && !kept.insert(it.event) && it.has_ended();
+        let has_ended =
+            |it: &mut OpenEvent| it.per_task && !kept.insert(it.event) && it.has_ended();
         for dead in self.opened.extract_if(.., has_ended) {
-            self.retired.extend(
-                Some((dead.ring, dead.cpu, dead.event, dead.lost())).filter(|loss| loss.3 > 0),
-            );
+            self.retired.extend(dead.last_loss());
             self.closed.push((dead.id, kernel::now()));
         }
     }
 
-    pub fn is_twin(&self, id: u64) -> bool {
-        self.twins.contains_key(&id)
+    pub fn is_duplicate(&self, id: u64) -> bool {
+        self.duplicates.contains_key(&id)
     }
 
     /// Disables an event that only repeats another.
-    pub fn shut_twin(&mut self, id: u64) {
-        for twin in self.opened.extract_if(.., |opened| opened.id == id) {
+    pub fn shut_duplicate(&mut self, id: u64) {
+        for duplicate in self.opened.extract_if(.., |opened| opened.id == id) {
             // It fails only for an event that is dead already.
-            let _ = twin.fd.disable();
-            self.twins.insert(id, twin);
+            let _ = duplicate.fd.disable();
+            self.duplicates.insert(id, duplicate);
         }
     }
 
     /// What those lost in a ring, which its `LOST` records count too.
-    pub fn lost_by_twins(&self, ring: RingKind, cpu: u32) -> u64 {
-        self.twins
+    pub fn lost_by_duplicates(&self, ring: RingKind, cpu: u32) -> u64 {
+        self.duplicates
             .values()
-            .filter(|twin| (twin.ring, twin.cpu) == (ring, cpu))
-            .map(Opened::lost)
+            .filter(|duplicate| (duplicate.ring, duplicate.cpu) == (ring, cpu))
+            .map(OpenEvent::lost)
             .sum()
     }
 
@@ -312,21 +292,19 @@ impl NativeEvents {
     }
 }
 
-impl Opened {
+impl OpenEvent {
     /// Its task has ended or was detached, and so has every task that inherited it.
     fn has_ended(&self) -> bool {
-        let mut event = [PollFd::new(&self.fd, PollFlags::empty())];
-        poll(&mut event, Some(&Timespec::default())) == Ok(1)
+        is_hung_up(&self.fd)
     }
 
     /// 0 on kernels before 6.0, which do not count it.
     fn lost(&self) -> u64 {
-        let mut buffer = [0; 2048];
-        let bytes = self.fd.read(&mut buffer).unwrap_or_default();
-        let values = ReadValues::parse(&mut Cursor::new(bytes), self.read_format);
-        values
-            .and_then(|values| values.iter().find(|value| value.id == Some(self.id))?.lost)
-            .unwrap_or(0)
+        Reading::of(&self.fd, self.read_format).ok().flatten().map_or(0, |reading| reading.lost)
+    }
+
+    fn last_loss(&self) -> Option<(RingKind, u32, usize, u64)> {
+        Some((self.ring, self.cpu, self.event, self.lost())).filter(|loss| loss.3 > 0)
     }
 }
 
@@ -345,6 +323,15 @@ impl NativeEvents {
         let (ring, read_format) = (RingKind::Native, read::ID | read::LOST);
         let (event, cpu, per_task, needs_start) = (0, 0, true, false);
         self.events.insert(id, 0);
-        self.opened.push(Opened { fd, id, event, read_format, ring, cpu, per_task, needs_start });
+        self.opened.push(OpenEvent {
+            fd,
+            id,
+            event,
+            read_format,
+            ring,
+            cpu,
+            per_task,
+            needs_start,
+        });
     }
 }

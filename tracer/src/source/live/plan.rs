@@ -8,6 +8,7 @@ use super::request::Request;
 use super::route::Route;
 use super::{events, formats};
 use crate::event::EventSpec;
+use crate::event::pmu::vendor::cpuinfo;
 use crate::model::record::attr::kind;
 use crate::model::record::{Clock, Event, Header, Host};
 use crate::model::span::{self, Names};
@@ -147,17 +148,8 @@ fn host() -> Host {
         arch: text(names.machine()),
         cpus_online: cpus::online().ok().map(|cpus| cpus.len() as u32),
         cpus_possible: cpus::possible().ok().and_then(|cpus| Some(cpus.last()? + 1)),
-        cpu_model: cpu_model(),
+        cpu_model: cpuinfo("model name"),
         memory_kb: Some(memory.totalram * u64::from(memory.mem_unit) / 1024),
         command_line: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
     }
-}
-
-/// Reads only the first CPU's part of the file, which is slow to make on a large machine.
-fn cpu_model() -> Option<String> {
-    use std::io::BufRead;
-    let file = std::io::BufReader::with_capacity(512, std::fs::File::open("/proc/cpuinfo").ok()?);
-    let line =
-        file.lines().map_while(Result::ok).take(16).find(|line| line.starts_with("model name"))?;
-    Some(line.split_once(':')?.1.trim().into())
 }

@@ -44,12 +44,12 @@ pub struct CpuRing {
     pub lost_in_records: u64,
     pub lost_reported: u64,
     /// It may have overflowed with its head here. A record past this would have shown it.
-    pub crowded_at: Option<u64>,
+    pub overflow_at: Option<u64>,
 }
 
 impl CpuRing {
     pub fn new(kind: RingKind, cpu: u32, buffer: Ring, owner: PerfEvent) -> Self {
-        let ([horizon, last_time, lost_in_records, lost_reported], crowded_at) = ([0; 4], None);
+        let ([horizon, last_time, lost_in_records, lost_reported], overflow_at) = ([0; 4], None);
         Self {
             kind,
             cpu,
@@ -59,7 +59,7 @@ impl CpuRing {
             last_time,
             lost_in_records,
             lost_reported,
-            crowded_at,
+            overflow_at,
         }
     }
 }

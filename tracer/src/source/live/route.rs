@@ -49,11 +49,6 @@ pub struct Resources<'a> {
     pub spare: u64,
 }
 
-/// The events that must be opened together.
-pub fn groups(specs: &[EventSpec]) -> impl Iterator<Item = &[EventSpec]> {
-    specs.chunk_by(|_, next| next.group_position.is_some_and(|position| position > 0))
-}
-
 /// One route for each event.
 pub fn choose(
     request: &Request,
@@ -91,7 +86,7 @@ pub fn choose(
         || specs.iter().filter_map(|spec| spec.format.as_deref()).any(formats::has_strings);
 
     let mut routes = Vec::new();
-    for group in groups(specs) {
+    for group in EventSpec::groups(specs) {
         let (name, has_probe) = (&group[0].name, group.iter().any(|spec| spec.probe.is_some()));
         let needed_for = if has_probe {
             Some("a probe")

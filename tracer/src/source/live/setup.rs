@@ -131,13 +131,8 @@ impl Setup {
         let mut natives = NativeEvents::default();
         let setting = Setting { rings: &rings, targets: &targets, programs: programs.as_ref() };
         online.iter().try_for_each(|&cpu| natives.open_for_cpu(&groups, cpu, setting))?;
-        natives.open_for_threads(
-            &groups,
-            &present,
-            setting,
-            request.selection.follow,
-            request.traces_command(),
-        )?;
+        let (follow, on_exec) = (request.selection.follow, request.traces_command());
+        natives.open_for_tasks(&targets.tasks, &groups, &present, setting, follow, on_exec)?;
         if specs.iter().any(|spec| spec.attr.samples(sample::READ)) {
             // Counter values name their events by the kernel's own ids.
             for event in &mut plan.header.events {

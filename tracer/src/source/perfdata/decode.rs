@@ -19,9 +19,9 @@ const LAST_KERNEL_KIND: u32 = 22;
 /// On `LOST_SAMPLES`: perf's own eBPF filter dropped them, as it was asked to.
 const FILTERED_BY_BPF: u16 = 1 << 15;
 
-/// What [`Carrier::carry`] did with a record.
+/// What [`Appender::append`] did with a record.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Carried {
+pub(super) enum Appended {
     Sample,
     /// A `LOST` record with this count.
     Lost(u64),
@@ -33,45 +33,45 @@ pub(super) enum Carried {
 }
 
 /// Puts records in runs, little-endian and with their keys. A stretch of a file gives the same run
-/// each time that it is carried from the same [`time`](Self::time).
+/// each time that it is appended from the same [`time`](Self::time).
 #[derive(Default)]
-pub(super) struct Carrier {
+pub(super) struct Appender {
     /// The time of the last record that had one. Those that have none take it.
     pub time: u64,
     swapped: Vec<u8>,
 }
 
-impl Carrier {
+impl Appender {
     #[inline(always)]
-    pub fn carry(
+    pub fn append(
         &mut self,
         frame: RecordFrame<'_>,
         catalog: &FileCatalog,
         run: &mut Batch,
-    ) -> Result<Carried> {
+    ) -> Result<Appended> {
         let RecordFrame { kind, mut bytes } = frame;
-        if !is_carried(kind) {
-            return Ok(Carried::No);
+        if !is_kept(kind) {
+            return Ok(Appended::No);
         }
         let Some(event) = catalog.event_of(kind, bytes) else {
             ensure!(kind >= kind::FIRST_TOOL_KIND, "a record belongs to none of its events");
-            return Ok(Carried::No);
+            return Ok(Appended::No);
         };
         if catalog.endian == Endian::Big {
             bytes.clone_into(&mut self.swapped);
             swap::record(&mut self.swapped, &event.attr);
             bytes = &self.swapped;
         }
-        let (carried, time) = if kind == kind::SAMPLE {
+        let (appended, time) = if kind == kind::SAMPLE {
             let sample = Sample::new(bytes, event);
             ensure!(is_whole(&sample), "a sample is too short for its event");
-            (Carried::Sample, sample.time())
+            (Appended::Sample, sample.time())
         } else {
             let record = Record::new(bytes, event, 0);
             (classify(&record), record.sample_id().time)
         };
-        if let Carried::No | Carried::LostTotal(_) = carried {
-            return Ok(carried);
+        if let Appended::No | Appended::LostTotal(_) = appended {
+            return Ok(appended);
         }
         let time = time.filter(|&time| time != u64::MAX).unwrap_or(self.time);
         // What perf found at its start has the time 0 wherever it stands.
@@ -79,12 +79,12 @@ impl Carrier {
             self.time = time;
         }
         run.push(Key::new(time, event.index), bytes);
-        Ok(carried)
+        Ok(appended)
     }
 }
 
 #[inline]
-fn is_carried(kind: u32) -> bool {
+fn is_kept(kind: u32) -> bool {
     matches!(kind, 1..=LAST_KERNEL_KIND | tool::ID_INDEX..=tool::AUXTRACE | tool::THREAD_MAP..=tool::TIME_CONV)
 }
 
@@ -103,27 +103,27 @@ fn is_whole(sample: &Sample<'_>) -> bool {
     }
 }
 
-fn classify(record: &Record<'_>) -> Carried {
-    let Body::Lost(Loss { count: Some(count), .. }) = record.body() else { return Carried::Other };
+fn classify(record: &Record<'_>) -> Appended {
+    let Body::Lost(Loss { count: Some(count), .. }) = record.body() else { return Appended::Other };
     if record.kind() == kind::LOST {
-        return Carried::Lost(count);
+        return Appended::Lost(count);
     }
     // perf reads these from the events as it stops, and fills in nothing but the id.
     let id = record.sample_id();
     let made_up = id.time.unwrap_or(0) == 0 && id.pid.unwrap_or(0) == 0;
     if record.misc() & FILTERED_BY_BPF != 0 {
-        Carried::No
+        Appended::No
     } else if made_up && record.event().attr.read_format & read::LOST != 0 {
-        Carried::LostTotal(count)
+        Appended::LostTotal(count)
     } else {
-        Carried::Other
+        Appended::Other
     }
 }
 
 /// Learns from each record as it is first read.
 pub(super) struct RecordDecoder {
     pub catalog: FileCatalog,
-    pub carrier: Carrier,
+    pub appender: Appender,
     /// Whether the catalog changed since this was last cleared.
     pub changed: bool,
     /// Whether the recording got past describing its events.
@@ -143,7 +143,7 @@ impl RecordDecoder {
     pub fn new(catalog: FileCatalog) -> Self {
         Self {
             catalog,
-            carrier: Carrier::default(),
+            appender: Appender::default(),
             changed: true,
             started: false,
             settled: None,
@@ -157,13 +157,13 @@ impl RecordDecoder {
     /// After an error, the next record can still be decoded.
     #[inline(always)]
     pub fn decode(&mut self, frame: RecordFrame<'_>, run: &mut Batch) -> Result<()> {
-        match self.carrier.carry(frame, &self.catalog, run)? {
-            Carried::Sample => self.started = true,
-            Carried::Lost(count) => self.lost.0 = self.lost.0.saturating_add(count),
-            Carried::LostTotal(count) => self.lost.1 = self.lost.1.saturating_add(count),
-            Carried::Other | Carried::No => self.learn(frame)?,
+        match self.appender.append(frame, &self.catalog, run)? {
+            Appended::Sample => self.started = true,
+            Appended::Lost(count) => self.lost.0 = self.lost.0.saturating_add(count),
+            Appended::LostTotal(count) => self.lost.1 = self.lost.1.saturating_add(count),
+            Appended::Other | Appended::No => self.learn(frame)?,
         }
-        self.newest = self.newest.max(self.carrier.time);
+        self.newest = self.newest.max(self.appender.time);
         Ok(())
     }
 

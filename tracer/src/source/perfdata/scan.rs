@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result};
 
-use super::decode::{Carrier, RecordDecoder};
+use super::decode::{Appender, RecordDecoder};
 use super::frame::{CHUNK, RecordFrame, Window};
 use super::head::{DataPart, FileHead};
 use super::inflate::Inflater;
@@ -19,7 +19,7 @@ pub(super) struct FileExtent {
     part: u32,
     size: u32,
     offset: u64,
-    /// [`Carrier::time`] at its start.
+    /// [`Appender::time`] at its start.
     time: u64,
 }
 
@@ -108,7 +108,7 @@ impl Scanner {
             self.decoder.close(run);
             return (Scanned::End, None);
         }
-        let (part, offset, time) = (self.part, self.offset, self.decoder.carrier.time);
+        let (part, offset, time) = (self.part, self.offset, self.decoder.appender.time);
         let mut outcome = Ok(Scanned::More);
         // Bounded, so that a stretch with nothing for the stream does not make a huge extent.
         let mut steps = 0;
@@ -243,11 +243,11 @@ impl Scanner {
         let recording = &self.parts[extent.part as usize].recording;
         let stretch = recording.bytes(extent.offset, extent.size.into())?;
         let (catalog, mut bytes) = (&self.decoder.catalog, &stretch[..]);
-        let mut carrier = Carrier::default();
-        carrier.time = extent.time;
+        let mut appender = Appender::default();
+        appender.time = extent.time;
         while let Ok(Some(frame)) = RecordFrame::first(bytes, catalog.endian) {
             // A record that fails was counted when it was first read.
-            let _ = carrier.carry(frame, catalog, run);
+            let _ = appender.append(frame, catalog, run);
             bytes = &bytes[frame.bytes.len()..];
         }
         if !bytes.is_empty() {

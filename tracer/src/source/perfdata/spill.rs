@@ -1,29 +1,20 @@
 //! Temporary files, for what does not fit in memory and cannot be read again.
 
-use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
-use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use rustix::fs::{FallocateFlags, fallocate};
+use tempfile::tempfile_in;
 
 use crate::model::wire::Cursor;
 use crate::stream::{Batch, Key};
 
 /// A file with no name, in `TMPDIR`; or else in /var/tmp, as /tmp is often in memory.
 pub(super) fn temporary_file() -> Result<File> {
-    let create = |directory: &Path| -> io::Result<File> {
-        let path = directory.join(format!(".ptrace-live-{:x}", RandomState::new().hash_one(())));
-        let file =
-            File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-        fs::remove_file(path)?;
-        Ok(file)
-    };
-    match std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from) {
-        Some(directory) => create(&directory),
-        None => create(Path::new("/var/tmp")).or_else(|_| create(Path::new("/tmp"))),
+    match std::env::var_os("TMPDIR").filter(|path| !path.is_empty()) {
+        Some(directory) => tempfile_in(directory),
+        None => tempfile_in("/var/tmp").or_else(|_| tempfile_in("/tmp")),
     }
     .context("cannot make a temporary file; set TMPDIR to a directory that can be written")
 }

@@ -18,13 +18,13 @@ use crate::sys::{cpus, kernel, limits};
 
 pub struct Detachments {
     /// The trace has events that can be detached.
-    matter: bool,
+    applies: bool,
     /// We may attach again, and would hear of the task's children meanwhile.
     reattaches: bool,
     /// For each process that lost its events, when it was being given new ones.
     reattached: FxHashMap<u32, Range<u64>>,
     /// Selected first threads that have exited. Another thread's exec takes over their id.
-    vacant: FxHashSet<u32>,
+    exited: FxHashSet<u32>,
 }
 
 impl Detachments {
@@ -37,34 +37,34 @@ impl Detachments {
         let only_watches =
             setup.plan.events.is_empty() && !request.task_events && !request.switch_events;
         Self {
-            matter: only_watches || groups.iter().any(|group| group.reach.is_per_task()),
+            applies: only_watches || groups.iter().any(|group| group.reach.is_per_task()),
             reattaches: sees_all && request.engine != Some(Engine::Perf),
             reattached: FxHashMap::default(),
-            vacant: FxHashSet::default(),
+            exited: FxHashSet::default(),
         }
     }
 
     pub fn exit(&mut self, task: &TaskChange, family: &Family) {
         if task.pid == task.tid && family.tids.contains(&task.tid) {
-            self.vacant.insert(task.tid);
+            self.exited.insert(task.tid);
         }
     }
 
     /// Whether this exec gives a selected id to a thread that has no events.
     pub fn takes_over(&mut self, tid: u32) -> bool {
-        self.vacant.remove(&tid)
+        self.exited.remove(&tid)
     }
 
     /// Whether this fork's parent had no events to pass on.
     pub fn inherits_none(&mut self, task: &TaskChange) -> bool {
-        self.vacant.remove(&task.tid);
+        self.exited.remove(&task.tid);
         self.reattached.get(&task.ppid).is_some_and(|attach| task.time < attach.end)
     }
 
     /// A selected task was without events from `time`. True if that lost anything.
     pub fn cut_off(&mut self, pid: u32, time: u64, family: &Family, setup: &mut Setup) -> bool {
-        if !(self.matter && self.reattaches) {
-            return self.matter;
+        if !(self.applies && self.reattaches) {
+            return self.applies;
         }
         self.reattached.retain(|_, attach| attach.end > time);
         let start = kernel::now();
@@ -75,18 +75,18 @@ impl Detachments {
             None => {}
         }
         // By now the id may be another task's.
-        if Target::find(pid, None)
-            .is_some_and(|process| process.age() >= start.saturating_sub(time))
-        {
+        let is_same = |process: &Target| process.age() >= start.saturating_sub(time);
+        if let Some(mut task) = Target::find(pid, None).filter(is_same) {
+            task.tid = Some(pid).filter(|pid| !family.pids.contains(pid));
             // If this fails, the gap that is reported lasts until the task ends.
-            let _ = reattach(pid, time, family, setup);
+            let _ = reattach(task, time, family.follows, setup);
         }
         self.reattached.insert(pid, start..kernel::now());
         true
     }
 }
 
-fn reattach(pid: u32, time: u64, family: &Family, setup: &mut Setup) -> Result<()> {
+fn reattach(task: Target, time: u64, follow: bool, setup: &mut Setup) -> Result<()> {
     let Setup { groups, natives, rings, targets, programs, .. } = setup;
     natives.close_ended(time);
     let mut cpus = cpus::present()?;
@@ -95,10 +95,9 @@ fn reattach(pid: u32, time: u64, family: &Family, setup: &mut Setup) -> Result<(
         per_task().all(|group| !group.runs_on(cpu) || rings.find(group.ring, cpu).is_some())
     });
     let events: usize = per_task().map(|group| group.members.len()).sum();
-    let threads = procs::threads(pid).len();
+    let threads = procs::threads(task.pid).len();
     limits::reserve_descriptors((events * threads * cpus.len()) as u64)?;
     let setting = Setting { rings, targets, programs: programs.as_ref() };
-    let task = (pid, Some(pid).filter(|pid| !family.pids.contains(pid)));
-    natives.open_for_tasks(&[task], groups, &cpus, setting, family.follows, false)?;
+    natives.open_for_tasks(&[task], groups, &cpus, setting, follow, false)?;
     [RingKind::SideBand, RingKind::Native].into_iter().try_for_each(|ring| natives.start(ring))
 }

@@ -15,10 +15,10 @@ pub struct Family {
     /// The children of its members join it.
     pub follows: bool,
     /// Forks were lost, so it may have members that it does not know.
-    pub has_strays: bool,
+    pub lost_forks: bool,
     named: Vec<Target>,
     /// The children that were there before the trace, which are not followed.
-    elders: Vec<Target>,
+    preexisting: Vec<Target>,
 }
 
 impl Family {
@@ -31,9 +31,9 @@ impl Family {
             tids: tasks.iter().filter_map(|task| task.tid).collect(),
             ended: FxHashSet::default(),
             follows,
-            has_strays: false,
+            lost_forks: false,
             named: tasks.to_vec(),
-            elders: children.filter_map(|pid| Target::find(pid, None)).collect(),
+            preexisting: children.filter_map(|pid| Target::find(pid, None)).collect(),
         }
     }
 
@@ -54,7 +54,7 @@ impl Family {
         joins
     }
 
-    /// Takes in a process that the kernel holds to be selected. True if it was a stray.
+    /// Takes in a process that the kernel holds to be selected. True if its fork was lost.
     pub fn adopt(&mut self, pid: u32) -> bool {
         !self.named.iter().any(|task| task.pid == pid) && self.pids.insert(pid)
     }
@@ -65,7 +65,7 @@ impl Family {
         if !self.follows {
             return;
         }
-        self.has_strays = marked.is_none();
+        self.lost_forks = marked.is_none();
         if let Some(marked) = marked {
             return self.pids.extend(marked);
         }
@@ -74,9 +74,8 @@ impl Family {
         parents.extend(self.pids.difference(&self.ended).map(|&pid| (pid, None)));
         while let Some((pid, tid)) = parents.pop() {
             for child in procs::children(pid, tid) {
-                let is_elder =
-                    self.elders.iter().any(|elder| elder.pid == child && elder.is_alive());
-                if !is_elder && self.adopt(child) {
+                let is_old = self.preexisting.iter().any(|old| old.pid == child && old.is_alive());
+                if !is_old && self.adopt(child) {
                     parents.push((child, None));
                 }
             }

@@ -30,8 +30,8 @@ impl TaskWatch {
     /// Reads the next records of the stream. It takes out the exits of tasks that live on, and maps
     /// that nobody asked for, and adds a loss where a task's events were detached.
     pub fn revise(&mut self, batch: &mut Batch, setup: &mut Setup, losses: &mut Losses) {
-        if self.family.has_strays && !setup.request.selection.involving {
-            self.adopt_strays(batch, setup, losses);
+        if self.family.lost_forks && !setup.request.selection.involving {
+            self.adopt_children(batch, setup, losses);
         }
         let side_band = Arc::clone(setup.plan.side_band());
         if !batch.iter().any(|(key, _)| usize::from(key.event) == side_band.index) {
@@ -90,7 +90,7 @@ impl TaskWatch {
     }
 
     /// A sample that the kernel selected shows whose child its task was.
-    fn adopt_strays(&mut self, batch: &Batch, setup: &Setup, losses: &mut Losses) {
+    fn adopt_children(&mut self, batch: &Batch, setup: &Setup, losses: &mut Losses) {
         for index in (0..batch.len()).filter(|&at| batch.get(at).0.checked & checked::IDS != 0) {
             let pid = batch.record(index, &setup.plan.header).sample().and_then(|it| it.pid());
             if pid.is_some_and(|pid| self.family.adopt(pid)) {

@@ -26,9 +26,9 @@ fn lost_task_records_stand_at_the_start_of_theirs() {
     trace.lost(TASKS, 0, 30, 4);
     trace.fork(1, 3, 30);
     trace.sample(0, 20);
-    assert!(!trace.drain.may_have_strays());
+    assert!(!trace.drain.may_miss_children());
     assert_eq!(trace.read(), [Fork(10), Lost(10, SideBand, Some(4)), Sample(20), Fork(30)]);
-    assert!(trace.drain.may_have_strays());
+    assert!(trace.drain.may_miss_children());
 }
 
 #[test]

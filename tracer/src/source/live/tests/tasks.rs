@@ -88,12 +88,12 @@ fn descendants_join_until_a_stranger_takes_their_pid() {
 #[test]
 fn after_lost_forks_a_sample_shows_that_its_task_is_followed() {
     let mut trace = Trace::with(of_process(std::process::id(), true), |_| {});
-    trace.drain.family().has_strays = true;
+    trace.drain.family().lost_forks = true;
     trace.sample_of(FIRST, CHILD, 0, 1);
     trace.read();
     assert!(trace.drain.family().holds(CHILD, CHILD));
 
     trace.drain.family().recover(Some(vec![GRANDCHILD]));
     let family = trace.drain.family();
-    assert!(family.holds(GRANDCHILD, GRANDCHILD) && !family.has_strays);
+    assert!(family.holds(GRANDCHILD, GRANDCHILD) && !family.lost_forks);
 }

@@ -12,7 +12,7 @@ use crate::source::live::native::NativeEvents;
 const SAME_THREAD_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
-pub struct Seen {
+pub struct SampleKey {
     pub pid: u32,
     pub tid: u32,
     pub time: u64,
@@ -22,17 +22,22 @@ pub struct Seen {
 
 /// For each CPU and event, the last sample, and the id that its thread wrote under before.
 #[derive(Default)]
-pub struct Twins(FxHashMap<(u32, u16), (Seen, u64)>);
+pub struct Duplicates(FxHashMap<(u32, u16), (SampleKey, u64)>);
 
-impl Twins {
+impl Duplicates {
     /// Whether this sample repeats another.
-    pub fn repeats(&mut self, place: (u32, u16), seen: Seen, natives: &mut NativeEvents) -> bool {
-        if natives.is_twin(seen.id) {
+    pub fn repeats(
+        &mut self,
+        place: (u32, u16),
+        seen: SampleKey,
+        natives: &mut NativeEvents,
+    ) -> bool {
+        if natives.is_duplicate(seen.id) {
             return true;
         }
         let (last, earlier_id) = self.0.entry(place).or_insert((seen, 0));
         let before = std::mem::replace(last, seen);
-        if (before.pid, before.tid) != (seen.pid, seen.tid) || natives.is_twin(before.id) {
+        if (before.pid, before.tid) != (seen.pid, seen.tid) || natives.is_duplicate(before.id) {
             *earlier_id = 0;
             return false;
         }
@@ -44,8 +49,8 @@ impl Twins {
         let is_one_thread = !natives.first_threads.contains(&seen.tid)
             && seen.time.abs_diff(before.time) < SAME_THREAD_NS;
         if goes_back || is_one_thread {
-            natives.shut_twin(seen.id.max(before.id));
+            natives.shut_duplicate(seen.id.max(before.id));
         }
-        if goes_back { natives.is_twin(seen.id) } else { is_one_thread }
+        if goes_back { natives.is_duplicate(seen.id) } else { is_one_thread }
     }
 }
