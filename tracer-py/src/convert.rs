@@ -5,7 +5,7 @@ use std::io;
 use ptrace_live::internal::error::{Usage, errno};
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{IntoPyDict, PyDict, PyString};
 
 /// Bad usage is a `ValueError`. All else is an `OSError`, with the errno behind it if it has one.
 pub fn raise(error: anyhow::Error) -> PyErr {
@@ -15,6 +15,11 @@ pub fn raise(error: anyhow::Error) -> PyErr {
         Some(errno) => PyOSError::new_err((errno, message)),
         None => PyOSError::new_err(message),
     }
+}
+
+/// What perf raises for events or metrics that it cannot parse.
+pub fn invalid(message: String) -> PyErr {
+    PyOSError::new_err((libc::EINVAL, message))
 }
 
 /// For a failed system call, with what it was for.
@@ -29,4 +34,12 @@ pub fn text(py: Python<'_>, bytes: &[u8]) -> Py<PyString> {
 
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A dict of the texts that are there.
+pub fn dict_of<'py>(
+    py: Python<'py>,
+    items: impl IntoIterator<Item = (&'static str, Option<String>)>,
+) -> PyResult<Bound<'py, PyDict>> {
+    items.into_iter().filter_map(|(key, text)| Some((key, text?))).into_py_dict(py)
 }

@@ -1,23 +1,21 @@
 //! `perf.evlist`.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ptrace_live::internal::count::metrics::Formula;
 use ptrace_live::internal::event::EventSpec;
-use ptrace_live::internal::model::record::attr::{flag, read, sample};
-use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
+use ptrace_live::internal::model::record::attr::read;
+use ptrace_live::internal::session::evlist::{self, SharedEvsel};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
 
 use crate::convert::{failed, raise};
-use crate::counting;
 use crate::evsel::Evsel;
-use crate::opened::{EventState, Shared};
 use crate::records::{self, AttributeTable, Held};
-use crate::rings::{self, Rings};
+use crate::script;
 use crate::sequence::{ANY, CpuMap, ThreadMap, ids, place};
 
 /// evlist(cpus, threads) is a sequence of events that are opened, mapped and read together.
@@ -26,12 +24,9 @@ use crate::sequence::{ANY, CpuMap, ThreadMap, ids, place};
 #[pyclass(name = "evlist", module = "perf", sequence, subclass)]
 #[derive(Default)]
 pub struct Evlist {
-    pub events: Vec<Shared>,
-    /// The metrics, by name. They refer to `events` by their places.
+    list: evlist::Evlist,
+    /// The metrics, by name. They refer to the events by their places.
     pub formulas: Vec<(String, Formula)>,
-    cpus: Vec<i32>,
-    threads: Vec<i32>,
-    rings: Rings,
     /// One for each event that is mapped.
     plans: Vec<Arc<AttributeTable>>,
 }
@@ -43,61 +38,15 @@ impl Evlist {
         cpus: Option<Vec<i32>>,
         threads: Option<Vec<i32>>,
     ) -> PyResult<Self> {
-        crate::session::note_source();
-        let mut list = Self {
-            cpus: cpus.map_or_else(CpuMap::online, Ok)?,
-            threads: threads.unwrap_or(vec![ANY]),
-            ..Self::default()
-        };
+        script::note_source();
+        let cpus = cpus.map_or_else(CpuMap::online, Ok)?;
+        let mut list = evlist::Evlist::new(cpus, threads.unwrap_or(vec![ANY]));
         for mut spec in specs {
             spec.attr.read_format |= read::TIME_ENABLED | read::TIME_RUNNING;
-            list.push(Shared::new(EventState::new(spec)));
+            list.add(SharedEvsel::new(evlist::Evsel::new(spec))).map_err(raise)?;
         }
-        Ok(list)
+        Ok(Self { list, ..Self::default() })
     }
-
-    fn push(&mut self, event: Shared) {
-        let mut state = event.lock();
-        if !state.is_open() {
-            state.place(&self.cpus, &self.threads);
-            state.tracking |= self.events.is_empty();
-        }
-        drop(state);
-        self.events.push(event);
-    }
-
-    fn switch(&self, on: bool) -> io::Result<()> {
-        for event in &self.events {
-            for open in &mut event.lock().descriptors {
-                if on { open.event.enable() } else { open.event.disable() }?;
-                open.baseline.set_enabled(on);
-                open.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.set_running(on));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Opens those that are closed: all of them, or none.
-fn open_all(events: &[Shared]) -> anyhow::Result<()> {
-    let (mut leader, mut opened) = (None::<&Shared>, Vec::new());
-    let outcome = events.iter().try_for_each(|event| {
-        let mut state = event.lock();
-        let member = state.is_member();
-        if !state.is_open() {
-            if events.len() > 1 {
-                state.spec.attr.sample_type |= sample::IDENTIFIER;
-                state.spec.attr.set(flag::SAMPLE_ID_ALL, true);
-            }
-            state.open(leader.filter(|_| member).map(Shared::lock).as_deref())?;
-            opened.push(event);
-        }
-        if !member {
-            leader = Some(event);
-        }
-        Ok(())
-    });
-    outcome.inspect_err(|_| opened.iter().for_each(|event| drop(event.lock().close())))
 }
 
 #[pymethods]
@@ -119,95 +68,85 @@ impl Evlist {
     }
 
     fn __len__(&self) -> usize {
-        self.events.len()
+        self.list.events.len()
     }
 
     fn __getitem__(&self, index: isize) -> PyResult<Evsel> {
-        Ok(Evsel::of(self.events[place(index, self.events.len())?].clone()))
+        Ok(Evsel::of(self.list.events[place(index, self.list.events.len())?].clone()))
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
-        PyTuple::new(py, self.events.iter().cloned().map(Evsel::of))?.try_iter()
+        PyTuple::new(py, self.list.events.iter().cloned().map(Evsel::of))?.try_iter()
     }
 
     fn __repr__(&self) -> String {
         let names: Vec<_> =
-            self.events.iter().map(|event| event.lock().spec.name.clone()).collect();
+            self.list.events.iter().map(|event| event.lock().spec.name.clone()).collect();
         format!("evlist([{}])", names.join(","))
     }
 
     /// Appends an event, which may be open already, and returns the new length.
     fn add(&mut self, evsel: PyRef<'_, Evsel>) -> PyResult<usize> {
         let event = evsel.state()?;
-        if self.threads.is_empty() {
+        if self.list.threads.is_empty() {
             return Err(PyValueError::new_err("evlist not initialized"));
         }
-        if self.events.iter().any(|known| known.is(event)) {
-            return Err(PyValueError::new_err("the evsel is in the evlist already"));
-        }
-        self.push(event.clone());
-        Ok(self.events.len())
+        self.list.add(event.clone()).map_err(raise)?;
+        Ok(self.list.events.len())
     }
 
     /// The CPUs of all its events together.
     fn all_cpus(&self, py: Python<'_>) -> PyResult<Py<CpuMap>> {
-        let cpus: BTreeSet<i32> =
-            self.events.iter().flat_map(|event| event.lock().cpus.clone()).collect();
-        Py::new(py, CpuMap::of(py, cpus.into_iter().collect())?)
+        Py::new(py, CpuMap::of(py, self.list.union(|evsel| &evsel.cpus))?)
     }
 
     /// The names of the metrics that parse_metrics made it for.
     fn metrics(&self) -> Vec<&str> {
         let mut seen = BTreeSet::new();
-        self.formulas
-            .iter()
-            .map(|(name, _)| name.as_str())
-            .filter(|name| seen.insert(*name))
-            .collect()
+        let names = self.formulas.iter().map(|(name, _)| name.as_str());
+        names.filter(|name| seen.insert(*name)).collect()
     }
 
     /// A metric's value on one CPU and thread, from what was counted since each event's last read().
     ///
     /// The metric's ScaleUnit is not applied. It is 0.0 if it cannot be computed.
     fn compute_metric(&self, metric: &str, cpu: i32, thread: i32) -> PyResult<f64> {
-        counting::compute(self, metric, cpu, thread)
+        // Each kind of core may have its own metric of that name.
+        for (_, formula) in self.formulas.iter().filter(|it| it.0.eq_ignore_ascii_case(metric)) {
+            if let Some(value) = self.list.evaluate(formula, cpu, thread).map_err(raise)? {
+                return Ok(value);
+            }
+        }
+        let message = format!("Unknown metric '{metric}' for CPU '{cpu}' and thread '{thread}'");
+        Err(PyTypeError::new_err(message))
     }
 
     /// Sets the events up for sampling, disabled: with times, at 4000 Hz (a tracepoint: every
     /// event), with a wake-up for each sample, and without inheritance.
     fn config(&self) {
-        for event in &self.events {
-            let mut state = event.lock();
-            if !state.is_open() {
-                state.configure();
-            }
-        }
+        self.list.configure();
     }
 
     /// Opens the events that are not open yet. If one fails, none is opened.
     fn open(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| open_all(&self.events)).map_err(raise)
+        py.detach(|| self.list.open(&script::restriction()?)).map_err(raise)
     }
 
     /// Unmaps the rings and closes the events. Records that were read stay valid.
     fn close(slf: &Bound<'_, Self>) -> PyResult<()> {
-        let mut list = slf.try_borrow_mut()?;
-        list.plans.clear();
-        let rings = std::mem::take(&mut list.rings);
-        let descriptors: Vec<_> = list.events.iter().map(|event| event.lock().close()).collect();
-        drop(list);
-        slf.py().detach(|| drop((rings, descriptors)));
+        let closing = slf.try_borrow_mut()?.list.close();
+        slf.py().detach(|| drop(closing));
         Ok(())
     }
 
     /// Starts the events.
     fn enable(&self) -> PyResult<()> {
-        self.switch(true).map_err(failed("cannot enable the events"))
+        self.list.set_enabled(true).map_err(failed("cannot enable the events"))
     }
 
     /// Stops the events. What is in the rings can still be read.
     fn disable(&self) -> PyResult<()> {
-        self.switch(false).map_err(failed("cannot disable the events"))
+        self.list.set_enabled(false).map_err(failed("cannot disable the events"))
     }
 
     /// Maps a ring of `pages` pages, a power of two, for each CPU. `overwrite` is not used.
@@ -219,23 +158,10 @@ impl Evlist {
         overwrite: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let _ = overwrite;
-        if !self.plans.is_empty() {
-            return Err(PyOSError::new_err((libc::EBUSY, "the evlist is mapped already")));
-        }
-        let (mut rings, mut plans) = (Rings::default(), Vec::new());
-        for (index, shared) in self.events.iter().enumerate() {
-            let state = shared.lock();
-            if !state.is_open() && !state.cpus.is_empty() {
-                let message = format!("{} is not open: call open() first", state.spec.name);
-                return Err(PyOSError::new_err((libc::EBADF, message)));
-            }
-            let what = format!("cannot map a ring of {pages} pages for {}", state.spec.name);
-            rings.add(index, &state, pages).map_err(failed(&what))?;
-            let event = Arc::new(state.event(index));
-            drop(state);
-            plans.push(AttributeTable::new(py, event, shared.clone())?);
-        }
-        (self.rings, self.plans) = (rings, plans);
+        let mapped = script::restriction().and_then(|only| self.list.map(pages, &only));
+        let events = mapped.map_err(raise)?.into_iter().zip(self.list.events.iter().cloned());
+        let tables = events.map(|(event, evsel)| AttributeTable::new(py, event, evsel));
+        self.plans = tables.collect::<PyResult<_>>()?;
         Ok(())
     }
 
@@ -245,20 +171,18 @@ impl Evlist {
     fn poll(slf: &Bound<'_, Self>, timeout: i32) -> PyResult<usize> {
         let end = u64::try_from(timeout).ok().map(|ms| Instant::now() + Duration::from_millis(ms));
         loop {
-            let mut list = slf.try_borrow_mut()?;
-            let left = match list.rings.ready() {
+            let left = match slf.try_borrow_mut()?.list.ready() {
                 0 => end.map(|end| end.saturating_duration_since(Instant::now())),
                 _ => Some(Duration::ZERO),
             };
-            let watches = list.rings.watches();
-            drop(list);
-            let found = slf.py().detach(|| rings::wait(watches, left));
+            let wait = slf.try_borrow()?.list.rings.wait(left);
+            let found = slf.py().detach(wait);
             slf.py().check_signals()?;
             let found = found.map_err(failed("cannot poll"))?;
-            let mut list = slf.try_borrow_mut()?;
+            let list = &mut slf.try_borrow_mut()?.list;
             list.rings.note(&found);
-            let ready = list.rings.ready();
-            if ready > 0 || found.is_empty() {
+            let ready = list.ready();
+            if ready > 0 || found.is_empty() || left == Some(Duration::ZERO) {
                 return Ok(ready);
             }
         }
@@ -267,7 +191,7 @@ impl Evlist {
     /// File objects to wait on with `select` or the like. They do not own their descriptors.
     fn get_pollfd<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let file = py.import("io")?.getattr("FileIO")?;
-        self.rings.descriptors().map(|fd| file.call1((fd, "r", false))).collect()
+        self.list.rings.descriptors().map(|fd| file.call1((fd, "r", false))).collect()
     }
 
     /// The next record of a CPU, or None if it has none.
@@ -282,10 +206,10 @@ impl Evlist {
         sample_id_all: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Option<Py<PyAny>>> {
         let _ = sample_id_all;
-        if !self.rings.has_cpu(cpu) {
+        if !self.list.rings.has_cpu(cpu) {
             return Err(PyTypeError::new_err(format!("Unknown CPU '{cpu}'")));
         }
-        let Some((event, bytes)) = self.rings.read(cpu) else { return Ok(None) };
+        let Some((event, bytes)) = self.list.read(cpu) else { return Ok(None) };
         let plan = Arc::clone(&self.plans[event]);
         let held = Held { bytes, plan, context: None };
         let kind = held.record().kind();

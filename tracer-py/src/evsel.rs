@@ -3,13 +3,14 @@
 use ptrace_live::internal::event::{Catalog, EventSpec};
 use ptrace_live::internal::model::record::Attr;
 use ptrace_live::internal::model::record::attr::{flag, sample};
+use ptrace_live::internal::session::evlist::{self, SharedEvsel};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::convert::raise;
-use crate::counting::{self, CountsValues};
-use crate::opened::{EventState, Shared};
+use crate::counts::CountsValues;
+use crate::script;
 use crate::sequence::{ANY, CpuMap, ThreadMap, ids};
 
 enum Keyword {
@@ -59,14 +60,14 @@ const KEYWORDS: [(&str, Keyword); 30] = {
 /// The arguments are the fields of perf_event_attr. By default it is hardware cycles (cpu-clock on
 /// a machine that has no PMU), with sample_type PERIOD|TID, freq=1 and sample_id_all=1.
 #[pyclass(name = "evsel", module = "perf", subclass)]
-pub struct Evsel(Option<Shared>);
+pub struct Evsel(Option<SharedEvsel>);
 
 impl Evsel {
-    pub fn of(state: Shared) -> Self {
+    pub fn of(state: SharedEvsel) -> Self {
         Self(Some(state))
     }
 
-    pub fn state(&self) -> PyResult<&Shared> {
+    pub fn state(&self) -> PyResult<&SharedEvsel> {
         self.0.as_ref().ok_or_else(|| PyValueError::new_err("evsel not initialized"))
     }
 
@@ -140,10 +141,9 @@ impl Evsel {
                 Keyword::Flag(bit) => attr.set(*bit, value != 0),
             }
         }
-        self.0 = Some(Shared::new(EventState {
-            defaulted,
-            ..EventState::new(Catalog::new().describe(attr))
-        }));
+        let mut state = evlist::Evsel::new(Catalog::new().describe(attr));
+        state.defaulted = defaulted;
+        self.0 = Some(SharedEvsel::new(state));
         Ok(())
     }
 
@@ -174,10 +174,9 @@ impl Evsel {
         let state = self.state()?;
         let open = || {
             let mut state = state.lock();
-            state.close();
             state.place(&cpus, &threads);
             state.spec.attr.set(flag::INHERIT, inherit != 0);
-            state.open(None)
+            state.open(None, &script::restriction()?)
         };
         py.detach(open).map_err(raise)
     }
@@ -202,7 +201,22 @@ impl Evsel {
 
     /// What it has counted on one CPU for one thread since the last read of that pair, unscaled.
     fn read(&self, cpu: i32, thread: i32) -> PyResult<CountsValues> {
-        counting::read(&mut self.state()?.lock(), cpu, thread)
+        let mut state = self.state()?.lock();
+        if !state.cpus.contains(&cpu) {
+            return Err(PyTypeError::new_err(format!("CPU {cpu} is not part of evsel's CPUs")));
+        } else if !state.threads.contains(&thread) {
+            return Err(PyTypeError::new_err(format!(
+                "Thread {thread} is not part of evsel's threads"
+            )));
+        }
+        let it = state.read(cpu, thread).map_err(raise)?;
+        Ok(CountsValues {
+            val: it.value,
+            ena: it.enabled,
+            run: it.running,
+            id: it.id,
+            lost: it.lost,
+        })
     }
 
     /// The ids by which its records name it.

@@ -2,9 +2,10 @@
 
 use ptrace_live::internal::event::Catalog;
 use ptrace_live::internal::model::tracepoint::{Arch, syscall};
-use pyo3::exceptions::{PyOSError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::convert::invalid;
 use crate::evlist::Evlist;
 use crate::sequence::{CpuMap, ThreadMap, ids};
 
@@ -14,13 +15,12 @@ use crate::sequence::{CpuMap, ThreadMap, ids};
 /// if an event is not known.
 #[pyfunction]
 #[pyo3(signature = (s, cpus=None, threads=None))]
-fn parse_events(
+pub fn parse_events(
     py: Python<'_>,
     s: &str,
     cpus: Option<&Bound<'_, CpuMap>>,
     threads: Option<&Bound<'_, ThreadMap>>,
 ) -> PyResult<Evlist> {
-    let invalid = |message: String| PyOSError::new_err((libc::EINVAL, message));
     let specs = py.detach(|| Catalog::new().parse_counters(s));
     let specs = specs.map_err(|error| invalid(format!("{error:#}")))?;
     for spec in &specs {
@@ -33,7 +33,7 @@ fn parse_events(
 
 /// The id of a tracepoint, for the `config` of an evsel. It is negative if there is no such one.
 #[pyfunction]
-fn tracepoint(sys: &str, name: &str) -> i64 {
+pub fn tracepoint(sys: &str, name: &str) -> i64 {
     let format = Catalog::new().tracefs().and_then(|tracefs| tracefs.format(sys, name));
     format.map_or(-i64::from(libc::ENOENT), |format| format.id as i64)
 }
@@ -48,14 +48,14 @@ fn arch(elf_machine: Option<i64>) -> Option<Arch> {
 /// The name of a syscall, or None. `elf_machine` is an EM_* number; by default, this machine's.
 #[pyfunction]
 #[pyo3(signature = (id, elf_machine=None))]
-fn syscall_name(id: i128, elf_machine: Option<i64>) -> Option<&'static str> {
+pub fn syscall_name(id: i128, elf_machine: Option<i64>) -> Option<&'static str> {
     arch(elf_machine)?.syscall_name(id.try_into().ok()?)
 }
 
 /// The number of a syscall. `elf_machine` is an EM_* number; by default, this machine's.
 #[pyfunction]
 #[pyo3(signature = (name, elf_machine=None))]
-fn syscall_id(name: &str, elf_machine: Option<i64>) -> PyResult<u64> {
+pub fn syscall_id(name: &str, elf_machine: Option<i64>) -> PyResult<u64> {
     let number = arch(elf_machine).and_then(|arch| arch.syscall_number(name));
     number.ok_or_else(|| PyValueError::new_err(format!("Failed to find syscall {name}")))
 }
@@ -63,14 +63,6 @@ fn syscall_id(name: &str, elf_machine: Option<i64>) -> PyResult<u64> {
 /// The name of an error number of either sign, such as "ENOENT", or None.
 #[pyfunction]
 #[pyo3(signature = (err, elf_machine=None))]
-fn arch_strerrno(err: i128, elf_machine: Option<i64>) -> Option<&'static str> {
+pub fn arch_strerrno(err: i128, elf_machine: Option<i64>) -> Option<&'static str> {
     syscall::errno_name(arch(elf_machine), err.unsigned_abs().try_into().ok()?)
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(parse_events, module)?)?;
-    module.add_function(wrap_pyfunction!(tracepoint, module)?)?;
-    module.add_function(wrap_pyfunction!(syscall_name, module)?)?;
-    module.add_function(wrap_pyfunction!(syscall_id, module)?)?;
-    module.add_function(wrap_pyfunction!(arch_strerrno, module)?)
 }

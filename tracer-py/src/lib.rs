@@ -1,7 +1,7 @@
 //! The native part of the `perf` Python module: bindings to the library, and little else.
 
 mod convert;
-mod counting;
+mod counts;
 mod data;
 mod evlist;
 mod evsel;
@@ -9,37 +9,48 @@ mod feed;
 mod functions;
 mod keywords;
 mod live;
+mod metrics;
 mod opened;
+mod pmus;
 mod raw;
 mod records;
-mod rings;
+mod script;
 mod sequence;
 mod session;
 mod shares;
 mod state;
 
-use std::ffi::OsString;
-
-use pyo3::prelude::*;
-
-/// Runs the `ptrace-live` command with these arguments, and returns its exit status.
-#[pyfunction]
-fn _run(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| ptrace_live::run(arguments))
-}
-
 // `raw::GilCell` relies on the interpreter's lock.
-#[pymodule(gil_used = true)]
-fn _perf(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(_run, module)?)?;
-    module.add_class::<sequence::Sequence>()?;
-    module.add_class::<sequence::CpuMap>()?;
-    module.add_class::<sequence::ThreadMap>()?;
-    module.add_class::<evsel::Evsel>()?;
-    module.add_class::<evlist::Evlist>()?;
-    counting::register(module)?;
-    module.add_class::<live::Live>()?;
-    records::register(module)?;
-    session::register(module)?;
-    functions::register(module)
+#[pyo3::pymodule(gil_used = true)]
+mod _perf {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::functions::{arch_strerrno, parse_events, syscall_id, syscall_name, tracepoint};
+    #[pymodule_export]
+    use crate::metrics::{metrics, parse_metrics};
+    #[pymodule_export]
+    use crate::pmus::{Pmu, pmus};
+    #[pymodule_export]
+    use crate::script::_has_own_source;
+    #[pymodule_export]
+    use crate::sequence::{CpuMap, Sequence, ThreadMap};
+    #[pymodule_export]
+    use crate::state::{Thread, Totals};
+    #[pymodule_export]
+    use crate::{
+        counts::CountsValues, data::Data, evlist::Evlist, evsel::Evsel, live::Live,
+        session::Session,
+    };
+
+    /// Runs the `ptrace-live` command with these arguments, and returns its exit status.
+    #[pyfunction]
+    fn _run(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| ptrace_live::run(arguments))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::records::register(module)
+    }
 }

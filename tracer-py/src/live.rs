@@ -80,7 +80,7 @@ impl Live {
         let given = options.map_or_else(|| Ok(PyDict::new(py)), PyDictMethods::copy)?;
         given.set_item("events", events)?;
         let keywords = keywords::parse("live", Some(&given), python::Keyword::suits_a_trace)?;
-        crate::session::note_source();
+        crate::script::note_source();
         let (session, options) = py.detach(|| python::trace(&keywords)).map_err(raise)?;
         let feed = Feed::new(&session.stream, &options).map_err(raise)?;
         Ok(Self {

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+pub use ptrace_live::internal::session::evlist::ANY;
 use ptrace_live::internal::sys::{cpus, procs};
 use pyo3::PyClass;
 use pyo3::exceptions::{PyIndexError, PyOSError, PyValueError};
@@ -9,9 +10,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
 
 use crate::convert::raise;
-
-/// In a list of CPUs or threads: whichever.
-pub const ANY: i32 = -1;
 
 /// A sequence that does not change once it has its items.
 #[pyclass(name = "_sequence", module = "perf", frozen, subclass, sequence)]

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ptrace_live::internal::model::itrace::{CallReturn, TraceError};
 use ptrace_live::internal::model::record::{Record, kind};
@@ -31,13 +30,6 @@ struct Reading {
     shares: Shares,
     /// The end has been reached, and what is missing has been said.
     done: bool,
-}
-
-/// Whether this process gets records by itself, which tells a standalone script from handlers.
-static USED: AtomicBool = AtomicBool::new(false);
-
-pub fn note_source() {
-    USED.store(true, Ordering::Relaxed);
 }
 
 thread_local! {
@@ -185,7 +177,7 @@ impl Session {
             |(name, value)| Some(python::Keyword { name: name.into(), values: vec![value?] }),
         ));
         let input = data.try_borrow()?.input()?;
-        note_source();
+        crate::script::note_source();
         let wanted =
             python::Wanted { calls: call_return.is_some(), errors: auxtrace_error.is_some() };
         let opened = feed::interruptible(py, move || python::open(input, &keywords, wanted))?;
@@ -289,17 +281,4 @@ impl Session {
         ];
         callbacks.into_iter().try_for_each(|callback| visit.call(callback))
     }
-}
-
-#[pyfunction]
-fn _has_own_source() -> bool {
-    USED.load(Ordering::Relaxed)
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Data>()?;
-    module.add_class::<Session>()?;
-    module.add_class::<Thread>()?;
-    module.add_class::<Totals>()?;
-    module.add_function(wrap_pyfunction!(_has_own_source, module)?)
 }

@@ -19,7 +19,7 @@ const ORDER: &str = "
     source::perfdata source::itrace source::dlfilter source::live source
     count::metrics count::counters count
     sink::perfdata sink::print sink::export sink
-    session
+    session::evlist session
     cli internal lib main";
 
 fn place(path: &[&str]) -> Option<usize> {

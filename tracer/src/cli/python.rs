@@ -16,6 +16,7 @@ pub use super::script::warn;
 use super::script::{ScriptArgs, warn_of_itrace};
 use super::trace::TraceArgs;
 use crate::error::usage;
+use crate::query::Selection;
 use crate::sink::print::PrintOptions;
 use crate::source::itrace::ItraceOptions;
 use crate::source::live;
@@ -257,6 +258,16 @@ pub fn open(input: Input, keywords: &[Keyword], wanted: Wanted) -> Result<(Strea
     let stream = args.input.open_input(input, false)?;
     warn_of_itrace(args.input.itrace.as_ref(), stream.header());
     Ok((stream, options))
+}
+
+/// What the flags of `ptrace-live script` select of the running machine. Outside a script, all.
+pub fn live_selection() -> Result<Selection> {
+    let Some(flags) = env::var_os(FLAGS) else { return Ok(Selection::default()) };
+    let matches = parse::<ScriptArgs>(&unpack(&flags))?;
+    match ["time", "dlfilter"].into_iter().find(|flag| matches.contains_id(flag)) {
+        Some(flag) => Err(usage(format!("--{flag} is for recordings, and the script traces live"))),
+        None => Ok(ScriptArgs::from_arg_matches(&matches)?.input.selection()),
+    }
 }
 
 /// Starts a trace that leaves signals and standard output to its caller.

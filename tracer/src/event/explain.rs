@@ -74,7 +74,7 @@ fn unsupported(spec: &EventSpec, errno: i32) -> String {
         None if spec.pmu.is_some() && attr.has(modes) => {
             "its PMU cannot tell user from kernel; drop the modifiers u, k and h"
         }
-        None if spec.group_position.is_some_and(|position| position > 0) => {
+        None if spec.is_member() => {
             "it does not fit in its group; split the group, or add the modifier :W"
         }
         None if spec.cpus.is_some() => {
@@ -89,6 +89,12 @@ fn unsupported(spec: &EventSpec, errno: i32) -> String {
 /// was refused.
 pub fn explain_open_error(spec: &EventSpec, error: &io::Error) -> String {
     format!("cannot open {}: {}", spec.name, refusal_cause(spec, error))
+}
+
+/// The same, as an error that keeps the errno.
+pub fn open_error(spec: &EventSpec, error: io::Error) -> anyhow::Error {
+    let explanation = explain_open_error(spec, &error);
+    anyhow::Error::new(error).context(explanation)
 }
 
 /// As [`explain_open_error`], without the event's name.

@@ -6,6 +6,7 @@ mod explain;
 pub mod generic;
 pub mod listing;
 mod modifiers;
+mod open;
 pub mod pmu;
 pub mod privilege;
 mod probe;
@@ -17,8 +18,9 @@ mod terms;
 mod tracefs;
 
 pub use catalog::Catalog;
-pub use explain::{explain_open_error, is_unsupported, refusal_cause};
+pub use explain::{explain_open_error, is_unsupported, open_error, refusal_cause};
 pub use generic::attr_name;
+pub use open::DEFAULT_FREQUENCY;
 pub use spec::{EventSpec, Probe, ProbeSite, Tool};
 pub use syntax::split_list;
 pub use tracefs::Tracefs;

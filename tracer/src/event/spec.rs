@@ -44,7 +44,16 @@ pub struct EventSpec {
 impl EventSpec {
     /// Cuts a list into its groups. An event that is in none is a group by itself.
     pub fn groups(specs: &[Self]) -> impl Iterator<Item = &[Self]> {
-        specs.chunk_by(|_, next| next.group_position.is_some_and(|position| position > 0))
+        specs.chunk_by(|_, next| next.is_member())
+    }
+
+    /// Whether it is in a group that another event leads.
+    pub fn is_member(&self) -> bool {
+        self.group_position.is_some_and(|position| position > 0)
+    }
+
+    pub fn runs_on(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|only| only.contains(&cpu))
     }
 
     /// Whether it is something that the kernel can be asked to open.

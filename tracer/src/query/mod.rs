@@ -76,4 +76,4 @@ impl Selection {
 }
 
 /// Asks the live machine whether a thread has the selected cgroup and user; `None` if it is gone.
-pub type OwnerProbe = Box<dyn Fn(u32) -> Option<bool> + Send>;
+pub type OwnerProbe = Box<dyn Fn(u32) -> Option<bool> + Send + Sync>;

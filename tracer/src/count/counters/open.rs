@@ -297,11 +297,10 @@ impl<'a> Opener<'a> {
             ..spec.attr.clone()
         };
         attr.set(flag::FREQ | flag::PRECISE_IP_MASK, false);
-        attr.set(flag::DISABLED, leader.is_none());
-        attr.set(flag::ENABLE_ON_EXEC, leader.is_none() && self.subject.command.is_some());
+        attr.set(flag::DISABLED, true);
+        attr.set(flag::ENABLE_ON_EXEC, self.subject.command.is_some());
         attr.set(flag::INHERIT, place.inherit);
         attr.set(flag::INHERIT_THREAD, place.inherit && !self.subject.selection.follow);
-        let _site = spec.probe.as_ref().map(|probe| probe.aim(&mut attr)).transpose()?;
-        PerfEvent::open(&attr, place.scope, place.cpu, leader)
+        spec.open(&attr, place.scope, place.cpu, leader)
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::request::{Request, Sampling};
 use crate::error::usage;
-use crate::event::{Catalog, EventSpec};
+use crate::event::{Catalog, DEFAULT_FREQUENCY, EventSpec};
 use crate::model::record::attr::{flag, kind, read, sample, software};
 use crate::model::record::{Attr, CallGraph};
 use crate::model::span;
@@ -12,8 +12,6 @@ use crate::sys::kernel;
 
 /// The most events of one trace.
 const MAX_EVENTS: usize = 4000;
-/// As in perf.
-const DEFAULT_FREQUENCY: u64 = 4000;
 
 /// The numbers of `perf_regs.h`: the instruction pointer, and all that the kernel can sample.
 const IP_REGISTER: u64 = if cfg!(target_arch = "x86_64") { 1 << 8 } else { 1 << 32 };
@@ -90,7 +88,7 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
     let limit = kernel::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |hz| hz as u64);
     let mut leader_reads = false;
     for spec in specs {
-        let is_member = spec.group_position.is_some_and(|position| position > 0);
+        let is_member = spec.is_member();
         if !is_member {
             leader_reads = spec.attr.samples(sample::READ);
         }

@@ -21,7 +21,7 @@ mod request;
 mod rings;
 mod route;
 mod setup;
-mod snapshot;
+pub mod snapshot;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -30,9 +30,9 @@ mod uretprobes;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc as blocking};
+use std::thread;
 use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::{Context, Result};
 use control::{Control, Message, Shared};
@@ -42,7 +42,7 @@ use setup::Setup;
 use source::LiveSource;
 use tokio::sync::mpsc;
 
-use crate::event::{EventSpec, explain_open_error};
+use crate::event::open_error;
 use crate::stream::{Batch, Selector, Source, Stream, spans};
 use crate::sys::child::{Child, HeldCommand};
 use crate::sys::procs;
@@ -199,10 +199,4 @@ impl Drop for DrainThread {
         self.work = None;
         let _ = self.handle.take().map(JoinHandle::join);
     }
-}
-
-/// Explains a failed `perf_event_open`, and keeps its errno for callers.
-fn open_error(spec: &EventSpec, error: io::Error) -> anyhow::Error {
-    let explanation = explain_open_error(spec, &error);
-    anyhow::Error::new(error).context(explanation)
 }

@@ -51,9 +51,7 @@ pub struct Group {
 
 impl Group {
     pub fn runs_on(&self, cpu: u32) -> bool {
-        let own = self.members[0].1.cpus.as_ref();
-        (self.cpus.is_empty() || self.cpus.contains(&cpu))
-            && own.is_none_or(|own| own.contains(&cpu))
+        (self.cpus.is_empty() || self.cpus.contains(&cpu)) && self.members[0].1.runs_on(cpu)
     }
 }
 
@@ -173,18 +171,11 @@ impl NativeEvents {
         let ring = setting.rings.find(group.ring, cpu).context("a CPU has no ring")?;
         let first = self.opened.len();
         for (event, spec) in &group.members {
-            let try_open = |leader: Option<&OpenEvent>| {
-                let mut attr = spec.attr.clone();
-                attr.set(flags, true);
-                if leader.is_some() {
-                    attr.set(flag::DISABLED | flag::ENABLE_ON_EXEC, false);
-                }
-                let fd = PerfEvent::open(&attr, scope, Some(cpu), leader.map(|leader| &leader.fd));
-                fd.map(|fd| (fd, attr.has(flag::DISABLED) && !attr.has(flag::ENABLE_ON_EXEC)))
-            };
-            let (fd, needs_start) = try_open(self.opened.get(first))
-                .or_else(|error| if spec.weak_group { try_open(None) } else { Err(error) })
-                .map_err(|error| super::open_error(spec, error))?;
+            let (mut attr, leader) = (spec.attr.clone(), self.opened.get(first).map(|it| &it.fd));
+            attr.set(flags, true);
+            let opened = spec.open_weakly(&attr, scope, Some(cpu), leader);
+            let (fd, leads) = opened.map_err(|error| super::open_error(spec, error))?;
+            let needs_start = leads && attr.has(flag::DISABLED) && !attr.has(flag::ENABLE_ON_EXEC);
             fd.set_output(&ring.owner)
                 .with_context(|| format!("cannot give {} a ring", spec.name))?;
             match (group.reach, group.ring, setting.programs) {

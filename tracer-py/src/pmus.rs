@@ -8,8 +8,7 @@ use ptrace_live::internal::model::record::attr::kind;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
 
-use super::dict_of;
-use crate::convert::raise;
+use crate::convert::{dict_of, raise};
 
 type Description = Vec<(&'static str, Option<String>)>;
 

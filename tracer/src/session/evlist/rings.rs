@@ -1,4 +1,4 @@
-//! The rings of an `evlist`, and the waiting for them.
+//! The rings of a list of events, and the waiting for them.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -6,25 +6,20 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ptrace_live::internal::model::record::attr::{flag, sample};
-use ptrace_live::internal::model::record::{HEADER_SIZE, kind};
-use ptrace_live::internal::model::wire::Cursor;
-use ptrace_live::internal::sys::perf_event::PerfEvent;
-use ptrace_live::internal::sys::ring::Ring;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::opened::EventState;
-use crate::sequence::ANY;
-
-/// Whether every record of an event says whose it is, so that it can share a ring.
-fn names_its_records(state: &EventState) -> bool {
-    state.spec.attr.samples(sample::IDENTIFIER) && state.spec.attr.has(flag::SAMPLE_ID_ALL)
-}
+use super::{ANY, Evsel};
+use crate::model::record::attr::{flag, sample};
+use crate::model::record::{HEADER_SIZE, kind};
+use crate::model::wire::Cursor;
+use crate::sys::perf_event::PerfEvent;
+use crate::sys::ring::Ring;
 
 struct Mapped {
     ring: Ring,
     owner: Arc<PerfEvent>,
+    cpu: i32,
     /// The one event that writes to it; otherwise each record names its own.
     event: Option<usize>,
     /// It woke a poll, and has not been emptied since. The kernel would not report it again.
@@ -40,6 +35,8 @@ pub struct Watch {
     hung_up: bool,
 }
 
+type Woken = Vec<(Watch, PollFlags)>;
+
 #[derive(Default)]
 pub struct Rings {
     mapped: Vec<Mapped>,
@@ -52,11 +49,12 @@ pub struct Rings {
 
 impl Rings {
     /// Has every descriptor of event number `index` write to a ring.
-    pub fn add(&mut self, index: usize, state: &EventState, pages: usize) -> io::Result<()> {
-        let mut own = FxHashMap::default();
-        let shares = names_its_records(state);
+    pub(super) fn add(&mut self, index: usize, evsel: &Evsel, pages: usize) -> io::Result<()> {
+        let (attr, mut own) = (&evsel.spec.attr, FxHashMap::default());
+        // Only an event whose every record says whose it is can share a ring.
+        let shares = attr.samples(sample::IDENTIFIER) && attr.has(flag::SAMPLE_ID_ALL);
         let places = if shares { &mut self.shared } else { &mut own };
-        for open in &state.descriptors {
+        for open in &evsel.descriptors {
             let place = (open.cpu, if open.cpu == ANY { open.tid } else { ANY });
             let ring = *places.entry(place).or_insert(self.mapped.len());
             if let Some(mapped) = self.mapped.get(ring) {
@@ -65,6 +63,7 @@ impl Rings {
                 self.mapped.push(Mapped {
                     ring: Ring::map(&open.event, pages)?,
                     owner: Arc::clone(&open.event),
+                    cpu: open.cpu,
                     event: (!shares).then_some(index),
                     woken: false,
                 });
@@ -72,7 +71,7 @@ impl Rings {
             }
             self.watches.push(Watch { event: Arc::clone(&open.event), ring, hung_up: false });
         }
-        self.event_by_id.extend(state.ids.iter().map(|&id| (id, index)));
+        self.event_by_id.extend(evsel.ids.iter().map(|&id| (id, index)));
         Ok(())
     }
 
@@ -81,7 +80,7 @@ impl Rings {
     }
 
     /// Takes a CPU's next record, with the number of its event. Its rings take turns.
-    pub fn read(&mut self, cpu: i32) -> Option<(usize, Vec<u8>)> {
+    pub(super) fn read(&mut self, cpu: i32) -> Option<(usize, Vec<u8>)> {
         let turns = self.by_cpu.get_mut(&cpu)?;
         for _ in 0..turns.len() {
             let mapped = &mut self.mapped[turns[0]];
@@ -93,23 +92,49 @@ impl Rings {
             });
             mapped.woken &= mapped.ring.head() != mapped.ring.tail();
             if let Some(bytes) = record {
-                let named = || self.event_by_id.get(&identifier(&bytes)?).copied();
-                return Some((mapped.event.or_else(named)?, bytes));
+                return Some((mapped.event.or_else(|| named(&self.event_by_id, &bytes))?, bytes));
             }
         }
         None
+    }
+
+    /// Takes every record, with its CPU and its event, of the rings that `has_room` is true of. That
+    /// gets a ring's CPU, its one event if it has one, and its size.
+    pub(super) fn drain(
+        &mut self,
+        has_room: impl Fn(i32, Option<usize>, usize) -> bool,
+        mut take: impl FnMut(i32, usize, &[u8]),
+    ) {
+        for Mapped { ring, cpu, event, .. } in &mut self.mapped {
+            if has_room(*cpu, *event, ring.size()) {
+                ring.read(|bytes| {
+                    let event = event.or_else(|| named(&self.event_by_id, bytes));
+                    event.into_iter().for_each(|event| take(*cpu, event, bytes));
+                    ControlFlow::Continue(())
+                });
+            }
+        }
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.watches.iter().map(|watch| watch.event.as_fd().as_raw_fd())
     }
 
-    /// What to wait for, with no need of the rings meanwhile.
-    pub fn watches(&self) -> Vec<Watch> {
-        self.watches.iter().filter(|watch| !watch.hung_up).cloned().collect()
+    /// Blocks until a descriptor has something to say, and returns those that do. The wait has no
+    /// need of the rings.
+    pub fn wait(&self, timeout: Option<Duration>) -> impl FnOnce() -> io::Result<Woken> + use<> {
+        let watches: Vec<_> = self.watches.iter().filter(|it| !it.hung_up).cloned().collect();
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        move || {
+            let mut polled: Vec<_> =
+                watches.iter().map(|watch| PollFd::new(&watch.event, PollFlags::IN)).collect();
+            rustix::event::poll(&mut polled, timeout.as_ref())?;
+            let flags: Vec<_> = polled.iter().map(PollFd::revents).collect();
+            Ok(watches.into_iter().zip(flags).filter(|(_, flags)| !flags.is_empty()).collect())
+        }
     }
 
-    /// Takes in what [`wait`] found.
+    /// Takes in what [`wait`](Self::wait) found.
     pub fn note(&mut self, found: &[(Watch, PollFlags)]) {
         for (seen, flags) in found {
             // The list may have been closed or mapped anew during the wait.
@@ -121,10 +146,14 @@ impl Rings {
         }
     }
 
+    pub(super) fn have_hung_up(&self) -> bool {
+        self.watches.iter().all(|watch| watch.hung_up)
+    }
+
     /// How many rings are ready: those that woke a poll and still hold records or, once every
     /// thread is gone, all.
-    pub fn ready(&mut self) -> usize {
-        let over = self.watches.iter().all(|watch| watch.hung_up);
+    pub(super) fn ready(&mut self) -> usize {
+        let over = self.have_hung_up();
         for mapped in &mut self.mapped {
             mapped.woken &= mapped.ring.head() != mapped.ring.tail();
         }
@@ -132,17 +161,9 @@ impl Rings {
     }
 }
 
-fn identifier(record: &[u8]) -> Option<u64> {
+/// The event that a record names.
+fn named(event_by_id: &FxHashMap<u64, usize>, record: &[u8]) -> Option<usize> {
     let is_sample = Cursor::new(record).u32()? == kind::SAMPLE;
-    Cursor::at(record, if is_sample { HEADER_SIZE } else { record.len().checked_sub(8)? }).u64()
-}
-
-/// Blocks until a descriptor has something to say, and returns those that do.
-pub fn wait(watches: Vec<Watch>, timeout: Option<Duration>) -> io::Result<Vec<(Watch, PollFlags)>> {
-    let mut polled: Vec<_> =
-        watches.iter().map(|watch| PollFd::new(&watch.event, PollFlags::IN)).collect();
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    rustix::event::poll(&mut polled, timeout.as_ref())?;
-    let flags: Vec<_> = polled.iter().map(PollFd::revents).collect();
-    Ok(watches.into_iter().zip(flags).filter(|(_, flags)| !flags.is_empty()).collect())
+    let place = if is_sample { HEADER_SIZE } else { record.len().checked_sub(8)? };
+    event_by_id.get(&Cursor::at(record, place).u64()?).copied()
 }

@@ -3,9 +3,8 @@
 use std::time::Instant;
 use std::{fs, io};
 
-use ptrace_live::internal::event::Tool;
-
-use crate::sequence::ANY;
+use super::ANY;
+use crate::event::Tool;
 
 /// A tick of the times in /proc, in nanoseconds.
 const TICK: u64 = 10_000_000;
@@ -50,8 +49,12 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
+    pub fn wall(running: bool) -> Self {
+        Self::of(Tool::Duration, (ANY, ANY), (true, true), running)
+    }
+
     /// `is_first` says whether the CPU, and whether the thread, is the first of its event.
-    pub fn new(tool: Tool, (cpu, tid): (i32, i32), is_first: (bool, bool), running: bool) -> Self {
+    pub fn of(tool: Tool, (cpu, tid): (i32, i32), is_first: (bool, bool), running: bool) -> Self {
         let system = usize::from(tool == Tool::System);
         let clock = match (tool, is_first) {
             (Tool::Duration, (true, true)) => Clock::Wall(Instant::now()),
@@ -69,6 +72,10 @@ impl Stopwatch {
         self.banked = self.nanoseconds().ok();
         self.started = running.then(|| self.clock.now()).flatten();
         self.banked.take_if(|_| running && self.started.is_none());
+    }
+
+    pub fn reset(&mut self) {
+        (self.banked, self.started) = (Some(0), self.started.and(self.clock.now()));
     }
 
     pub fn nanoseconds(&self) -> io::Result<u64> {
