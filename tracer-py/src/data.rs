@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::convert::failed;
-use crate::raw;
+use crate::interpreter;
 
 /// data(path="perf.data", fd=-1) is a recording: a file, a directory from `perf record --threads`,
 /// or "-" for standard input.
@@ -21,24 +21,25 @@ use crate::raw;
 /// With `fd`, it is read from that pipe. Under `ptrace-live script -i FILE`, the default name
 /// stands for FILE.
 #[pyclass(name = "data", module = "perf", subclass)]
-pub struct Data(Option<Found>);
+pub struct Data(Option<Location>);
 
-struct Found {
+struct Location {
     path: PathBuf,
     /// The same, from whatever directory.
     whole_path: PathBuf,
     pipe: Option<OwnedFd>,
 }
 
-impl Found {
+impl Location {
     fn new(path: Option<PathBuf>, fd: i32) -> PyResult<Self> {
         let dash = Path::new("-");
         if fd != -1 {
             if path.is_some_and(|path| path != dash) {
                 return Err(PyValueError::new_err("path must be '-' when fd is provided"));
             }
-            let pipe =
-                fs::File::from(raw::duplicate(fd).map_err(failed("Failed to open perf data: -"))?);
+            let pipe = fs::File::from(
+                interpreter::duplicate(fd).map_err(failed("Failed to open perf data: -"))?,
+            );
             let file_type = pipe.metadata()?.file_type();
             if !file_type.is_fifo() && !file_type.is_socket() {
                 return Err(PyValueError::new_err("fd argument is only supported for pipes"));
@@ -64,12 +65,12 @@ impl Found {
 }
 
 impl Data {
-    fn found(&self) -> PyResult<&Found> {
+    fn location(&self) -> PyResult<&Location> {
         self.0.as_ref().ok_or_else(|| PyValueError::new_err("data not initialized"))
     }
 
     pub fn input(&self) -> PyResult<Input> {
-        let Found { pipe, whole_path, .. } = self.found()?;
+        let Location { pipe, whole_path, .. } = self.location()?;
         Ok(match pipe {
             Some(pipe) => Input::Descriptor(pipe.try_clone()?),
             None => Input::Path(whole_path.clone()),
@@ -87,11 +88,11 @@ impl Data {
 
     #[pyo3(signature = (path=None, fd=-1))]
     fn __init__(&mut self, path: Option<PathBuf>, fd: i32) -> PyResult<()> {
-        self.0 = Some(Found::new(path, fd)?);
+        self.0 = Some(Location::new(path, fd)?);
         Ok(())
     }
 
     fn __repr__(&self) -> PyResult<OsString> {
-        Ok(self.found()?.path.clone().into())
+        Ok(self.location()?.path.clone().into())
     }
 }

@@ -28,7 +28,7 @@ pub struct Evlist {
     /// The metrics, by name. They refer to the events by their places.
     pub formulas: Vec<(String, Formula)>,
     /// One for each event that is mapped.
-    plans: Vec<Arc<AttributeTable>>,
+    tables: Vec<Arc<AttributeTable>>,
 }
 
 impl Evlist {
@@ -161,7 +161,7 @@ impl Evlist {
         let mapped = script::restriction().and_then(|only| self.list.map(pages, &only));
         let events = mapped.map_err(raise)?.into_iter().zip(self.list.events.iter().cloned());
         let tables = events.map(|(event, evsel)| AttributeTable::new(py, event, evsel));
-        self.plans = tables.collect::<PyResult<_>>()?;
+        self.tables = tables.collect::<PyResult<_>>()?;
         Ok(())
     }
 
@@ -210,7 +210,7 @@ impl Evlist {
             return Err(PyTypeError::new_err(format!("Unknown CPU '{cpu}'")));
         }
         let Some((event, bytes)) = self.list.read(cpu) else { return Ok(None) };
-        let plan = Arc::clone(&self.plans[event]);
+        let plan = Arc::clone(&self.tables[event]);
         let held = Held { bytes, plan, context: None };
         let kind = held.record().kind();
         let unexpected = || PyTypeError::new_err(format!("Unexpected header type {kind}"));

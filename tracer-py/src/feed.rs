@@ -9,6 +9,7 @@ use ptrace_live::internal::model::record::{Body, Record, Sample, kind};
 use ptrace_live::internal::model::wire::Cursor;
 use ptrace_live::internal::note;
 use ptrace_live::internal::resolve::{ResolveOptions, Resolver};
+use ptrace_live::internal::session::evlist::{Evsel, SharedEvsel};
 use ptrace_live::internal::sink::print::PrintOptions;
 use ptrace_live::internal::stream::{Advance, Item, Stream};
 use pyo3::exceptions::PyRuntimeError;
@@ -16,8 +17,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::convert::raise;
-use crate::opened::{EventState, Shared};
-use crate::raw::{self, GilCell};
+use crate::interpreter::{self, GilCell};
 use crate::records::{self, AttributeTable, Held, SampleEvent, ThreadContext, signed};
 
 /// How many threads' contexts are kept at once.
@@ -31,7 +31,7 @@ pub struct Feed {
     /// From the `THREAD_MAP` record of `perf stat record`.
     pub counted_threads: Vec<i32>,
     /// By event; made when its first record comes.
-    plans: Vec<Option<Arc<AttributeTable>>>,
+    tables: Vec<Option<Arc<AttributeTable>>>,
     /// Emptied whenever the machine changes.
     contexts: FxHashMap<Task, Arc<ThreadContext>>,
     /// The one of them that was used last: samples come in runs from one thread.
@@ -48,11 +48,11 @@ impl Feed {
         let mut resolver =
             Resolver::new(ResolveOptions { symbolizes: true, ..options.resolve_options() });
         resolver.begin(stream.header())?;
-        let (counted_threads, plans, contexts, spares) = Default::default();
+        let (counted_threads, tables, contexts, spares) = Default::default();
         Ok(Self {
             resolver: Arc::new(GilCell::new(resolver)),
             counted_threads,
-            plans,
+            tables,
             contexts,
             spares,
             latest: None,
@@ -132,17 +132,17 @@ impl Feed {
         task: Task,
     ) -> PyResult<(&Arc<AttributeTable>, &Arc<ThreadContext>)> {
         let event = item.record.event();
-        if self.plans.len() <= event.index {
-            self.plans.resize(event.index + 1, None);
+        if self.tables.len() <= event.index {
+            self.tables.resize(event.index + 1, None);
         }
-        let plan = &mut self.plans[event.index];
+        let plan = &mut self.tables[event.index];
         plan.take_if(|plan| !Arc::ptr_eq(&plan.event, event));
         let plan = match plan {
             Some(plan) => plan,
             None => plan.insert(AttributeTable::new(
                 py,
                 Arc::clone(event),
-                Shared::new(EventState::describing(event)),
+                SharedEvsel::new(Evsel::describing(event)),
             )?),
         };
         self.latest.take_if(|(latest, _)| *latest != task);
@@ -181,7 +181,8 @@ impl Feed {
         item: &Item<'_>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let mut spares = self.spares.iter().flatten().map(|spare| spare.bind(py));
-        let Some(object) = spares.find(|spare| raw::is_only_reference(spare)).cloned() else {
+        let Some(object) = spares.find(|spare| interpreter::is_only_reference(spare)).cloned()
+        else {
             let object = SampleEvent::of(py, self.held(py, item)?)?;
             self.spares.swap(0, 1);
             self.spares[0] = Some(object.clone_ref(py));

@@ -3,24 +3,23 @@
 mod convert;
 mod counts;
 mod data;
+mod deltas;
 mod evlist;
 mod evsel;
 mod feed;
 mod functions;
+mod interpreter;
 mod keywords;
 mod live;
 mod metrics;
-mod opened;
 mod pmus;
-mod raw;
 mod records;
 mod script;
 mod sequence;
 mod session;
-mod shares;
 mod state;
 
-// `raw::GilCell` relies on the interpreter's lock.
+// `interpreter::GilCell` relies on the interpreter's lock.
 #[pyo3::pymodule(gil_used = true)]
 mod _perf {
     use pyo3::prelude::*;

@@ -9,8 +9,8 @@ use pyo3::types::{PyDict, PyTuple};
 
 use crate::convert::raise;
 use crate::feed::{self, Feed};
+use crate::interpreter::GilCell;
 use crate::keywords;
-use crate::raw::GilCell;
 use crate::state::{Thread, Totals};
 
 enum State {

@@ -17,17 +17,17 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::convert::raise;
 use crate::data::Data;
+use crate::deltas::{Delta, Deltas};
 use crate::feed::{self, Feed};
+use crate::interpreter::{self, GilCell};
 use crate::keywords;
-use crate::raw::{self, GilCell};
 use crate::records::AnyEvent;
-use crate::shares::{Share, Shares};
 use crate::state::{Thread, Totals};
 
 struct Reading {
     stream: Stream,
     feed: Feed,
-    shares: Shares,
+    deltas: Deltas,
     /// The end has been reached, and what is missing has been said.
     done: bool,
 }
@@ -96,7 +96,7 @@ impl Session {
                 Some(((kind::STAT | kind::STAT_ROUND, callback), record)) => {
                     callback.call1((&record, counter_name(&record)?))?;
                 }
-                Some(((_, callback), record)) => raw::call(callback, &record)?,
+                Some(((_, callback), record)) => interpreter::call(callback, &record)?,
                 None => {
                     match feed::refill(py, &self.reading, |open| Some(&mut open.as_mut()?.stream))?
                     {
@@ -182,8 +182,8 @@ impl Session {
             python::Wanted { calls: call_return.is_some(), errors: auxtrace_error.is_some() };
         let opened = feed::interruptible(py, move || python::open(input, &keywords, wanted))?;
         let reading = opened.and_then(|(mut stream, options)| {
-            let shares = Shares::follow(&mut stream);
-            Ok(Reading { feed: Feed::new(&stream, &options)?, stream, shares, done: false })
+            let deltas = Deltas::follow(&mut stream);
+            Ok(Reading { feed: Feed::new(&stream, &options)?, stream, deltas, done: false })
         });
         let reading = reading.map_err(|error| raise(error.context("failed to create session")))?;
         let arch = reading.stream.header().arch();
@@ -224,8 +224,8 @@ impl Session {
     }
 
     /// For each counter that the current sample has read: its event's index, and what it has added.
-    fn _shares(&self, py: Python<'_>) -> PyResult<Option<Vec<Share>>> {
-        self.with(py, |reading| reading.shares.latest())
+    fn _deltas(&self, py: Python<'_>) -> PyResult<Option<Vec<Delta>>> {
+        self.with(py, |reading| reading.deltas.latest())
     }
 
     /// The recorded machine's EM_* number; 0 if it is not known.

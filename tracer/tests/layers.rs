@@ -1,4 +1,4 @@
-//! Imports point one way: a module uses only those before it in [`ORDER`]. Tests may use any.
+//! Imports point one way: a module uses only those before it in its order. Tests may use any.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// Bottom to top, a layer on each line. A file belongs to the longest entry that its path starts with.
-const ORDER: &str = "
+const LIBRARY: &str = "
     error warning text
     model::wire model::tracepoint model::record model::perfdata model::span model::itrace model
     sys
@@ -22,8 +22,16 @@ const ORDER: &str = "
     session::evlist session
     cli internal lib main";
 
-fn place(path: &[&str]) -> Option<usize> {
-    let find = |len| ORDER.split_whitespace().position(|entry| entry == path[..len].join("::"));
+/// Likewise, for tracer-py.
+const BINDINGS: &str = "
+    interpreter convert script keywords sequence counts evsel deltas
+    records::attributes records::held records::event records::stacks records::extras
+    records::call_return records::sample records::side_band records::classic records
+    state feed data evlist
+    functions metrics pmus live session lib";
+
+fn place(order: &str, path: &[&str]) -> Option<usize> {
+    let find = |len| order.split_whitespace().position(|entry| entry == path[..len].join("::"));
     (1..=path.len()).rev().find_map(find)
 }
 
@@ -36,8 +44,19 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 }
 
 #[test]
-fn no_import_points_up() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+fn no_import_of_the_library_points_up() {
+    check("src", LIBRARY);
+}
+
+#[test]
+fn no_import_of_the_bindings_points_up() {
+    check("../tracer-py/src", BINDINGS);
+}
+
+fn check(folder: &str, order: &str) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+    assert!(root.is_dir(), "there is no {root:?}");
+    let place = |path: &[&str]| place(order, path);
     let paths = Regex::new(r"//.*|\b(crate::|(?:super::)+)((?:\w+::)*)(\{[^;]*|\w+)").unwrap();
     let mut faults = Vec::new();
     for file in sources(root.clone()) {
@@ -45,7 +64,7 @@ fn no_import_points_up() {
         let module: Vec<_> = name.to_str().unwrap().trim_end_matches("/mod").split('/').collect();
         let own = place(&module).unwrap_or_else(|| panic!("{name:?} is in no layer"));
         let is_listed = name.iter().count() < 3 || place(&module[..1]) != Some(own);
-        assert!(is_listed, "the folder of {name:?} needs a place in ORDER");
+        assert!(is_listed, "the folder of {name:?} needs a place in the order");
         let text = fs::read_to_string(&file).unwrap();
         let code = text.split("\nmod tests {").next().unwrap();
         for found in paths.captures_iter(code).filter(|found| found.get(1).is_some()) {

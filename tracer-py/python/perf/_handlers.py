@@ -64,7 +64,7 @@ class Context:
     def __init__(self) -> None:
         self.sample: sample_event | None = None
         # The counter that the sample stands for, if it has read any, and what that has added.
-        self.share: tuple[int, int] | None = None
+        self.delta: tuple[int, int] | None = None
         self.session: _perf.session | None = None
         self.machine = 0
         self.itrace: str | None = None
@@ -105,7 +105,7 @@ def parameters(handler: Callable[..., object]) -> list[str] | None:
 
 
 def dictionary(sample: sample_event) -> Names:
-    found = _perf._handler_dictionary(sample, context.share)
+    found = _perf._handler_dictionary(sample, context.delta)
     found["iregs"], found["uregs"] = (
         registers(context.machine, one) for one in found.pop("registers")
     )
@@ -183,7 +183,7 @@ def sample_handler(handler: Callable[..., object]) -> Handle:
         return lambda sample: handler(dictionary(sample))
 
     def handle(sample: sample_event) -> None:
-        found = _perf._handler_dictionary(sample, context.share)
+        found = _perf._handler_dictionary(sample, context.delta)
         raw = sample.raw_buf
         packed = OLD_SAMPLE.pack(
             sample.sample_ip,
@@ -243,14 +243,14 @@ def counter_handler(names: Names, leader: Handle) -> Handle:
     member = sample_handler(handler) if handler else lambda _: None
 
     def handle(sample: sample_event) -> None:
-        shares = context.session._shares() if context.session else None
-        if shares is None:
+        deltas = context.session._deltas() if context.session else None
+        if deltas is None:
             leader(sample)
-        for place, share in enumerate(shares or ()):
-            if share[1]:
-                context.share = share
+        for place, delta in enumerate(deltas or ()):
+            if delta[1]:
+                context.delta = delta
                 (member if place else leader)(sample)
-        context.share = None
+        context.delta = None
 
     return handle
 
@@ -290,11 +290,11 @@ def callbacks(names: Names) -> Names:
             if handler := function(names, f"stat__{counter}"):
                 threads = context.session._counted_threads() if context.session else []
                 thread = threads[count.thread] if count.thread < len(threads) else -1
-                # The file has running totals, and handlers get each interval's share.
+                # The file has running totals, and handlers get each interval's delta.
                 key, now = (count.id, count.cpu, count.thread), (count.val, count.ena, count.run)
-                shares = map(operator.sub, now, so_far.get(key, (0, 0, 0)))
+                deltas = map(operator.sub, now, so_far.get(key, (0, 0, 0)))
                 so_far[key] = now
-                handler(signed(count.cpu), thread, record.time, *shares)
+                handler(signed(count.cpu), thread, record.time, *deltas)
         counts.clear()
         if handler := function(names, "stat__interval"):
             handler(record.time)

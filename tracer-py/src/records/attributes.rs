@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ptrace_live::internal::model::record::Event;
 use ptrace_live::internal::model::tracepoint::{Field, Format, Role, Value};
+use ptrace_live::internal::session::evlist::SharedEvsel;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PyString};
@@ -11,7 +12,6 @@ use rustc_hash::FxHashMap;
 
 use crate::convert::text;
 use crate::evsel::Evsel;
-use crate::opened::Shared;
 
 /// An attribute that is read without a descriptor: a tracepoint's field, or one that most scripts
 /// want for every sample.
@@ -60,7 +60,7 @@ pub struct AttributeTable {
 }
 
 impl AttributeTable {
-    pub fn new(py: Python<'_>, event: Arc<Event>, state: Shared) -> PyResult<Arc<Self>> {
+    pub fn new(py: Python<'_>, event: Arc<Event>, state: SharedEvsel) -> PyResult<Arc<Self>> {
         let fields = event.format.iter().flat_map(|format| &format.fields).enumerate();
         let fields =
             fields.map(|(place, field)| (field.name.as_str(), AttributeSlot::Field(place)));

@@ -13,8 +13,8 @@ use super::attributes::field;
 use super::held::{Held, signed};
 use super::sample::SampleEvent;
 use crate::convert::{hex, text};
+use crate::deltas::Delta;
 use crate::evsel::Evsel;
-use crate::shares::Share;
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -163,16 +163,16 @@ fn _handler_arguments<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<'
 /// The dictionary of `process_event`, less its strings of registers, flags and the data source, and
 /// with `registers`: (mask, values) or None, at the interrupt and in user space.
 ///
-/// With `share`, it is that of a counter which the sample has read.
+/// With `delta`, it is that of a counter which the sample has read.
 #[pyfunction]
-#[pyo3(signature = (sample, share=None))]
+#[pyo3(signature = (sample, delta=None))]
 fn _handler_dictionary<'py>(
     sample: &Bound<'py, SampleEvent>,
-    share: Option<Share>,
+    delta: Option<Delta>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let (py, held) = (sample.py(), SampleEvent::held(sample)?);
     let header = held.context.as_ref().map(|context| &context.header);
-    let counter = share.and_then(|(index, _)| header?.events.get(index));
+    let counter = delta.and_then(|(index, _)| header?.events.get(index));
     let (event, sample) = (counter.unwrap_or(&held.plan.event), held.sample());
     let rest = sample.rest();
     let decoded = Synthesized::of(&sample);
@@ -186,7 +186,7 @@ fn _handler_dictionary<'py>(
         "cpu": sample.cpu().unwrap_or(UNKNOWN),
         "ip": sample.ip().unwrap_or(0),
         "time": sample.time().unwrap_or(u64::MAX),
-        "period": share.map(|(_, added)| added).or(sample.period()).unwrap_or(event.attr.sample_period),
+        "period": delta.map(|(_, added)| added).or(sample.period()).unwrap_or(event.attr.sample_period),
         "phys_addr": rest.phys_addr.unwrap_or(0),
         "addr": sample.addr().unwrap_or(0),
         "weight": rest.weight.unwrap_or(0),

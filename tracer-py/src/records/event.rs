@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use super::held::{Held, signed};
 use crate::evsel::Evsel;
-use crate::raw::GilCell;
+use crate::interpreter::GilCell;
 
 /// What every record has. A number that the event does not sample has all its bits set, as in perf.
 #[pyclass(name = "event", module = "perf", frozen, subclass)]

@@ -12,7 +12,7 @@ use pyo3::types::PyString;
 
 use super::attributes::{AttributeSlot, AttributeTable, field};
 use crate::convert::text;
-use crate::raw::GilCell;
+use crate::interpreter::GilCell;
 
 /// A thread, between one change of the machine and the next.
 pub struct ThreadContext {

@@ -14,7 +14,7 @@ use super::extras;
 use super::held::{Held, signed};
 use super::stacks::{BranchStack, Callchain, Node};
 use crate::convert::{hex, text};
-use crate::raw;
+use crate::interpreter;
 
 type This<'a, 'py> = &'a Bound<'py, SampleEvent>;
 type Source = (Option<String>, u32, Option<String>);
@@ -61,7 +61,9 @@ impl SampleEvent {
         name: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let held = Self::held(slf)?;
-        let Some(slot) = held.plan.slot(name)? else { return raw::plain_attribute(slf, name) };
+        let Some(slot) = held.plan.slot(name)? else {
+            return interpreter::plain_attribute(slf, name);
+        };
         held.attribute(slf.py(), slot)?
             .ok_or_else(|| PyAttributeError::new_err(name.clone().unbind()))
     }

@@ -7,49 +7,49 @@ use ptrace_live::internal::stream::{Item, Stream};
 use rustc_hash::FxHashMap;
 
 /// An event's index, and what it has added.
-pub type Share = (usize, u64);
+pub type Delta = (usize, u64);
 
 #[derive(Default)]
 struct Counts {
     /// By id and, for an inherited event, by thread.
     so_far: FxHashMap<(u64, Option<u32>), u64>,
     /// `None` if the latest sample read nothing, or does not say whose the counts are.
-    latest: Option<Vec<Share>>,
+    latest: Option<Vec<Delta>>,
 }
 
 impl Counts {
-    fn take_in(&mut self, item: &Item<'_>) -> Option<Vec<Share>> {
+    fn take_in(&mut self, item: &Item<'_>) -> Option<Vec<Delta>> {
         let sample = item.record.sample()?;
         let thread = sample.tid().filter(|_| sample.event().attr.has(flag::INHERIT));
-        let shares = sample.rest().read?.iter().map(|count| {
+        let deltas = sample.rest().read?.iter().map(|count| {
             let id = count.id?;
             let event = item.header.events.iter().find(|event| event.ids.contains(&id))?;
             let before = self.so_far.insert((id, thread), count.value).unwrap_or(0);
             Some((event.index, count.value.saturating_sub(before)))
         });
-        shares.collect()
+        deltas.collect()
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Shares(Arc<Mutex<Counts>>);
+pub struct Deltas(Arc<Mutex<Counts>>);
 
-impl Shares {
+impl Deltas {
     pub fn follow(stream: &mut Stream) -> Self {
-        let shares = Self::default();
+        let deltas = Self::default();
         if stream.header().events.iter().any(|event| event.attr.samples(sample::READ)) {
-            let shares = shares.clone();
+            let deltas = deltas.clone();
             stream.add_user_filter(Box::new(move |item| {
-                let mut counts = shares.counts();
+                let mut counts = deltas.counts();
                 counts.latest = counts.take_in(item);
                 Ok(true)
             }));
         }
-        shares
+        deltas
     }
 
     /// Those of the stream's current record.
-    pub fn latest(&self) -> Option<Vec<Share>> {
+    pub fn latest(&self) -> Option<Vec<Delta>> {
         self.counts().latest.clone()
     }
 

@@ -1,1 +1,0 @@
-pub use ptrace_live::internal::session::evlist::{Evsel as EventState, SharedEvsel as Shared};
