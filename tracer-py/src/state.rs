@@ -75,7 +75,7 @@ impl Totals {
     /// and "side_band" for task and map records. "throttled" and "detached" are uncounted gaps.
     #[getter]
     fn lost_by_reason(&self) -> BTreeMap<&'static str, u64> {
-        LossReason::ALL.into_iter().map(|reason| (reason.name(), self.0.lost_to(reason))).collect()
+        LossReason::all().map(|reason| (reason.name(), self.0.lost_to(reason))).collect()
     }
 
     /// Gaps for which the kernel gave no count.

@@ -24,14 +24,3 @@ pub fn usage(message: impl Into<String>) -> anyhow::Error {
 pub fn errno(error: &anyhow::Error) -> Option<i32> {
     error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
 }
-
-/// Prints a line on stderr. Unlike `eprintln!`, it does not panic when stderr is closed.
-#[macro_export]
-#[doc(hidden)]
-macro_rules! note {
-    ($($argument:tt)*) => {{
-        use std::io::Write as _;
-        let line = format!("{}\n", format_args!($($argument)*));
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    }};
-}

@@ -7,5 +7,7 @@ macro_rules! layers {
 
 layers!(binary count error event model query resolve session sink source stream sys text tracee warning);
 
+#[cfg(feature = "cli")]
 pub use crate::cli::{python, to_stderr};
+#[cfg(feature = "cli")]
 pub use crate::note;

@@ -1,43 +1,65 @@
 //! An eBPF-assisted live tracer for Linux whose samples are perf's own.
 //!
-//! [`run`] is the whole public interface. The hidden module is shared with this project's Python
-//! bindings and fuzzers, and changes without notice.
+//! A [`Selection`] says what is wanted. A [`Trace`] of the running machine or a [`Recording`] makes a
+//! [`Session`] of it, whose [`Record`]s you go through or write to an [`Output`]. [`Stat`] counts.
+//!
+//! ```
+//! use ptrace_live::{Record, Recording, Selection, SymbolOptions};
+//!
+//! # let path = "../tests/fixtures/written/spans.data";
+//! let failures = Selection::new().events("syscalls:openat").filter("ret < 0");
+//! let recording = Recording::new(path).select(failures).symbols(SymbolOptions::default());
+//! let mut session = recording.open()?;
+//! while let Some(record) = session.next_record()? {
+//!     if let Record::Sample(mut call) = record {
+//!         println!("{:?} failed with {:?}", call.decoded("filename"), call.decoded("ret"));
+//!         for frame in call.callchain() {
+//!             println!("    {:#x} {:?}", frame.ip, frame.symbol);
+//!         }
+//!     }
+//! }
+//! assert_eq!(session.totals().samples(), 1);
+//! # Ok::<(), ptrace_live::Error>(())
+//! ```
+//!
+//! Failures are [`Error`]s, and what the results lack comes as [`Warning`]s. Nothing here prints,
+//! exits or installs a signal handler, but for `run`, which is the command itself and needs the
+//! default feature `cli`. Traces and counters may raise the soft limit on open files to the hard one.
+
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the command uses the rest"))]
 
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("ptrace-live runs on 64-bit little-endian Linux");
 
-#[doc(hidden)]
-pub mod binary;
+mod binary;
+#[cfg(feature = "cli")]
 mod cli;
-#[doc(hidden)]
-pub mod count;
-#[doc(hidden)]
-pub mod error;
-#[doc(hidden)]
-pub mod event;
+mod count;
+mod error;
+mod event;
 #[doc(hidden)]
 pub mod internal;
-#[doc(hidden)]
-pub mod model;
-#[doc(hidden)]
-pub mod query;
-#[doc(hidden)]
-pub mod resolve;
-#[doc(hidden)]
-pub mod session;
-#[doc(hidden)]
-pub mod sink;
-#[doc(hidden)]
-pub mod source;
-#[doc(hidden)]
-pub mod stream;
-#[doc(hidden)]
-pub mod sys;
-#[doc(hidden)]
-pub mod text;
-#[doc(hidden)]
-pub mod tracee;
+mod model;
+mod query;
+mod resolve;
+mod session;
+mod sink;
+mod source;
+mod stream;
+mod sys;
+mod text;
+mod tracee;
 mod warning;
 
+#[cfg(feature = "cli")]
 pub use cli::run;
+pub use model::record::{CallGraph, Engine, LossReason};
+pub use model::tracepoint::{List, Value};
+pub use resolve::symbols::SymbolOptions;
+pub use session::{
+    Count, Counters, Error, ErrorKind, Format, Frame, Output, Record, Recording, Result, Sample,
+    Selection, Session, Sink, Stat, Trace,
+};
+pub use source::live::Stopper;
+pub use stream::Totals;
 pub use warning::Warning;

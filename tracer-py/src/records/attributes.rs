@@ -134,5 +134,6 @@ pub fn convert<'py>(py: Python<'py>, value: Value<'_>) -> PyResult<Bound<'py, Py
             let items: Vec<_> = items.map(|item| convert(py, item)).collect::<PyResult<_>>()?;
             PyList::new(py, items).map(Bound::into_any)
         }
+        other => unreachable!("{other:?} has no form in Python"),
     }
 }

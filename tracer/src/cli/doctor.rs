@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
-use super::show::DEFAULT_STACK_BYTES;
 use crate::count::counters::{Counters, Subject};
 use crate::event::Catalog;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::model::record::{CallGraph, Engine};
+use crate::query::parse::DEFAULT_STACK_BYTES;
 use crate::query::{EventChoice, Selection};
 use crate::sink::print::Style;
 use crate::source::live::{Request, Session};

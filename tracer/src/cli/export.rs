@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::input::InputArgs;
+use super::show::SymbolArgs;
 use crate::error::usage;
 use crate::note;
-use crate::resolve::ResolveOptions;
-use crate::resolve::symbols::SymbolOptions;
-use crate::sink::export::{Folded, Parquet, Perfetto, Weight};
-use crate::sink::perfdata::{Output, OutputFile};
+use crate::session::{self, Output};
+use crate::sink::export::Weight;
+use crate::sink::print::PrintOptions;
 use crate::source::perfdata::Damage;
-use crate::stream::Sink;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -41,46 +40,33 @@ pub struct ExportArgs {
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
-    symbol: SymbolOptions,
+    symbol: SymbolArgs,
 }
 
-pub fn run(mut args: ExportArgs) -> Result<u8> {
+pub fn run(args: ExportArgs) -> Result<u8> {
     if args.weight.is_some() && args.format != Format::Folded {
         return Err(usage("--weight is for --format folded"));
     }
-    args.input.annotate_spans = args.format == Format::Perfetto;
-    args.input.symbols = args.symbol.clone();
-    let output = match args.format {
-        Format::Folded => Some(Output::new(&args.output)?),
-        Format::Perfetto => Some(Output::binary(&args.output)?),
-        Format::Parquet => None,
+    let format = match args.format {
+        Format::Perfetto => session::Format::Perfetto,
+        Format::Folded => session::Format::Folded,
+        Format::Parquet => session::Format::Parquet,
     };
-    output.iter().try_for_each(|output| output.spare(args.input.paths()))?;
-    let file = output.as_ref().map(Output::create).transpose()?;
-    let options = ResolveOptions {
-        symbols: args.symbol,
-        symbolizes: args.symbols,
-        buffers: false,
-        warnings: super::to_stderr(),
-    };
-    let mut export: Box<dyn Sink> = match file.as_ref().zip(output.map(|it| it.to_string())) {
-        None => Box::new(Parquet::new(&args.output, options)?),
-        Some((file, name)) if args.format == Format::Folded => {
-            let weight = args.weight.unwrap_or_default();
-            Box::new(Folded::new(file.as_file(), name, options, weight))
-        }
-        Some((file, name)) => {
-            Box::new(Perfetto::new(file.as_file(), name, options, args.input.paths().len() > 1))
-        }
-    };
+    let mut output = Output::file(format, args.output);
+    output.weight = args.weight.unwrap_or_default();
+    let (symbols, symbol, warnings) = (args.symbols, args.symbol.options(), super::to_stderr());
+    let shown = PrintOptions { symbols, symbol, warnings, ..PrintOptions::default() };
+    let mut export = output.export(shown.resolve_options(), args.input.paths())?;
     let (mut samples, mut damage) = (0, Vec::new());
     for path in args.input.paths() {
-        let mut stream = args.input.open_path(path)?;
-        match stream.run(&mut *export) {
+        let mut recording = args.input.recording(path, shown.clone());
+        recording.options.annotate_spans = args.format == Format::Perfetto;
+        let mut session = recording.open().map_err(|error| error.0)?;
+        match session.run(&mut *export.sink) {
             Err(error) if error.is::<Damage>() => damage.push(error),
             outcome => outcome.with_context(|| format!("cannot export {}", path.display()))?,
         }
-        let totals = stream.totals();
+        let totals = session.totals();
         samples += totals.samples();
         if totals.lost() > 0 && totals.uncounted_gaps == 0 {
             note!("ptrace-live: {} has gaps: {} samples were lost", path.display(), totals.lost());
@@ -89,8 +75,6 @@ pub fn run(mut args: ExportArgs) -> Result<u8> {
         }
     }
     export.close()?;
-    drop(export);
-    file.map_or(Ok(()), OutputFile::commit)?;
     if samples == 0 {
         note!("ptrace-live: no samples were selected, so the export is empty");
     }

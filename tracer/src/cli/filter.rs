@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::input::InputArgs;
 use crate::note;
-use crate::sink::perfdata::{Output, Writer};
-use crate::source::perfdata::Damage;
+use crate::session::{ErrorKind, Format, Output};
+use crate::sink::print::PrintOptions;
 
 #[derive(clap::Args)]
 pub struct FilterArgs {
@@ -35,19 +35,18 @@ pub struct Compression {
 }
 
 pub fn run(args: FilterArgs) -> Result<u8> {
-    let output = Output::binary(&args.output)?;
-    output.spare(args.input.paths())?;
-    let mut stream = args.input.open()?;
-    let (level, selection) = (args.compression.level, args.input.selection());
-    let mut writer = Writer::new(output.clone(), level, &selection, super::to_stderr());
-    let outcome = stream.run(&mut writer);
-    // What could be read of a damaged recording makes a whole file.
-    if outcome.as_ref().err().is_none_or(anyhow::Error::is::<Damage>) {
-        writer.into_file()?.commit()?;
-        note!("wrote {} samples to {output}", stream.totals().samples());
-        if let Some(losses) = stream.totals().losses_in_words() {
+    let mut output = Output::file(Format::PerfData, args.output);
+    output.zstd_level = args.compression.level;
+    let name = output.place(args.input.paths())?.map(|it| it.to_string()).unwrap_or_default();
+    let shown = PrintOptions { warnings: super::to_stderr(), ..PrintOptions::default() };
+    let mut session =
+        args.input.recording(args.input.path()?, shown).open().map_err(|error| error.0)?;
+    let outcome = session.write(output);
+    if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Damaged) {
+        note!("wrote {} samples to {name}", session.totals().samples());
+        if let Some(losses) = session.totals().losses_in_words() {
             note!("ptrace-live: in this recording, {losses}");
         }
     }
-    outcome.map(|()| 0)
+    outcome.map(|()| 0).map_err(|error| error.0)
 }

@@ -1,5 +1,6 @@
 //! The arguments of commands that read a recording.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -11,7 +12,8 @@ use crate::error::usage;
 use crate::query::Selection;
 use crate::query::time::TimeSpec;
 use crate::resolve::symbols::SymbolOptions;
-use crate::session::{self, FileOptions};
+use crate::session::{self, FileOptions, Recording};
+use crate::sink::print::PrintOptions;
 use crate::source::dlfilter::DlfilterOptions;
 use crate::source::itrace::ItraceOptions;
 use crate::source::perfdata::Input;
@@ -33,17 +35,19 @@ pub struct InputArgs {
     /// These times: seconds as in 12.5,13 with either end open, or shares as in 10%/2 or 0%-10%
     #[arg(long, value_name = "START,STOP", help_heading = "Selection")]
     time: Option<TimeSpec>,
-    #[command(flatten)]
-    dlfilter: DlfilterOptions,
+    /// Samples that this shared object keeps; it is built against perf's perf_dlfilter.h
+    #[arg(long, value_name = "FILE.so", help_heading = "Selection")]
+    dlfilter: Option<PathBuf>,
+    /// An argument for the --dlfilter; repeat it for more
+    #[arg(long, value_name = "ARG", requires = "dlfilter", allow_hyphen_values = true)]
+    #[arg(help_heading = "Selection")]
+    dlarg: Vec<OsString>,
     /// Where a `--dlfilter` finds symbols. A command that has such flags copies them here.
     #[arg(skip)]
     pub symbols: SymbolOptions,
     /// Set by a command that decodes instruction traces.
     #[arg(skip)]
     pub itrace: Option<ItraceOptions>,
-    /// See [`FileOptions::annotate_spans`].
-    #[arg(skip)]
-    pub annotate_spans: bool,
 }
 
 impl InputArgs {
@@ -59,35 +63,33 @@ impl InputArgs {
         selection
     }
 
-    /// Opens the one recording.
-    pub fn open(&self) -> Result<Stream> {
-        self.open_path(self.path()?)
-    }
-
-    /// Likewise, for a command that prints as it reads: on a terminal, that is progress enough.
-    pub fn open_to_print(&self) -> Result<Stream> {
-        self.open_input(Input::Path(self.path()?.into()), !io::stdout().is_terminal())
-    }
-
-    pub fn open_path(&self, path: &Path) -> Result<Stream> {
-        self.open_input(Input::Path(path.into()), true)
+    /// The recording at `path`, with these arguments.
+    pub fn recording(&self, path: &Path, shown: PrintOptions) -> Recording {
+        let options = FileOptions { progress: io::stderr().is_terminal(), ..self.options() };
+        Recording { path: path.into(), selection: self.selection(), options, shown }
     }
 
     /// Opens any input with these arguments, whatever `-i` says.
     pub fn open_input(&self, input: Input, progress: bool) -> Result<Stream> {
-        let options = FileOptions {
-            time: self.time.clone(),
-            dlfilter: self.dlfilter.clone(),
-            itrace: self.itrace.clone(),
-            symbols: self.symbols.clone(),
-            annotate_spans: self.annotate_spans,
-            progress: progress && io::stderr().is_terminal(),
-            warnings: super::to_stderr(),
-        };
-        session::open(input, &self.selection(), &options)
+        session::open(input, &self.selection(), &FileOptions { progress, ..self.options() })
     }
 
-    fn path(&self) -> Result<&Path> {
+    fn options(&self) -> FileOptions {
+        FileOptions {
+            time: self.time.clone(),
+            dlfilter: DlfilterOptions {
+                dlfilter: self.dlfilter.clone(),
+                dlarg: self.dlarg.clone(),
+            },
+            itrace: self.itrace.clone(),
+            symbols: self.symbols.clone(),
+            warnings: super::to_stderr(),
+            ..FileOptions::default()
+        }
+    }
+
+    /// That of the one recording.
+    pub fn path(&self) -> Result<&Path> {
         match self.paths() {
             [path] => Ok(path),
             _ => Err(usage("this command reads one recording; give -i once")),

@@ -22,11 +22,19 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Usage;
-use crate::note;
 use crate::sys::draft::{Draft, Whole};
 use crate::warning::{Level, Warnings};
 
-static ARGUMENTS: std::sync::OnceLock<Vec<OsString>> = std::sync::OnceLock::new();
+/// Prints a line on stderr. Unlike `eprintln!`, it does not panic when stderr is closed.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! note {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!("{}\n", format_args!($($argument)*));
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
 
 /// Traces Linux live, filtered in the kernel, and prints one JSON object for each event
 #[derive(Parser)]
@@ -39,6 +47,9 @@ static ARGUMENTS: std::sync::OnceLock<Vec<OsString>> = std::sync::OnceLock::new(
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Write the lines to this file as they come, instead of to stdout
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    output: PathBuf,
     #[command(flatten)]
     trace: trace::TraceArgs,
 }
@@ -72,6 +83,9 @@ enum Command {
 
 /// Runs `ptrace-live` with these arguments, the first being the program's name, and returns its
 /// exit status.
+///
+/// Unlike the rest of the crate, it acts as the command does: it prints, takes over signals, exits
+/// if the user insists, and becomes the interpreter of a Python script.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let cli = match Cli::try_parse_from(&arguments) {
@@ -81,8 +95,8 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
             return if error.use_stderr() { 2 } else { 0 };
         }
     };
-    let _ = ARGUMENTS.set(arguments);
-    match dispatch(cli) {
+    crate::sys::signals::survive_file_size_limit();
+    match dispatch(cli, &arguments) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
@@ -102,12 +116,7 @@ pub fn to_stderr() -> Warnings {
     })
 }
 
-/// The whole command line, which under a Python entry point is not that of the process.
-fn arguments() -> &'static [OsString] {
-    ARGUMENTS.get().map_or(&[], Vec::as_slice)
-}
-
-fn dispatch(cli: Cli) -> Result<u8> {
+fn dispatch(cli: Cli, arguments: &[OsString]) -> Result<u8> {
     let print = |write: &dyn Fn(&mut Vec<u8>) -> io::Result<()>| {
         let mut text = Vec::new();
         write(&mut text)?;
@@ -115,9 +124,9 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Ok(0)
     };
     match cli.command {
-        None => trace::run(cli.trace),
+        None => trace::run(cli.trace, cli.output),
         Some(Command::Record(args)) => record::run(args),
-        Some(Command::Script(args)) => script::run(args),
+        Some(Command::Script(args)) => script::run(args, arguments),
         Some(Command::Filter(args)) => filter::run(args),
         Some(Command::Export(args)) => export::run(args),
         Some(Command::Stat(args)) => stat::run(args),

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::filter::Compression;
-use super::trace::{Destination, TraceArgs};
-use crate::sink::perfdata::{FlightRecorder, Limits, Output, Trigger, Writer};
+use super::trace::TraceArgs;
+use crate::session::{Format, Output};
+use crate::sink::perfdata::{FlightRecorder, Limits, Output as Place, Trigger};
 use crate::text::units;
 
 #[derive(clap::Args)]
@@ -52,18 +53,17 @@ fn memory(text: &str) -> Result<u64, String> {
 
 pub fn run(args: RecordArgs) -> Result<u8> {
     let RecordArgs { output, compression, flight, mut trace } = args;
-    let output = Output::binary(&output)?;
-    let destination =
-        if matches!(output, Output::Stdout) { Destination::Stdout } else { Destination::File };
     let Some(window) = flight.last else {
-        let mut writer = Writer::in_place(output, compression.level);
-        return trace.run_into(destination, &mut writer);
+        let mut output = Output::file(Format::PerfData, output);
+        output.zstd_level = compression.level;
+        return trace.write(output, true);
     };
+    let output = Place::binary(&output)?;
     for trigger in &flight.trigger {
         trace.add_event(&trigger.event);
     }
     let limits = Limits { window, size: flight.max_size as usize, files: flight.max_files };
     let mut recorder =
         FlightRecorder::new(output, compression.level, limits, flight.trigger, super::to_stderr())?;
-    trace.run_into(destination, &mut recorder)
+    trace.drive(false, true, |session| session.run(&mut recorder))
 }

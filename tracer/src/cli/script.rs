@@ -1,6 +1,7 @@
 //! `ptrace-live script`.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 
@@ -9,7 +10,7 @@ use super::show::ShowArgs;
 use crate::model::itrace;
 use crate::model::record::Header;
 use crate::note;
-use crate::sink::print::Printer;
+use crate::session::Output;
 use crate::source::itrace::ItraceOptions;
 use crate::stream::Totals;
 
@@ -32,19 +33,19 @@ pub struct ScriptArgs {
     pub(super) show: ShowArgs,
 }
 
-pub fn run(mut args: ScriptArgs) -> Result<u8> {
+pub fn run(mut args: ScriptArgs, arguments: &[OsString]) -> Result<u8> {
     if args.script_file.is_some() || !args.script.is_empty() {
-        return super::python::run(&args, super::arguments());
+        return super::python::run(&args, arguments);
     }
-    let options = args.show.options();
-    args.input.symbols = options.symbol.clone();
     args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
-    let mut stream = args.input.open_to_print()?;
-    warn_of_itrace(args.input.itrace.as_ref(), stream.header());
-    let mut printer = Printer::stdout(&options, stream.header())?;
-    let outcome = stream.run(&mut printer);
-    warn(&stream.totals());
-    outcome.map(|()| 0)
+    let mut recording = args.input.recording(args.input.path()?, args.show.options());
+    // On a terminal, the lines are progress enough.
+    recording.options.progress &= !io::stdout().is_terminal();
+    let mut session = recording.open().map_err(|error| error.0)?;
+    warn_of_itrace(args.input.itrace.as_ref(), session.stream().header());
+    let outcome = session.write(Output::file(args.show.format(), "-"));
+    warn(&session.totals());
+    outcome.map(|()| 0).map_err(|error| error.0)
 }
 
 /// Says what will not be made of an instruction trace.

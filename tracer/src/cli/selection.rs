@@ -1,12 +1,14 @@
 //! The selection's flags, which every command shares.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
 use crate::query::{EventChoice, Selection, parse};
+use crate::source::live::Command;
 use crate::text::units;
 
 /// The items of one use of a flag. Under this name, clap takes them for one value.
@@ -68,14 +70,12 @@ impl TaskArgs {
         }
     }
 
-    /// Whether a COMMAND is itself the target, rather than a timer for some other selection.
-    pub fn selects_command(&self) -> bool {
-        !self.all_cpus && self.pid.is_empty() && self.tid.is_empty() && self.cgroup.is_empty()
-    }
-
-    /// Whether the children of a COMMAND that is the target are traced too.
-    pub fn follows_command(&self) -> bool {
-        !self.no_follow
+    /// A COMMAND, if there is one. `selection` follows its children if it should.
+    pub fn command(&self, words: &[OsString], selection: &mut Selection) -> Option<Command> {
+        let mut command = (!words.is_empty()).then(|| Command::beside(selection, words))?;
+        command.is_target &= !self.all_cpus;
+        selection.follow = self.follow || command.is_target && !self.no_follow;
+        Some(command)
     }
 }
 
@@ -148,7 +148,7 @@ impl FromArgMatches for EventArgs {
 }
 
 impl Args for EventArgs {
-    fn augment_args(command: Command) -> Command {
+    fn augment_args(command: clap::Command) -> clap::Command {
         let repeated =
             |id| Arg::new(id).long(id).action(ArgAction::Append).help_heading("Selection");
         let event = repeated("event").short('e').value_name("EVENT");
@@ -162,7 +162,7 @@ impl Args for EventArgs {
             )
     }
 
-    fn augment_args_for_update(command: Command) -> Command {
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
         Self::augment_args(command)
     }
 }

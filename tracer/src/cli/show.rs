@@ -1,14 +1,12 @@
 //! The flags that say what is shown, which live tracing and `script` share.
 
-use crate::model::record::CallGraph;
-use crate::resolve::symbols::SymbolOptions;
-use crate::sink::print::{PrintOptions, Style};
-use crate::text::units;
+use std::path::PathBuf;
 
-/// As in perf.
-pub(super) const DEFAULT_STACK_BYTES: u32 = 8192;
-/// The most that the kernel takes.
-const MAX_STACK_BYTES: u64 = 65528;
+use crate::model::record::CallGraph;
+use crate::query::parse;
+use crate::resolve::symbols::SymbolOptions;
+use crate::session::Format;
+use crate::sink::print::{PrintOptions, Style};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -35,13 +33,17 @@ pub struct ShowArgs {
     #[arg(short = 'g')]
     call_chains: bool,
     /// Call chains, by frame pointers or by unwinding SIZE bytes of stack (8192 unless given)
-    #[arg(long, value_name = "fp|dwarf[,SIZE]", value_parser = call_graph)]
+    #[arg(long, value_name = "fp|dwarf[,SIZE]", value_parser = parse::call_graph)]
     call_graph: Option<CallGraph>,
     #[command(flatten)]
-    symbol: SymbolOptions,
+    symbol: SymbolArgs,
 }
 
 impl ShowArgs {
+    pub fn format(&self) -> Format {
+        if self.format == Style::Json { Format::Json } else { Format::Text }
+    }
+
     pub fn options(&self) -> PrintOptions {
         PrintOptions {
             format: self.format,
@@ -51,34 +53,29 @@ impl ShowArgs {
             buffers: self.buffers,
             symbols: self.symbols,
             call_graph: self.call_graph.or(self.call_chains.then_some(CallGraph::Fp)),
-            symbol: self.symbol.clone(),
+            symbol: self.symbol.options(),
             warnings: super::to_stderr(),
         }
     }
 }
 
-fn call_graph(text: &str) -> Result<CallGraph, String> {
-    match text.split_once(',') {
-        None if text == "fp" => Ok(CallGraph::Fp),
-        None if text == "dwarf" => Ok(CallGraph::Dwarf { stack: DEFAULT_STACK_BYTES }),
-        Some(("dwarf", size)) => match units::size(size.trim(), 1)?.next_multiple_of(8) {
-            stack @ ..=MAX_STACK_BYTES => Ok(CallGraph::Dwarf { stack: stack as u32 }),
-            _ => Err(format!("the kernel copies at most {MAX_STACK_BYTES} bytes of stack")),
-        },
-        _ => Err("expected fp, dwarf or dwarf,SIZE".into()),
-    }
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// Take kernel symbols from this kernel image
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// Take kernel symbols from this copy of /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// Look for binaries under this directory instead of /
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn call_graphs() {
-        assert_eq!(call_graph("dwarf,16k"), Ok(CallGraph::Dwarf { stack: 16384 }));
-        assert_eq!(call_graph("dwarf,1001"), Ok(CallGraph::Dwarf { stack: 1008 }));
-        for bad in ["lbr", "fp,8", "dwarf,", "dwarf,0", "dwarf,64k"] {
-            assert!(call_graph(bad).is_err(), "{bad}");
-        }
+impl SymbolArgs {
+    pub fn options(&self) -> SymbolOptions {
+        let Self { vmlinux, kallsyms, symfs } = self.clone();
+        SymbolOptions { vmlinux, kallsyms, symfs }
     }
 }

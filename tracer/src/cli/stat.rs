@@ -11,19 +11,13 @@ use rustix::time::{ClockId, clock_gettime};
 use super::list::VendorArgs;
 use super::selection::TaskArgs;
 use super::trace::LOSS;
-use crate::count::counters::report::{self, Report};
-use crate::count::counters::{Counters, Gap, Subject};
-use crate::count::metrics::{self, Setting};
-use crate::event::EventSpec;
-use crate::event::privilege::{self, KERNEL_FORBIDDEN};
+use crate::count::counters::{Gap, report};
 use crate::note;
+use crate::query::EventChoice;
+use crate::session::{Counters, Stat};
 use crate::sink::print::Style;
-use crate::sys::child::{Child, HeldCommand};
 use crate::sys::signals::{Waiter, Woken};
 use crate::text::units;
-
-/// What is counted when nothing is asked for.
-const DEFAULT_METRICS: &str = "Default,insn_per_cycle,branch_miss_rate";
 
 /// How often to look whether the selected tasks are still there.
 const LIVENESS_CHECK: Duration = Duration::from_millis(50);
@@ -78,39 +72,8 @@ fn interval(text: &str) -> Result<Duration, String> {
     if time < Duration::from_millis(1) { Err("the shortest is 1ms".into()) } else { Ok(time) }
 }
 
-fn plan(args: &StatArgs, subject: &Subject) -> Result<Report> {
-    let catalog = args.vendor.catalog();
-    let lists = args.event.iter().map(|list| catalog.parse_counters(list));
-    let mut specs = lists.collect::<Result<Vec<_>>>()?.concat();
-    let (asked, defaults) = (specs.len(), [DEFAULT_METRICS.into()]);
-    let lists = if asked == 0 && args.metrics.is_empty() { &defaults } else { &args.metrics[..] };
-    let setting = Setting {
-        whole_cpus: subject.is_whole_cpus(),
-        cpus: subject.selection.cpus.clone(),
-        pmu: None,
-        thresholds: !args.metric_no_threshold,
-    };
-    let planned = metrics::plan(&catalog, lists, &setting, &mut specs)?;
-    Ok(Report::new(specs, asked, planned, !args.no_merge))
-}
-
-/// Keeps to user space if the kernel's side is forbidden, and gives the note that says so.
-fn confine(specs: &mut [EventSpec]) -> Option<String> {
-    privilege::confine_to_user_space(specs).then(|| {
-        for spec in specs.iter_mut().filter(|spec| spec.needs_kernel()) {
-            spec.unavailable.get_or_insert_with(|| {
-                format!(
-                    "it needs the kernel's side; only user space is seen, as {KERNEL_FORBIDDEN}"
-                )
-            });
-        }
-        format!("; only user space is counted, as {KERNEL_FORBIDDEN}")
-    })
-}
-
 struct Run<'a> {
     args: &'a StatArgs,
-    report: Report,
     counters: Counters,
     started: Instant,
     has_printed: bool,
@@ -121,8 +84,8 @@ impl Run<'_> {
     fn print(&mut self) -> Result<()> {
         let now = Duration::try_from(clock_gettime(ClockId::Monotonic))?.as_nanos() as u64;
         let elapsed = self.started.elapsed().as_secs_f64();
-        let interval = self.counters.read()?;
-        let lines = self.report.lines(&interval, now, self.args.per_cpu);
+        let interval = self.counters.open.read()?;
+        let lines = self.counters.report.lines(&interval, now, self.args.per_cpu);
         let mut text = Vec::new();
         for gap in interval.gaps.iter().filter(|_| self.args.format == Style::Json) {
             writeln!(text, "{}", serde_json::to_string(gap)?)?;
@@ -145,18 +108,18 @@ impl Run<'_> {
     }
 
     /// Prints the intervals until it is time to stop.
-    fn wait(&mut self, waiter: &mut Waiter, child: Option<&Child>) -> Result<Woken> {
+    fn wait(&mut self, waiter: &mut Waiter) -> Result<Woken> {
         let end = self.args.duration.map(|duration| self.started + duration);
         let mut next = self.args.interval.map(|interval| self.started + interval);
         loop {
-            let has_tasks = self.counters.subject.selection.has_ids();
+            let has_tasks = self.counters.open.subject.selection.has_ids();
             let check = has_tasks.then(|| Instant::now() + LIVENESS_CHECK);
             let wake = [end, next, check].into_iter().flatten().min();
             let timeout =
                 wake.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
-            let woken = waiter.wait(timeout, child.map(AsFd::as_fd))?;
+            let woken = waiter.wait(timeout, self.counters.child.as_ref().map(AsFd::as_fd))?;
             let now = Instant::now();
-            let is_over = end.is_some_and(|end| end <= now) || self.counters.subject.is_gone();
+            let is_over = end.is_some_and(|end| end <= now) || self.counters.open.subject.is_gone();
             if woken != Woken::Timeout || is_over {
                 return Ok(woken);
             }
@@ -171,42 +134,37 @@ impl Run<'_> {
 }
 
 pub fn run(args: StatArgs) -> Result<u8> {
-    let mut subject = Subject::of(&args.tasks.selection(), args.per_cpu)?;
-    let held = (!args.command.is_empty())
-        .then(|| HeldCommand::fork(&args.command, args.format == Style::Json))
-        .transpose()?;
-    if let Some(held) = held.as_ref().filter(|_| args.tasks.selects_command()) {
-        subject.command = Some(held.pid());
-        subject.selection.follow = args.tasks.follows_command();
-    }
-    subject.force_uretprobe = args.force_uretprobe;
-    let mut report = plan(&args, &subject)?;
-    let limits = confine(&mut report.specs).unwrap_or_default();
-    let mut counters = Counters::open(&report.specs, subject)?;
-    if counters.may_miss_threads {
-        note!(
-            "ptrace-live: the target kept starting threads during the attach, and those may not be \
-             counted; --cgroup misses none"
-        );
-    }
+    let mut selection = args.tasks.selection();
+    selection.events.push(EventChoice { patterns: args.event.clone(), filter: None });
+    let stat = Stat {
+        command: args.tasks.command(&args.command, &mut selection),
+        selection,
+        metrics: args.metrics.clone(),
+        per_cpu: args.per_cpu,
+        no_merge: args.no_merge,
+        no_thresholds: args.metric_no_threshold,
+        force_uretprobe: args.force_uretprobe,
+        to_stdout: args.format == Style::Json,
+        warnings: super::to_stderr(),
+    };
+    let mut counters = stat.open(&args.vendor.catalog())?;
     let mut waiter = Waiter::new().context("cannot watch for signals")?;
-    counters.start()?;
-    let (open, all) = (counters.open_events(), report.specs.iter().filter(|it| it.tool.is_none()));
-    let notes: String = counters.notes.iter().map(|note| format!("; {note}")).collect();
-    note!("tracing: counting {open} of {} events{limits}{notes}", all.count());
+    counters.open.start()?;
+    let all = counters.report.specs.iter().filter(|it| it.tool.is_none()).count();
+    let notes: String = counters.open.notes.iter().map(|note| format!("; {note}")).collect();
+    note!("tracing: counting {} of {all} events{notes}", counters.open.open_events());
     let mut run = Run {
         args: &args,
-        report,
         counters,
         started: Instant::now(),
         has_printed: false,
         gaps: Vec::new(),
     };
-    let mut child = held.map(HeldCommand::release).transpose()?;
-    let woken = run.wait(&mut waiter, child.as_ref())?;
-    run.counters.stop()?;
+    run.counters.run_command()?;
+    let woken = run.wait(&mut waiter)?;
+    run.counters.open.stop()?;
     let grace = if woken == Woken::Signal { COMMAND_GRACE } else { Duration::ZERO };
-    let status = child.as_mut().and_then(|child| child.wait(grace));
+    let status = run.counters.child.as_mut().and_then(|child| child.wait(grace));
     run.print()?;
     let loss = Gap::explain(&run.gaps).inspect(|loss| note!("ptrace-live: {loss}"));
     Ok(if args.fail_on_loss && loss.is_some() { LOSS } else { status.unwrap_or(0) })

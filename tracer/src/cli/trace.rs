@@ -1,6 +1,7 @@
 //! `ptrace-live` with no subcommand, and the tracing that `record` shares with it.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,9 +15,11 @@ use crate::model::record::{Engine, LossReason};
 use crate::note;
 use crate::query::EventChoice;
 use crate::query::parse::{self, MAX_RING};
-use crate::sink::print::{PrintOptions, Printer};
-use crate::source::live::{Command, Request, Sampling, Session};
-use crate::stream::{Sink, Totals};
+use crate::session::{Output, Session, Trace};
+use crate::sink::perfdata::Output as Place;
+use crate::sink::print::PrintOptions;
+use crate::source::live::{Request, Sampling};
+use crate::stream::Totals;
 use crate::text::units;
 
 const EXAMPLES: &str = "\
@@ -85,17 +88,8 @@ fn engine() -> impl TypedValueParser<Value = EngineChoice> {
     PossibleValuesParser::new(["auto", "bpf", "perf"]).try_map(|name| parse::engine(&name))
 }
 
-/// Where a recording goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
-    Stdout,
-    File,
-}
-
-pub fn run(args: TraceArgs) -> Result<u8> {
-    let mut session = Session::open(Request { to_stdout: true, ..args.own_request()? })?;
-    let mut printer = Printer::stdout(&args.options(), session.stream.header())?;
-    args.drive(&mut session, &mut printer)
+pub fn run(args: TraceArgs, path: PathBuf) -> Result<u8> {
+    args.write(Output::file(args.show.format(), path), false)
 }
 
 impl TraceArgs {
@@ -114,68 +108,51 @@ impl TraceArgs {
 
     /// What to trace, for a caller that has its own signals and stdout.
     pub fn request(&self) -> Result<Request> {
-        let (options, capture, tasks) = (self.options(), &self.capture, &self.selection.tasks);
-        let mut selection = self.selection.selection();
-        if selection.events.is_empty()
-            && self.more_events.is_empty()
-            && !options.task_events
-            && !options.switch_events
-        {
-            return Err(usage(EXAMPLES));
-        }
-        let is_target = tasks.selects_command();
-        let command =
-            (!self.command.is_empty()).then(|| Command { words: self.command.clone(), is_target });
-        selection.follow |= command.is_some() && is_target && tasks.follows_command();
-        Ok(Request {
+        Ok(self.trace()?.request())
+    }
+
+    fn trace(&self) -> Result<Trace> {
+        let (mut selection, capture) = (self.selection.selection(), &self.capture);
+        let request = Request {
+            command: self.selection.tasks.command(&self.command, &mut selection),
             selection,
             more_events: self.more_events.clone(),
             engine: capture.engine,
             sampling: capture.freq.map(Sampling::Frequency).or(capture.count.map(Sampling::Period)),
             ring_size: capture.mmap_pages,
-            call_graph: options.call_graph,
-            maps: options.symbolizes(),
-            task_events: options.task_events,
-            switch_events: options.switch_events,
-            buffers: options.buffers,
             duration: capture.duration,
-            command,
-            to_stdout: false,
-            signals: false,
             force_uretprobe: capture.force_uretprobe,
             verbose: capture.verbose,
-            warnings: super::to_stderr(),
-        })
+            ..Request::default()
+        };
+        let trace = Trace { request, shown: self.options(), max_samples: self.max_events() };
+        if trace.is_empty() { Err(usage(EXAMPLES)) } else { Ok(trace) }
     }
 
-    fn own_request(&self) -> Result<Request> {
-        Ok(Request { signals: true, ..self.request()? })
+    pub fn write(&self, output: Output<'_>, maps: bool) -> Result<u8> {
+        let to_stdout = matches!(output.place(&[])?, Some(Place::Stdout));
+        self.drive(to_stdout, maps, |session| session.write(output).map_err(|error| error.0))
     }
 
-    /// Traces into a sink that keeps all that is needed for symbols, and gives the exit status.
-    pub fn run_into(self, destination: Destination, sink: &mut dyn Sink) -> Result<u8> {
-        let to_stdout = destination == Destination::Stdout;
-        self.drive(
-            &mut Session::open(Request { to_stdout, maps: true, ..self.own_request()? })?,
-            sink,
-        )
-    }
-
-    fn drive<S: Sink + ?Sized>(&self, session: &mut Session, sink: &mut S) -> Result<u8> {
-        session.stream.limit(self.max_events().unwrap_or(u64::MAX));
-        sink.begin(session.stream.header())?;
-        session.enable()?;
-        note!("{}", session.banner);
-        session.run_command()?;
-        let outcome = session.stream.feed(sink);
-        session.stopper().stop();
-        let totals = session.stream.totals();
+    /// Traces, with `maps` if the sink keeps all that symbols need, and gives the exit status.
+    pub fn drive(
+        &self,
+        to_stdout: bool,
+        maps: bool,
+        write: impl FnOnce(&mut Session) -> Result<()>,
+    ) -> Result<u8> {
+        let mut trace = self.trace()?;
+        trace.request = Request { to_stdout, maps, signals: true, ..trace.request };
+        let mut session = trace.open()?;
+        let (outcome, totals) = (write(&mut session), session.totals());
         match outcome {
-            Err(error) if !super::is_closed_pipe(&error) => return Err(error),
-            _ => note!("{}", closing_line(&totals, session.ring_size)),
+            Err(error) if !(session.is_launched && super::is_closed_pipe(&error)) => {
+                return Err(error);
+            }
+            _ => note!("{}", closing_line(&totals, session.live().map_or(0, |it| it.ring_size))),
         }
         let failed = self.capture.fail_on_loss && totals.lost_anything();
-        Ok(if failed { LOSS } else { session.command_status().unwrap_or(0) })
+        Ok(if failed { LOSS } else { session.exit_status().unwrap_or(0) })
     }
 }
 

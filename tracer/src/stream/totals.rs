@@ -2,12 +2,13 @@
 
 use crate::model::record::{Loss, LossReason};
 
+/// What a session delivered and what it lost.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
     /// Selected samples, by event.
-    pub samples_by_event: Vec<u64>,
+    pub(crate) samples_by_event: Vec<u64>,
     /// Lost samples by event, where the source can tell them apart.
-    pub lost_by_event: Option<Vec<u64>>,
+    pub(crate) lost_by_event: Option<Vec<u64>>,
     /// Samples that were written out of order.
     pub late: u64,
     /// Gaps for which the kernel gave no count.
@@ -23,6 +24,7 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Selected samples.
     pub fn samples(&self) -> u64 {
         self.samples_by_event.iter().sum()
     }
@@ -33,6 +35,7 @@ impl Totals {
         reasons.map(|reason| self.lost_to(reason)).fold(0, u64::saturating_add)
     }
 
+    /// The records that were lost for this reason.
     pub fn lost_to(&self, reason: LossReason) -> u64 {
         self.lost[reason as usize]
     }
@@ -59,6 +62,7 @@ impl Totals {
         (!parts.is_empty()).then(|| parts.join("; "))
     }
 
+    /// Whether any record was lost, counted or not.
     pub fn lost_anything(&self) -> bool {
         self.uncounted_gaps > 0 || self.lost.iter().any(|&count| count > 0)
     }

@@ -14,6 +14,8 @@ use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
+use crate::error::usage;
+
 /// A child that waits before its exec. Dropping it ends the child.
 pub struct HeldCommand {
     // Declared first: the child goes when this closes, and `child` then reaps it.
@@ -43,12 +45,13 @@ fn check(program: &OsStr) -> io::Result<()> {
 }
 
 impl HeldCommand {
-    /// Forks `command`, which is not empty. With `stdout_to_stderr`, its output leaves ours alone.
+    /// Forks `command`. With `stdout_to_stderr`, its output leaves ours alone.
     pub fn fork(command: &[OsString], stdout_to_stderr: bool) -> Result<Self> {
         let words: Result<Vec<_>, _> =
             command.iter().map(|word| CString::new(word.as_bytes())).collect();
         let words = words.context("the command has a NUL in it")?;
-        check(&command[0]).with_context(|| format!("cannot run {:?}", command[0]))?;
+        let program = command.first().ok_or_else(|| usage("the command is empty"))?.clone();
+        check(&program).with_context(|| format!("cannot run {program:?}"))?;
         let argv: Vec<_> =
             words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
         let ((wait, go), (exec_error, report)) = (io::pipe()?, io::pipe()?);
@@ -77,7 +80,7 @@ impl HeldCommand {
         let exited = process::pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from);
         let child =
             Child { pid, exited: exited.context("cannot watch the command")?, status: None };
-        Ok(Self { go, exec_error, child, program: command[0].clone() })
+        Ok(Self { go, exec_error, child, program })
     }
 
     pub fn pid(&self) -> u32 {

@@ -10,8 +10,6 @@ use rustix::fs::{AtFlags, CWD};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::procs::descriptor_path;
-use super::signals;
-
 /// The mode of whatever holds traced data.
 pub const PRIVATE: u32 = 0o600;
 
@@ -43,7 +41,6 @@ fn hidden<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Resul
 impl Draft {
     /// For a file that is to become `path`. The umask applies to `mode`.
     pub fn new(path: &Path, mode: u32) -> io::Result<Self> {
-        signals::survive_file_size_limit();
         let mut options = OpenOptions::new();
         options.write(true).mode(mode);
         let nameless = options.clone().custom_flags(libc::O_TMPFILE).open(folder_of(path));

@@ -36,20 +36,20 @@ pub struct Line<'a> {
     time: u64,
     duration: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cpu: Option<u32>,
+    pub cpu: Option<u32>,
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'a str>,
+    pub reason: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<Number>,
+    pub value: Option<Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    unit: Option<&'a str>,
+    pub unit: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     raw: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    enabled: Option<u64>,
+    pub enabled: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    running: Option<u64>,
+    pub running: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     over_threshold: Option<bool>,
 }
@@ -89,7 +89,7 @@ impl Line<'_> {
         text
     }
 
-    fn title(&self) -> &str {
+    pub fn title(&self) -> &str {
         self.event.or(self.name).unwrap_or_default()
     }
 }

@@ -9,12 +9,16 @@ use crate::model::tracepoint::Format;
 
 /// Who chose the samples of a live event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Engine {
+    /// eBPF programs, on every CPU.
     Bpf,
+    /// The kernel's own events for a task, a cgroup or a CPU.
     Perf,
 }
 
 impl Engine {
+    /// As `--engine` takes it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bpf => "bpf",
@@ -23,9 +27,13 @@ impl Engine {
     }
 }
 
+/// How call chains are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CallGraph {
+    /// By frame pointers.
     Fp,
+    /// By unwinding a copy of the stack.
     Dwarf {
         /// How many bytes of the user stack each sample holds: a multiple of 8.
         stack: u32,

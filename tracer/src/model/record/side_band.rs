@@ -92,8 +92,11 @@ pub struct Loss {
 
 /// Why records are missing. The numbers are stored in files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LossReason {
+    /// The reader was too slow.
     RingFull = 0,
+    /// They came from a CPU that had just come online.
     CpuOffline = 1,
     /// An upper bound: events that the kernel dropped because a program or a probe was busy.
     Recursion = 2,
@@ -108,7 +111,7 @@ pub enum LossReason {
 }
 
 impl LossReason {
-    pub const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::RingFull,
         Self::CpuOffline,
         Self::Recursion,
@@ -118,6 +121,12 @@ impl LossReason {
         Self::Detached,
     ];
 
+    /// Every reason that this release knows.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter()
+    }
+
+    /// As JSON has it.
     pub fn name(self) -> &'static str {
         match self {
             Self::RingFull => "ring_full",

@@ -3,13 +3,19 @@
 use super::{Field, Int, Kind, Target};
 use crate::model::wire::until_nul;
 
+/// The value of a field.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Value<'a> {
+    /// An integer of a signed type.
     Signed(i64),
+    /// One of an unsigned type.
     Unsigned(u64),
+    /// An address.
     Pointer(u64),
     /// It need not be UTF-8.
     Text(&'a [u8]),
+    /// An array, or the numbers of the set bits of a mask.
     List(List<'a>),
 }
 

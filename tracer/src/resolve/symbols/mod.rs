@@ -36,19 +36,15 @@ use crate::stream::machine::{Machine, Space};
 /// How often a live run lets go of what exited processes needed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Where to look besides the usual places.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(id = "symbol_options")]
-#[command(next_help_heading = "Symbols")]
+/// Where to look for symbols besides the usual places. Set its fields on the default one.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct SymbolOptions {
-    /// Take kernel symbols from this kernel image
-    #[arg(long, value_name = "FILE")]
+    /// The kernel image to take kernel symbols from.
     pub vmlinux: Option<PathBuf>,
-    /// Take kernel symbols from this copy of /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
+    /// The copy of /proc/kallsyms to take them from.
     pub kallsyms: Option<PathBuf>,
-    /// Look for binaries under this directory instead of /
-    #[arg(long, value_name = "DIR")]
+    /// The directory to look for binaries under, instead of /.
     pub symfs: Option<PathBuf>,
 }
 

@@ -12,7 +12,6 @@ use rustix::fs::{Access, AtFlags, CWD};
 use super::rotation::{self, Rotation, is_same_file};
 use crate::error::usage;
 use crate::sys::draft::{Draft, PRIVATE, Whole, folder_of};
-use crate::sys::signals::survive_file_size_limit;
 
 #[derive(Clone, Debug)]
 pub enum Output {
@@ -88,7 +87,6 @@ impl Output {
 
     /// A new file is private to its owner, and changes nothing until it is given its name.
     pub fn create(&self) -> Result<OutputFile> {
-        survive_file_size_limit();
         let file = match self {
             Self::Stdout => stdout().map(OutputFile::Stream),
             Self::Stream(path) => {
@@ -122,7 +120,7 @@ impl OutputFile {
     }
 
     /// Names a file that goes on being written.
-    pub(super) fn expose(self) -> Result<Option<Rotation>> {
+    pub(crate) fn expose(self) -> Result<Option<Rotation>> {
         let Self::Draft(draft) = self else { return Ok(None) };
         let failed = format!("cannot create {}", draft.path().display());
         Rotation::start(draft.close_unsynced().context(failed)?).map(Some)

@@ -46,7 +46,8 @@ pub struct PrintOptions {
     pub warnings: Warnings,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Style {
     #[default]
     Json,
@@ -64,7 +65,7 @@ impl PrintOptions {
         ResolveOptions { symbols, symbolizes: self.symbolizes(), buffers: self.buffers, warnings }
     }
 
-    fn shows(&self, item: &Item<'_>) -> bool {
+    pub(crate) fn shows(&self, item: &Item<'_>) -> bool {
         item.selected
             && match item.record.body() {
                 Body::Sample(_) | Body::Lost(_) => true,

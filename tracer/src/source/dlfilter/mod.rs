@@ -19,15 +19,9 @@ use crate::warning::Warnings;
 const PERF_DIRECTORIES: [&str; 2] =
     ["/usr/lib/perf-core/dlfilters", "/usr/libexec/perf-core/dlfilters"];
 
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(id = "dlfilter_options")]
-#[command(next_help_heading = "Selection")]
+#[derive(Clone, Debug, Default)]
 pub struct DlfilterOptions {
-    /// Samples that this shared object keeps; it is built against perf's perf_dlfilter.h
-    #[arg(long, value_name = "FILE.so")]
     pub dlfilter: Option<PathBuf>,
-    /// An argument for the --dlfilter; repeat it for more
-    #[arg(long, value_name = "ARG", requires = "dlfilter", allow_hyphen_values = true)]
     pub dlarg: Vec<OsString>,
 }
 

@@ -55,6 +55,8 @@ pub struct Session {
     pub stream: Stream,
     /// The line that starts with `tracing`.
     pub banner: String,
+    /// The part of it that says where the trace differs from what was asked for.
+    pub notes: Vec<String>,
     /// Bytes of each ring of samples.
     pub ring_size: u64,
     /// They are smaller than the default, for want of lockable memory.
@@ -78,6 +80,7 @@ struct Waiting {
 pub struct Stopper(Arc<Shared>);
 
 impl Stopper {
+    /// Returns at once. It does nothing to a trace that has ended.
     pub fn stop(&self) {
         self.0.stop.notify_one();
     }
@@ -128,6 +131,7 @@ impl Session {
         Ok(Self {
             stream: Stream::with_selector(source, selector),
             banner: banner::of(&setup),
+            notes: setup.notes.clone(),
             ring_size: setup.rings.size,
             rings_shrank: setup.rings.shrunk,
             waiting: Some(Waiting { setup, timer, queue, spent }),

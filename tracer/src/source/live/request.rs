@@ -53,6 +53,18 @@ pub struct Command {
     pub is_target: bool,
 }
 
+impl Command {
+    /// It is the target, with its children, unless `selection` names others.
+    pub fn beside(
+        selection: &mut Selection,
+        words: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        let is_target = !selection.has_ids() && selection.cgroups.is_empty();
+        selection.follow |= is_target;
+        Self { words: words.into_iter().map(Into::into).collect(), is_target }
+    }
+}
+
 impl Request {
     /// Whether the only task to trace is a command, with its children.
     pub(super) fn traces_command(&self) -> bool {

@@ -1,0 +1,112 @@
+//! The public face of the query.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::query::{self, EventChoice};
+
+/// Which events, of which tasks. It means the same live, in a recording and to counters.
+///
+/// Different methods must all match, and the values given to one are alternatives. `pid` and `tid`
+/// count as one. With no task named, it selects the whole machine, less this process.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let slow_opens = ptrace_live::Selection::new()
+///     .events("syscalls:sys_enter_openat")
+///     .pid(std::process::id())
+///     .min_duration(Duration::from_millis(1));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Selection(pub(crate) query::Selection);
+
+fn insert(sorted: &mut Vec<u32>, value: u32) {
+    if let Err(at) = sorted.binary_search(&value) {
+        sorted.insert(at, value);
+    }
+}
+
+impl Selection {
+    /// Every sample of a recording. A trace needs [`events`](Self::events) too.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Events in perf's syntax, as after `-e`: lists, globs, groups, modifiers and probes.
+    pub fn events(mut self, list: &str) -> Self {
+        self.0.events.push(EventChoice { patterns: vec![list.into()], filter: None });
+        self
+    }
+
+    /// Samples whose fields match, as after `--where`. It applies to the [`events`](Self::events)
+    /// before it, or else to all.
+    pub fn filter(mut self, expression: &str) -> Self {
+        let filter = self.0.events.last_mut().map_or(&mut self.0.filter, |last| &mut last.filter);
+        let both = filter.take().map(|first| format!("({first}) && ({expression})"));
+        *filter = both.or_else(|| Some(expression.into()));
+        self
+    }
+
+    /// Every thread of this process, including threads that start later.
+    pub fn pid(mut self, pid: u32) -> Self {
+        insert(&mut self.0.pids, pid);
+        self
+    }
+
+    /// This thread.
+    pub fn tid(mut self, tid: u32) -> Self {
+        insert(&mut self.0.tids, tid);
+        self
+    }
+
+    /// Also the processes that the selected ones start.
+    pub fn follow(mut self) -> Self {
+        self.0.follow = true;
+        self
+    }
+
+    /// Also the wake-ups, switches, migrations and signals that other tasks cause to the selected
+    /// processes and threads.
+    pub fn involving(mut self) -> Self {
+        self.0.involving = true;
+        self
+    }
+
+    /// This CPU.
+    pub fn cpu(mut self, cpu: u32) -> Self {
+        insert(&mut self.0.cpus, cpu);
+        self
+    }
+
+    /// Tasks that have this name at the time of the event.
+    pub fn comm(mut self, name: impl AsRef<[u8]>) -> Self {
+        self.0.comms.push(name.as_ref().into());
+        self
+    }
+
+    /// Tasks in this cgroup v2 subtree.
+    pub fn cgroup(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.cgroups.push(path.into());
+        self
+    }
+
+    /// Tasks of this user.
+    pub fn uid(mut self, uid: u32) -> Self {
+        self.0.uids.push(uid);
+        self
+    }
+
+    /// Joins each enter with its exit into one sample, which has a [`duration`](crate::Sample::duration).
+    pub fn spans(mut self) -> Self {
+        self.0.spans = true;
+        self
+    }
+
+    /// Only spans that last at least this long. It implies [`spans`](Self::spans).
+    pub fn min_duration(mut self, duration: Duration) -> Self {
+        self.0.min_duration = Some(duration);
+        self.spans()
+    }
+}
