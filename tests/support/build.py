@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import tempfile
 from pathlib import Path
 
@@ -16,9 +17,12 @@ GUEST_WORKLOADS: dict[str, list[str]] = {
     "goroutines": [],
     "odd_calls": [],
     "panics": [],
+    "probed": [],
     "returns": ["-O2"],
     "unwinds": ["-O2"],
 }
+if platform.machine() == "x86_64":
+    GUEST_WORKLOADS["i386_calls"] = ["-m32", "-nostdlib", "-static"]
 
 _C_FLAGS = ["-O1", "-g", "-fno-omit-frame-pointer", "-pthread"]
 _COMPILERS = {

@@ -195,6 +195,7 @@ pub fn from_conda_forge(name: &str, package: &[&str]) -> Result<Option<PathBuf>>
 fn refresh_lists() {
     static DONE: OnceLock<()> = OnceLock::new();
     DONE.get_or_init(|| {
+        let _lock = lock("package lists");
         // One source that is out of reach fails the update, though the others may be enough.
         if let Err(error) = command("apt-get").args(["update", "--quiet=2"]).privileged().run() {
             say(format_args!("{error:#}; going on with the lists at hand"));

@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::Result;
 
 use crate::install;
-use crate::shell::{Run, command, fresh_folder, path, root, say, target};
+use crate::shell::{Run, command, fresh_folder, lock, path, root, say, target};
 
 const REQUIREMENTS: &str = "tests/requirements.txt";
 
@@ -24,6 +24,7 @@ impl Venv {
             return Ok(Self { folder: std::path::absolute(folder)?, ours: false });
         }
         let venv = Self { folder: target().join("venv"), ours: true };
+        let _lock = lock("virtual environment")?;
         // A virtual environment does not survive a move, so its place is part of the stamp.
         let requirements = fs::read_to_string(root().join(REQUIREMENTS))?;
         let wanted = format!("{}\n{requirements}", venv.folder.display());

@@ -80,7 +80,10 @@ pub fn build_tracer(release: bool) -> Result<PathBuf> {
     if let Some(binary) = env::var_os("PTRACE_LIVE") {
         return Ok(std::path::absolute(binary)?);
     }
-    cargo("build --locked").args(release.then_some("--release")).run()?;
+    // Naming the module gives the dependencies its features, so that the wheel reuses the library.
+    cargo("build --locked --bins --package ptrace-live --package ptrace-live-py")
+        .args(release.then_some("--release"))
+        .run()?;
     Ok(profile_folder(release).join("ptrace-live"))
 }
 

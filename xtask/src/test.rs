@@ -1,18 +1,21 @@
 //! Every check and every test, in stages.
 
-use std::env;
+use std::cell::OnceCell;
+use std::fs::{self, File};
 use std::path::PathBuf;
+use std::process::{Child, Command};
 use std::time::Instant;
+use std::{env, io, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::python::Venv;
 use crate::shell::{Run, build_tracer, cargo, command, fresh_folder, root, say, target};
-use crate::{ebpf, install, vm};
+use crate::{ebpf, fuzz, install, vm};
 
 /// What the end-to-end tests run or compile against.
-pub const PACKAGES: &[&str] = &[
+const PACKAGES: &[&str] = &[
     "binutils",
     "binutils-aarch64-linux-gnu",
     "g++",
@@ -29,8 +32,20 @@ pub const PACKAGES: &[&str] = &[
 /// Python source that is not a test. Each folder is checked by itself, as names may repeat.
 const TYPED: &[&str] = &["tests/support", "scripts", "tracer-py/python/perf", "xtask/python"];
 
-/// Lets a build outside the workspace reuse the dependencies that were built inside it.
-const WORKSPACE_PROFILE: (&str, &str) = ("CARGO_PROFILE_DEV_DEBUG", "false");
+/// Tests that read recordings and trace nothing with eBPF, so that they can run beside the others.
+const READERS: &[&str] = &[
+    "tests/counting/test_counters_vendor.py",
+    "tests/python/test_call_return.py",
+    "tests/python/test_handler_arguments.py",
+    "tests/python/test_handlers.py",
+    "tests/python/test_scripts.py",
+    "tests/python/test_session.py",
+    "tests/reading",
+    "tests/selection/test_dlfilter.py",
+    "tests/symbols/test_symbols.py",
+    "tests/symbols/test_symbols_made_up.py",
+    "tests/writing/test_filter.py",
+];
 
 #[derive(clap::Args)]
 pub struct TestOptions {
@@ -48,58 +63,88 @@ pub struct TestOptions {
 enum Stage {
     /// rustfmt
     Format,
-    /// clippy, with warnings denied
-    Clippy,
     Ruff,
     Mypy,
     /// The committed eBPF object matches its source
     Ebpf,
+    /// clippy, with warnings denied
+    Clippy,
+    /// A brief run of each fuzz target
+    Fuzz,
     /// cargo test
     Unit,
-    /// The end-to-end tests, on this machine's kernel
-    Pytest,
     /// The packaged crate installs by itself, with stable Rust, and traces with eBPF
     Package,
+    /// The end-to-end tests, on this machine's kernel
+    Pytest,
     /// The live tests, in the guests
     Vm,
 }
 
 /// Goes on past a stage that fails, so that one run shows every fault.
 pub fn run(options: &TestOptions) -> Result<()> {
-    let mut report = Vec::new();
-    let mut failed = false;
-    for &stage in Stage::value_variants() {
-        let chosen = options.stages.is_empty() || options.stages.contains(&stage);
-        if !chosen || options.skip.contains(&stage) {
-            continue;
-        }
-        let name = format!("{stage:?}").to_lowercase();
+    let mut stages = Stage::value_variants().to_vec();
+    stages.retain(|stage| options.stages.is_empty() || options.stages.contains(stage));
+    stages.retain(|stage| !options.skip.contains(stage));
+    if !stages.contains(&Stage::Vm) {
+        return in_turn(&stages, &options.pytest);
+    }
+
+    // These can replace the linker, so nothing may be building.
+    install::packages(PACKAGES)?;
+    // A guest leaves a core mostly idle, and the checks take up what time the tests leave.
+    let (tests, checks): (Vec<_>, Vec<_>) = stages.into_iter().partition(|stage| stage.traces());
+    let mut xtask = command("nice");
+    xtask.arg("-19").arg(env::current_exe()?).arg("test").args(checks.iter().map(Stage::name));
+    xtask.env("CARGO_MANIFEST_DIR", root().join("xtask"));
+    let checks = (!checks.is_empty()).then(|| Aside::start(xtask, "checks")).transpose()?;
+    thread::scope(|scope| {
+        // Whatever fails here is reported by the stage that needs it.
+        scope.spawn(|| (Venv::open().ok(), newer_perf().ok(), pmu_events().ok(), vm::fetch().ok()));
+        let tests = in_turn(&tests, &options.pytest);
+        let checks = checks.map_or(Ok(()), Aside::finish);
+        tests.and(checks)
+    })
+}
+
+fn in_turn(stages: &[Stage], pytest: &[String]) -> Result<()> {
+    let (mut report, mut failed, product) = (Vec::new(), Vec::new(), OnceCell::new());
+    for stage in stages {
+        let name = stage.name();
         say(format_args!("==== {name} ===="));
         let start = Instant::now();
-        let result = stage.run(&options.pytest);
-        failed |= result.is_err();
+        let result = stage.run(pytest, || match product.get() {
+            Some(built) => Ok(built),
+            None => Product::build().map(|built| product.get_or_init(|| built)),
+        });
+        failed.extend(result.is_err().then(|| stage.name()));
         let verdict = result.map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into());
         report.push(format!("{name:<8}{:>5} s  {verdict}", start.elapsed().as_secs()));
     }
     report.iter().for_each(say);
-    ensure!(!failed, "a stage failed; `cargo xtask test STAGE` runs one alone");
+    ensure!(failed.is_empty(), "to see what failed: `cargo xtask test {}`", failed.join(" "));
     Ok(())
 }
 
 impl Stage {
-    fn run(self, pytest: &[String]) -> Result<()> {
+    fn name(&self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Two such stages must not run at once: one's eBPF programs can make the other's miss events.
+    fn traces(self) -> bool {
+        matches!(self, Self::Unit | Self::Package | Self::Pytest | Self::Vm)
+    }
+
+    fn run<'a>(
+        self,
+        pytest: &[String],
+        product: impl FnOnce() -> Result<&'a Product>,
+    ) -> Result<()> {
         match self {
             Self::Format => [".", "tracer-ebpf", "fuzz"].iter().try_for_each(|folder| {
                 cargo("fmt --all --check").current_dir(root().join(folder)).run()
             }),
-            Self::Clippy => {
-                cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
-                cargo("clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings")
-                    .env("CARGO_TARGET_DIR", target())
-                    .envs([WORKSPACE_PROFILE])
-                    .run()?;
-                ebpf::clippy()
-            }
             Self::Ruff => {
                 let venv = Venv::open()?;
                 venv.tool("ruff").arg("check").run()?;
@@ -110,26 +155,80 @@ impl Stage {
                 TYPED.iter().try_for_each(|folder| venv.tool("mypy").arg(folder).run())
             }
             Self::Ebpf => ebpf::build(true),
-            Self::Unit => cargo("test --locked").run(),
-            Self::Pytest => {
-                install::packages(PACKAGES)?;
-                let binary = build_tracer(false)?;
-                let venv = Venv::open()?;
-                venv.install_module(false)?;
-                venv.pytest(&binary)
-                    .env("PTRACE_LIVE_PMU_EVENTS_SOURCE", pmu_events()?)
-                    .envs(newer_perf()?.map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)))
-                    .args(["--durations=10", "--second-try"])
-                    .args(pytest)
-                    .privileged()
-                    .run()
+            Self::Clippy => {
+                cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
+                fuzz::clippy()?;
+                ebpf::clippy()
             }
+            Self::Fuzz => fuzz::run(),
+            Self::Unit => cargo("test --locked").run(),
             Self::Package => {
                 let test = "tests/live/test_selection.py::test_a_command_is_traced_from_its_exec";
-                Venv::open()?.pytest(&install_package()?).arg(test).privileged().run()
+                let binary = install_package()?;
+                Venv::open()?.pytest(&binary).arg(test).privileged().run()
             }
-            Self::Vm => vm::test(&[], false, pytest),
+            Self::Pytest => on_host(product()?, pytest),
+            Self::Vm => vm::test(product()?, &[], false, pytest),
         }
+    }
+}
+
+/// The binary and the installed module that the end-to-end tests try.
+pub struct Product {
+    binary: PathBuf,
+    venv: Venv,
+}
+
+impl Product {
+    pub fn build() -> Result<Self> {
+        install::packages(PACKAGES)?;
+        let (binary, venv) = (build_tracer(false)?, Venv::open()?);
+        venv.install_module(false)?;
+        Ok(Self { binary, venv })
+    }
+
+    pub fn pytest(&self) -> Command {
+        self.venv.pytest(&self.binary)
+    }
+}
+
+fn on_host(product: &Product, arguments: &[String]) -> Result<()> {
+    let (tables, perf) = (pmu_events()?, newer_perf()?);
+    let pytest = || {
+        let mut pytest = product.pytest();
+        pytest.env("PTRACE_LIVE_PMU_EVENTS_SOURCE", &tables).arg("--durations=10");
+        pytest.envs(perf.iter().map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)));
+        pytest
+    };
+    if !arguments.is_empty() {
+        return pytest().args(arguments).privileged().run();
+    }
+    let readers = Aside::start(pytest().args(READERS).privileged(), "readers")?;
+    let ignored = READERS.iter().map(|path| format!("--ignore={path}"));
+    pytest().args(ignored).privileged().run().and(readers.finish())
+}
+
+/// A command that runs beside ours. Its output waits in target/NAME.log.
+struct Aside {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Aside {
+    fn start(mut command: Command, name: &str) -> Result<Self> {
+        let log = target().join(format!("{name}.log"));
+        say(format_args!("starting the {name}, with their output in {}", log.display()));
+        fs::create_dir_all(target())?;
+        let file = File::create(&log)?;
+        let child = command.stdout(file.try_clone()?).stderr(file).spawn();
+        Ok(Self { child: child.with_context(|| format!("cannot start the {name}"))?, log })
+    }
+
+    fn finish(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        io::copy(&mut File::open(&self.log)?, &mut io::stdout())?;
+        ensure!(status.success(), "see {} ({status})", self.log.display());
+        Ok(())
     }
 }
 
@@ -145,7 +244,6 @@ fn install_package() -> Result<PathBuf> {
         .arg(target())
         .current_dir(&folder)
         .env_remove("RUSTC_BOOTSTRAP")
-        .envs([WORKSPACE_PROFILE])
         .run()?;
     Ok(folder.join("bin/ptrace-live"))
 }

@@ -6,6 +6,7 @@ use crate::model::wire::{Cursor, until_nul};
 
 const DIRECTORY: &str = "/sys/kernel/btf";
 const MAGIC: u16 = 0xeb9f;
+const TYPE_SIZE: usize = 12;
 
 /// Values of [`Type::kind`].
 pub mod kind {
@@ -17,14 +18,15 @@ pub mod kind {
 
 pub struct Btf {
     file: Vec<u8>,
-    types: std::ops::Range<usize>,
     strings: std::ops::Range<usize>,
+    /// The id and place of each struct, union and enum: a tenth of the kernel's types.
+    index: Vec<(u32, usize)>,
 }
 
 /// One `btf_type`.
 #[derive(Clone, Copy)]
 pub struct Type<'a> {
-    /// For [`Btf::string`].
+    /// For [`Btf::is_named`].
     pub name: u32,
     pub kind: u8,
     pub kind_flag: bool,
@@ -49,34 +51,49 @@ impl Btf {
             let start = header_len + header.u32()? as usize;
             Some(start..start + header.u32()? as usize).filter(|section| section.end <= file.len())
         };
-        Some(Self { types: section()?, strings: section()?, file })
+        let (types, strings) = (section()?, section()?);
+        let (mut index, mut id, mut at) = (Vec::new(), 1, types.start);
+        // It ends early at a kind that is newer than we are.
+        while at + TYPE_SIZE <= types.end {
+            let (kind, Some(len)) = kind_and_length(&file, at) else { break };
+            if matches!(kind, kind::STRUCT | kind::UNION | kind::ENUM | kind::ENUM64) {
+                index.push((id, at));
+            }
+            (id, at) = (id + 1, at + TYPE_SIZE + len);
+        }
+        Some(Self { file, strings, index })
     }
 
-    /// In the order of their ids, which start at 1. It ends early at a kind that is newer than we are.
+    /// The structs, unions and enums.
     pub fn types(&self) -> impl Iterator<Item = Type<'_>> {
-        let mut cursor = Cursor::new(&self.file[self.types.clone()]);
-        std::iter::from_fn(move || {
-            let (name, info, size_or_type) = (cursor.u32()?, cursor.u32()?, cursor.u32()?);
-            let (kind, count) = ((info >> 24) as u8 & 0x7f, info as usize & 0xff_ffff);
-            let len = match kind {
-                1 | 14 | 17 => 4,
-                3 => 12,
-                kind::STRUCT | kind::UNION | 15 | kind::ENUM64 => 12 * count,
-                kind::ENUM | 13 => 8 * count,
-                2 | 7..=12 | 16 | 18 => 0,
-                _ => return None,
-            };
-            Some(Type {
-                name,
-                kind,
-                kind_flag: info >> 31 == 1,
-                size_or_type,
-                items: cursor.take(len)?,
-            })
+        self.index.iter().filter_map(|&(_, at)| self.type_at(at))
+    }
+
+    /// One of [`Self::types`].
+    pub fn by_id(&self, id: u32) -> Option<Type<'_>> {
+        self.type_at(self.index[self.index.binary_search_by_key(&id, |entry| entry.0).ok()?].1)
+    }
+
+    fn type_at(&self, at: usize) -> Option<Type<'_>> {
+        let (kind, len) = kind_and_length(&self.file, at);
+        Some(Type {
+            name: word(&self.file, at),
+            kind,
+            kind_flag: word(&self.file, at + 4) >> 31 == 1,
+            size_or_type: word(&self.file, at + 8),
+            items: self.file.get(at + TYPE_SIZE..at + TYPE_SIZE + len?)?,
         })
     }
 
-    pub fn string(&self, offset: u32) -> &[u8] {
+    /// Whether the string at `offset` is `name`. Most differ in their first byte.
+    pub fn is_named(&self, offset: u32, name: &str) -> bool {
+        let at = self.strings.start + offset as usize;
+        at < self.strings.end
+            && self.file[at] == name.as_bytes()[0]
+            && self.string(offset) == name.as_bytes()
+    }
+
+    fn string(&self, offset: u32) -> &[u8] {
         until_nul(self.file[self.strings.clone()].get(offset as usize..).unwrap_or_default())
     }
 
@@ -104,4 +121,24 @@ impl Btf {
             })
         })
     }
+}
+
+/// Of the type at `at`. The length is that of its items, if its kind is known.
+fn kind_and_length(file: &[u8], at: usize) -> (u8, Option<usize>) {
+    let info = word(file, at + 4);
+    let (kind, count) = ((info >> 24) as u8 & 0x7f, info as usize & 0xff_ffff);
+    let len = match kind {
+        1 | 14 | 17 => Some(4),
+        3 => Some(12),
+        kind::STRUCT | kind::UNION | 15 | kind::ENUM64 => Some(12 * count),
+        kind::ENUM | 13 => Some(8 * count),
+        2 | 7..=12 | 16 | 18 => Some(0),
+        _ => None,
+    };
+    (kind, len)
+}
+
+/// Unlike a [`Cursor`], this is quick in a debug build, which the emulated guests start often.
+pub fn word(bytes: &[u8], at: usize) -> u32 {
+    u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }

@@ -54,8 +54,8 @@ pub struct Guest {
     kernel: PathBuf,
     /// The files of a newer QEMU, unless it could not be had.
     backport: Option<PathBuf>,
-    /// Two guests at once would each take more than twice as long.
-    _turn: File,
+    /// Whether the console is shown only at the end, as another guest runs beside this one.
+    pub quiet: bool,
 }
 
 impl Guest {
@@ -67,8 +67,7 @@ impl Guest {
             say(format_args!("{error:#}; taking the system's QEMU in place of the backport"));
             install::packages(&[MACHINE.package])?;
         }
-        let turn = lock("guest")?;
-        Ok(Self { series, kernel: series.fetch()?, backport: backport.ok(), _turn: turn })
+        Ok(Self { series, kernel: series.fetch()?, backport: backport.ok(), quiet: false })
     }
 
     /// Runs `job` as root in the checkout, with only the variables that were set on it.
@@ -104,7 +103,8 @@ impl Guest {
             .spawn()
             .context("cannot start QEMU")?;
         let console = qemu.stdout.take().expect("stdout is a pipe");
-        let console = thread::spawn(|| echo(console));
+        let quiet = self.quiet;
+        let console = thread::spawn(move || echo(console, quiet));
         let ended = ends_within(&mut qemu, limit)?;
         let console = console.join().expect("echo does not panic")?;
         ensure!(ended, "Linux {name} was still running after {} s", limit.as_secs());
@@ -136,6 +136,7 @@ impl Guest {
         if File::options().read(true).write(true).open("/dev/kvm").is_err() {
             return Ok(false);
         }
+        let _lock = lock("trial of KVM")?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
         let note = cache()?.join("kvm");
         let noted = fs::read_to_string(&note).unwrap_or_default();
@@ -149,7 +150,7 @@ impl Guest {
     }
 
     fn initramfs(&self, job: &Command) -> Result<PathBuf> {
-        let tree = target().join("guest/tree");
+        let tree = target().join("guest").join(self.series.name()).join("tree");
         fresh_folder(&tree)?;
         fs::copy("/bin/busybox", tree.join("busybox"))?;
         command("cp").arg("-r").arg(self.kernel.join("modules")).arg(&tree).run()?;
@@ -186,15 +187,21 @@ fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// Shows the console as it comes, and gives all of it.
-fn echo(mut console: impl Read) -> io::Result<String> {
-    let (mut all, mut chunk) = (Vec::new(), [0; 4096]);
-    while let count @ 1.. = console.read(&mut chunk)? {
-        let start = all.len();
-        all.extend(chunk[..count].iter().filter(|&&byte| byte != b'\r'));
+/// Shows the console, as it comes unless `quiet` is set, and gives all of it.
+fn echo(mut console: impl Read, quiet: bool) -> io::Result<String> {
+    let show = |text: &[u8]| {
         // With nobody reading our output, the guest must still run to its end.
-        let _ = io::stdout().write_all(&all[start..]).and_then(|()| io::stdout().flush());
+        let _ = io::stdout().write_all(text).and_then(|()| io::stdout().flush());
+    };
+    let (mut all, mut chunk, mut shown) = (Vec::new(), [0; 4096], 0);
+    while let count @ 1.. = console.read(&mut chunk)? {
+        all.extend(chunk[..count].iter().filter(|&&byte| byte != b'\r'));
+        if !quiet {
+            show(&all[shown..]);
+            shown = all.len();
+        }
     }
+    show(&all[shown..]);
     Ok(String::from_utf8_lossy(&all).into_owned())
 }
 

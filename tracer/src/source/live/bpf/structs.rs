@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::model::wire::Cursor;
-use crate::sys::btf::{Btf, Type, kind};
+use crate::sys::btf::{Btf, Type, kind, word};
 
 /// How deep anonymous structs and unions are searched for a member.
 const MAX_NESTING: u32 = 8;
@@ -16,9 +15,7 @@ pub struct Struct<'a> {
 
 impl<'a> Struct<'a> {
     pub fn find(btf: &'a Btf, name: &'a str) -> Result<Self> {
-        let is_it = |found: &Type<'_>| {
-            found.kind == kind::STRUCT && btf.string(found.name) == name.as_bytes()
-        };
+        let is_it = |found: &Type<'_>| found.kind == kind::STRUCT && btf.is_named(found.name, name);
         let found = btf
             .types()
             .find(is_it)
@@ -45,17 +42,16 @@ impl<'a> Struct<'a> {
     }
 
     fn search(&self, outer: Type<'_>, wanted: &str, depth: u32) -> Option<u32> {
-        let members = outer.items.as_chunks::<12>().0.iter().filter_map(|member| {
-            let mut cursor = Cursor::new(member);
-            let (name, id, bits) = (cursor.u32()?, cursor.u32()?, cursor.u32()?);
+        let members = outer.items.as_chunks::<12>().0.iter().map(|member| {
+            let (name, id, bits) = (word(member, 0), word(member, 4), word(member, 8));
             // With the flag, the top byte is a bit-field's width.
-            Some((name, id, if outer.kind_flag { bits & 0xff_ffff } else { bits } / 8))
+            (name, id, if outer.kind_flag { bits & 0xff_ffff } else { bits } / 8)
         });
-        let named = members.clone().find(|&(name, ..)| self.btf.string(name) == wanted.as_bytes());
+        let named = members.clone().find(|&(name, ..)| self.btf.is_named(name, wanted));
         named.map(|(.., offset)| offset).or_else(|| {
             members.filter(|&(name, ..)| name == 0 && depth < MAX_NESTING).find_map(
                 |(_, id, offset)| {
-                    let inner = self.btf.types().nth(id.checked_sub(1)? as usize);
+                    let inner = self.btf.by_id(id);
                     let inner =
                         inner.filter(|inner| matches!(inner.kind, kind::STRUCT | kind::UNION))?;
                     Some(offset + self.search(inner, wanted, depth + 1)?)
