@@ -4,8 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -23,7 +21,6 @@ OUTSIDE = {
     "newer_perf": "PTRACE_LIVE_NEWER_PERF",
 }
 LEFT_OUT = pytest.StashKey()
-MOST_SECOND_TRIES = 3
 
 
 def pytest_addoption(parser):
@@ -31,11 +28,6 @@ def pytest_addoption(parser):
         "--prepare-guest",
         action="store_true",
         help="with --collect-only: list the tests of a guest, and build their main workloads",
-    )
-    parser.addoption(
-        "--second-try",
-        action="store_true",
-        help="if only a few tests of recordings fail, name them and run them on new recordings",
     )
 
 
@@ -91,29 +83,6 @@ def pytest_collection_modifyitems(config, items):
 def pytest_terminal_summary(terminalreporter, config):
     for reason, items in config.stash[LEFT_OUT].items():
         terminalreporter.write_line(f"NOT RUN: {len(items)} tests, as {reason}", yellow=True)
-
-
-def traces_live(item):
-    marked = item.get_closest_marker("live") or item.get_closest_marker("guest")
-    return marked or "trace" in item.fixturenames or "live" in item.nodeid.split("::")[0]
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_sessionfinish(session):
-    """perf's recordings differ each time, and it errs on rare samples. Live tracing gets no
-    second try: there, a failure that comes and goes may be a race of ours."""
-    yield
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    names = {report.nodeid for report in reporter.stats.get("failed", [])}
-    failed = [item for item in session.items if item.nodeid in names]
-    only_failures = session.exitstatus == 1 and not reporter.stats.get("error")
-    if not (session.config.option.second_try and only_failures) or session.shouldfail:
-        return
-    if 0 < len(failed) <= MOST_SECOND_TRIES and not any(map(traces_live, failed)):
-        reporter.write_line(f"SECOND TRY: {' '.join(sorted(names))}", red=True)
-        reporter.flush()
-        again = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *names]
-        session.exitstatus = subprocess.call(again, cwd=session.config.rootpath)
 
 
 @pytest.fixture(autouse=True)

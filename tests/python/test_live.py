@@ -9,7 +9,7 @@ from pathlib import Path
 import perf
 import pytest
 
-from support import LSEEK, scaled, wait_until
+from support import LSEEK, build, scaled, wait_until
 from support.python import resources
 
 
@@ -117,3 +117,42 @@ def test_errors_name_their_cause():
         perf.live(LSEEK, pid=os.getpid(), time="1,2")
     with pytest.raises(ValueError, match="engine"):
         perf.live(LSEEK, pid=os.getpid(), engine="none")
+
+
+def test_a_command_is_traced_from_its_exec_with_its_children(engine):
+    command = [build("driven"), "mark", "1000", "0", "fork", "mark", "1001", "0", "exit", "7"]
+    with perf.live(
+        LSEEK, command=["sh", "-c", '"$@"; exit 3', "sh", *command], engine=engine
+    ) as trace:
+        marks = [sample.fd for sample in trace if sample.fd >= 1000]
+    assert (marks, trace.exit_status) == ([1000, 1001], 3)
+    with perf.live(LSEEK, command=command, follow=False, engine=engine) as trace:
+        assert [sample.fd for sample in trace if sample.fd >= 1000] == [1000]
+    assert trace.exit_status == 0
+
+
+def test_closing_a_trace_ends_its_command():
+    with perf.live(
+        LSEEK, command=[build("driven"), "mark", "1000", "0", "sleep", "9999999"]
+    ) as trace:
+        pid = next(sample.sample_pid for sample in trace if sample.fd == 1000)
+        assert trace.exit_status is None
+    assert trace.exit_status == 128 + signal.SIGTERM
+    assert not Path(f"/proc/{pid}").exists()
+
+
+def test_a_command_only_times_a_trace_of_other_tasks(workload, tmp_path):
+    target, fifo = workload(), tmp_path / "fifo"
+    os.mkfifo(fifo)
+    with perf.live(LSEEK, pid=target.pid, command=["cat", fifo]) as trace:
+        target.do("seek 1000 3")
+        fifo.write_text("")
+        assert [sample.fd for sample in trace] == [1000] * 3
+    assert trace.exit_status == 0
+
+
+def test_a_command_that_cannot_run_is_refused():
+    with pytest.raises(FileNotFoundError, match="cannot run"):
+        perf.live(LSEEK, command=["/no/such/program"])
+    with pytest.raises(ValueError, match="command is empty"):
+        perf.live(LSEEK, command=[])

@@ -152,6 +152,20 @@ def test_counts_are_of_the_selected_threads_and_cpus(workload, start):
     assert seen(child) == ["5"]
 
 
+def test_perf_live_takes_the_selection(workload, start):
+    source = f"""
+        import perf, sys
+        with perf.live("{LSEEK}", pid=sys.argv[1], where="offset == 1") as trace:
+            print("ready", flush=True)
+            print(*(sample.fd for sample in trace))
+    """
+    target = workload()
+    child = start(["--comms", "chosen", "--where", "fd != 1001"], source, target.pid)
+    target.do("seek 2000 3 name chosen seek 1000 3 seek 1001 3")
+    target.finish()
+    assert seen(child) == ["1000"]
+
+
 @pytest.mark.parametrize(
     ("flags", "source", "reason"),
     [
@@ -161,6 +175,8 @@ def test_counts_are_of_the_selected_threads_and_cpus(workload, start):
         (["--uid", "0"], OPENED, "--uid cannot apply to an evlist"),
         (["--where", "ofset == 1"], OPENED + "    events.mmap()", "no field ofset"),
         (["--comms", "a"], OPENED + f"    events[0].read({FIRST}, os.getpid())", "to this count"),
+        (["--time", "1,2"], f"import perf; perf.live('{LSEEK}', pid=0)", "is for recordings"),
+        (["-t", "0"], f"import perf; perf.live('{LSEEK}', pid=0)", "so does the command line"),
     ],
 )
 def test_a_selection_that_cannot_apply_is_refused(tmp_path, flags, source, reason):

@@ -24,7 +24,7 @@ def options(library, log, mode="thirds"):
     return ["--dlfilter", library, "--dlarg", log, "--dlarg", mode]
 
 
-def told(log):
+def logged(log):
     """What the filter was told of each sample, and then its totals."""
     # Where there is no source line, perf may give the name that addr2line makes up.
     rows = log.read_text().replace("line=??:0", "line=:0").splitlines()
@@ -48,7 +48,7 @@ def test_a_filter_is_told_and_keeps_what_it_does_under_perf(
     assert len(kept) >= 10
     assert times(json_lines(ours.output)) == kept
 
-    (*seen, totals), (*expected, expected_totals) = map(told, logs)
+    (*seen, totals), (*expected, expected_totals) = map(logged, logs)
     assert totals == expected_totals
     common = ["event", "attr", "time", "task", "ip", "addr", "others", "raw", "callchain", "comm"]
     for sample, reference in zip(seen, expected):
@@ -85,7 +85,7 @@ def test_a_failure_ends_the_run_and_keeps_what_came_before(library, recording, t
     failed = ptrace_live("script", "-i", recording, *options(library, log, "sample"), status=1)
     assert "filter_event returned -5" in failed.stderr
     assert len(samples(json_lines(failed.output))) == 3
-    assert told(log)[-1]["late"] == "5"
+    assert logged(log)[-1]["late"] == "5"
 
 
 def test_what_is_no_filter_is_refused(recording):

@@ -3,7 +3,8 @@
 use std::io;
 
 use ptrace_live::internal::error::{Usage, errno};
-use pyo3::exceptions::{PyOSError, PyValueError};
+use ptrace_live::internal::session::keywords::Unexpected;
+use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString};
 
@@ -12,6 +13,7 @@ pub fn raise(error: anyhow::Error) -> PyErr {
     let message = format!("{error:#}");
     match errno(&error) {
         _ if error.is::<Usage>() => PyValueError::new_err(message),
+        _ if error.is::<Unexpected>() => PyTypeError::new_err(error.root_cause().to_string()),
         Some(errno) => PyOSError::new_err((errno, message)),
         None => PyOSError::new_err(message),
     }

@@ -3,36 +3,27 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use ptrace_live::internal::python::Keyword;
+use ptrace_live::internal::session::keywords::{Argument, Keywords};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict};
 
-/// None and False leave a flag out, True gives it bare, and a collection repeats it.
-pub fn parse(
-    function: &str,
-    given: Option<&Bound<'_, PyDict>>,
-    suits: fn(&Keyword) -> bool,
-) -> PyResult<Vec<Keyword>> {
+/// None leaves a flag out, a bool sets a switch, and a collection repeats a flag.
+pub fn parse(given: Option<&Bound<'_, PyDict>>) -> PyResult<Keywords> {
     let mut keywords = Vec::new();
     for (name, value) in given.into_iter().flatten() {
-        let mut keyword = Keyword { name: name.extract()?, values: Vec::new() };
-        if !suits(&keyword) {
-            return Err(PyTypeError::new_err(format!(
-                "{function}() got an unexpected keyword argument '{name}'"
-            )));
-        }
+        let name: String = name.extract()?;
         if value.is_none() || value.is_instance_of::<PyBool>() {
-            keywords.extend(value.is_truthy()?.then_some(keyword));
+            keywords.push((name, Argument::Switch(value.extract()?)));
             continue;
         }
-        let word = |value: &Bound<'_, PyAny>| word(&keyword.name, value);
+        let word = |value: &Bound<'_, PyAny>| word(&name, value);
         let refuse = || {
             PyTypeError::new_err(format!(
                 "{name} takes a number, a string, a path, or a list of them"
             ))
         };
-        keyword.values = match word(&value) {
+        let words = match word(&value) {
             Some(word) => vec![word],
             None => value
                 .try_iter()
@@ -40,14 +31,14 @@ pub fn parse(
                 .map(|item| word(&item?).ok_or_else(refuse))
                 .collect::<PyResult<_>>()?,
         };
-        if keyword.values.is_empty() {
+        if words.is_empty() {
             return Err(PyValueError::new_err(format!(
                 "{name} is empty; pass None to leave it out"
             )));
         }
-        keywords.push(keyword);
+        keywords.push((name, Argument::Words(words)));
     }
-    Ok(keywords)
+    Ok(Keywords(keywords))
 }
 
 fn word(name: &str, value: &Bound<'_, PyAny>) -> Option<OsString> {

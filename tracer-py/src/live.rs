@@ -2,7 +2,7 @@
 
 use ptrace_live::internal::model::record::{Record, kind};
 use ptrace_live::internal::source::live::{self, Stopper};
-use ptrace_live::internal::{note, python, stream};
+use ptrace_live::internal::{note, python, stream, to_stderr};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -15,7 +15,8 @@ use crate::state::{Thread, Totals};
 
 enum State {
     Open(Box<(live::Session, Feed)>),
-    Closed(stream::Totals),
+    /// With the command's exit status.
+    Closed(stream::Totals, Option<u8>),
 }
 
 /// Traces the running machine: an iterator of sample_event in time order, and a context manager.
@@ -23,6 +24,7 @@ enum State {
 /// Every event is live when this returns. `events` is in the syntax of `-e`, and the keywords are
 /// the flags of `ptrace-live`: pid, tid, follow, involving, cpu, comms, cgroup, uid, where, spans,
 /// min_duration, engine, duration, max_events, mmap_pages, freq, count, call_graph and buffers.
+/// `command` is a program with its arguments, to start and trace.
 /// `task_events`, `switch_events` and `lost_events` put those records among the samples.
 ///
 /// It ends after `duration` or `max_events`, when the selected tasks are gone, and after stop().
@@ -55,14 +57,14 @@ impl State {
     fn stream(&mut self) -> Option<&mut stream::Stream> {
         match self {
             Self::Open(open) => Some(&mut open.0.stream),
-            Self::Closed(_) => None,
+            Self::Closed(..) => None,
         }
     }
 
     fn totals(&self) -> stream::Totals {
         match self {
             Self::Open(open) => open.0.stream.totals(),
-            Self::Closed(totals) => totals.clone(),
+            Self::Closed(totals, _) => totals.clone(),
         }
     }
 }
@@ -79,9 +81,10 @@ impl Live {
     ) -> PyResult<Self> {
         let given = options.map_or_else(|| Ok(PyDict::new(py)), PyDictMethods::copy)?;
         given.set_item("events", events)?;
-        let keywords = keywords::parse("live", Some(&given), python::Keyword::suits_a_trace)?;
+        let keywords = keywords::parse(Some(&given))?;
         crate::script::note_source();
-        let (session, options) = py.detach(|| python::trace(&keywords)).map_err(raise)?;
+        let (session, options) =
+            py.detach(|| keywords.trace(python::live_selection()?, to_stderr())).map_err(raise)?;
         let feed = Feed::new(&session.stream, &options).map_err(raise)?;
         Ok(Self {
             stopper: GilCell::new(Some(session.stopper())),
@@ -129,17 +132,33 @@ impl Live {
         Ok(Totals(self.state.wait(py)?.totals()))
     }
 
+    /// That of the command as a shell gives it, or None while it runs.
+    #[getter]
+    fn exit_status(&self, py: Python<'_>) -> PyResult<Option<u8>> {
+        Ok(match &mut *self.state.wait(py)? {
+            State::Open(open) => open.0.command_status(),
+            State::Closed(_, status) => *status,
+        })
+    }
+
     /// Stops tracing, from any thread. The iteration goes on to the last sample that was taken.
     fn stop(&self, py: Python<'_>) -> PyResult<()> {
         self.stopper.write(py)?.take().inspect(|stopper| stopper.stop());
         Ok(())
     }
 
-    /// Stops tracing and frees everything at once. Samples and `totals` stay valid.
+    /// Stops tracing, ends the command and frees everything at once. Samples and `totals` stay valid.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.stop(py)?;
         let mut state = self.state.wait(py)?;
-        let closed = State::Closed(state.totals());
+        let status = match &mut *state {
+            State::Open(open) => {
+                let session = &mut open.0;
+                py.detach(|| session.end_command())
+            }
+            State::Closed(_, status) => *status,
+        };
+        let closed = State::Closed(state.totals(), status);
         let old = std::mem::replace(&mut *state, closed);
         drop(state);
         if let State::Open(open) = old {

@@ -9,6 +9,7 @@ use ptrace_live::internal::model::record::{Record, kind};
 use ptrace_live::internal::model::tracepoint::Arch;
 use ptrace_live::internal::model::wire::Cursor;
 use ptrace_live::internal::python;
+use ptrace_live::internal::session::keywords::{Argument, Wanted};
 use ptrace_live::internal::stream::{self, Stream};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -168,19 +169,21 @@ impl Session {
         let throttle = callable("throttle", throttle)?;
         let auxtrace_error = callable("auxtrace_error", auxtrace_error)?;
 
-        let mut keywords =
-            keywords::parse("session", selection, python::Keyword::suits_a_recording)?;
+        let mut keywords = keywords::parse(selection)?;
         let paths = [("vmlinux", vmlinux), ("kallsyms", kallsyms), ("symfs", symfs)];
         let settings = paths
             .map(|(name, path)| (name, path.map(OsString::from).filter(|path| !path.is_empty())));
-        keywords.extend(settings.into_iter().chain([("itrace", itrace)]).filter_map(
-            |(name, value)| Some(python::Keyword { name: name.into(), values: vec![value?] }),
-        ));
+        keywords.0.extend(
+            settings
+                .into_iter()
+                .chain([("itrace", itrace)])
+                .filter_map(|(name, value)| Some((name.into(), Argument::Words(vec![value?])))),
+        );
         let input = data.try_borrow()?.input()?;
         crate::script::note_source();
-        let wanted =
-            python::Wanted { calls: call_return.is_some(), errors: auxtrace_error.is_some() };
-        let opened = feed::interruptible(py, move || python::open(input, &keywords, wanted))?;
+        let wanted = Wanted { calls: call_return.is_some(), errors: auxtrace_error.is_some() };
+        let opened =
+            feed::interruptible(py, move || keywords.read(input, python::recording()?, wanted))?;
         let reading = opened.and_then(|(mut stream, options)| {
             let deltas = Deltas::follow(&mut stream);
             Ok(Reading { feed: Feed::new(&stream, &options)?, stream, deltas, done: false })

@@ -69,6 +69,8 @@ enum Stage {
     Ebpf,
     /// clippy, with warnings denied
     Clippy,
+    /// The public items match their listing, and the library builds without clap
+    Api,
     /// A brief run of each fuzz target
     Fuzz,
     /// cargo test
@@ -160,8 +162,22 @@ impl Stage {
                 fuzz::clippy()?;
                 ebpf::clippy()
             }
+            Self::Api => {
+                cargo("clippy --locked -p ptrace-live --no-default-features -- -D warnings")
+                    .run()?;
+                command("python3").arg("xtask/python/public_api.py").run()
+            }
             Self::Fuzz => fuzz::run(),
-            Self::Unit => cargo("test --locked").run(),
+            Self::Unit => {
+                cargo("test --locked").run()?;
+                // Those that trace. Only the test runs as root, not cargo.
+                let runner =
+                    format!("target.'cfg(unix)'.runner={:?}", command("env").privileged().words());
+                cargo("test --locked --test library --config")
+                    .arg(runner)
+                    .args(["--", "--ignored", "--test-threads=1"])
+                    .run()
+            }
             Self::Package => {
                 let test = "tests/live/test_selection.py::test_a_command_is_traced_from_its_exec";
                 let binary = install_package()?;

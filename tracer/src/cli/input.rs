@@ -11,13 +11,9 @@ use super::selection::{List, SelectionArgs, comms};
 use crate::error::usage;
 use crate::query::Selection;
 use crate::query::time::TimeSpec;
-use crate::resolve::symbols::SymbolOptions;
-use crate::session::{self, FileOptions, Recording};
+use crate::session::{FileOptions, Recording};
 use crate::sink::print::PrintOptions;
 use crate::source::dlfilter::DlfilterOptions;
-use crate::source::itrace::ItraceOptions;
-use crate::source::perfdata::Input;
-use crate::stream::Stream;
 
 static DEFAULT_PATHS: LazyLock<[PathBuf; 1]> = LazyLock::new(|| ["perf.data".into()]);
 
@@ -42,12 +38,6 @@ pub struct InputArgs {
     #[arg(long, value_name = "ARG", requires = "dlfilter", allow_hyphen_values = true)]
     #[arg(help_heading = "Selection")]
     dlarg: Vec<OsString>,
-    /// Where a `--dlfilter` finds symbols. A command that has such flags copies them here.
-    #[arg(skip)]
-    pub symbols: SymbolOptions,
-    /// Set by a command that decodes instruction traces.
-    #[arg(skip)]
-    pub itrace: Option<ItraceOptions>,
 }
 
 impl InputArgs {
@@ -65,27 +55,16 @@ impl InputArgs {
 
     /// The recording at `path`, with these arguments.
     pub fn recording(&self, path: &Path, shown: PrintOptions) -> Recording {
-        let options = FileOptions { progress: io::stderr().is_terminal(), ..self.options() };
-        Recording { path: path.into(), selection: self.selection(), options, shown }
-    }
-
-    /// Opens any input with these arguments, whatever `-i` says.
-    pub fn open_input(&self, input: Input, progress: bool) -> Result<Stream> {
-        session::open(input, &self.selection(), &FileOptions { progress, ..self.options() })
-    }
-
-    fn options(&self) -> FileOptions {
-        FileOptions {
+        let options = FileOptions {
             time: self.time.clone(),
             dlfilter: DlfilterOptions {
                 dlfilter: self.dlfilter.clone(),
                 dlarg: self.dlarg.clone(),
             },
-            itrace: self.itrace.clone(),
-            symbols: self.symbols.clone(),
-            warnings: super::to_stderr(),
+            progress: io::stderr().is_terminal(),
             ..FileOptions::default()
-        }
+        };
+        Recording { path: path.into(), selection: self.selection(), options, shown }
     }
 
     /// That of the one recording.

@@ -7,11 +7,8 @@ use anyhow::Result;
 
 use super::input::InputArgs;
 use super::show::ShowArgs;
-use crate::model::itrace;
-use crate::model::record::Header;
 use crate::note;
-use crate::session::Output;
-use crate::source::itrace::ItraceOptions;
+use crate::session::{Output, Recording, warn_of_itrace};
 use crate::stream::Totals;
 
 #[derive(clap::Args)]
@@ -26,42 +23,34 @@ pub struct ScriptArgs {
     /// chains
     #[arg(long, value_name = "OPTIONS", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "be")]
-    pub(super) itrace: Option<String>,
+    itrace: Option<String>,
     #[command(flatten)]
     pub(super) input: InputArgs,
     #[command(flatten)]
-    pub(super) show: ShowArgs,
+    show: ShowArgs,
 }
 
-pub fn run(mut args: ScriptArgs, arguments: &[OsString]) -> Result<u8> {
+impl ScriptArgs {
+    pub(super) fn recording(&self) -> Result<Recording> {
+        let mut recording = self.input.recording(self.input.path()?, self.show.options());
+        recording.options.itrace = self.itrace.as_deref().map(str::parse).transpose()?;
+        Ok(recording)
+    }
+}
+
+pub fn run(args: ScriptArgs, arguments: &[OsString]) -> Result<u8> {
     if args.script_file.is_some() || !args.script.is_empty() {
         return super::python::run(&args, arguments);
     }
-    args.input.itrace = args.itrace.as_deref().map(str::parse).transpose()?;
-    let mut recording = args.input.recording(args.input.path()?, args.show.options());
+    let mut recording = args.recording()?;
+    let itrace = recording.options.itrace.clone();
     // On a terminal, the lines are progress enough.
     recording.options.progress &= !io::stdout().is_terminal();
     let mut session = recording.open().map_err(|error| error.0)?;
-    warn_of_itrace(args.input.itrace.as_ref(), session.stream().header());
+    warn_of_itrace(itrace.as_ref(), session.stream().header(), &super::to_stderr());
     let outcome = session.write(Output::file(args.show.format(), "-"));
     warn(&session.totals());
     outcome.map(|()| 0).map_err(|error| error.0)
-}
-
-/// Says what will not be made of an instruction trace.
-pub(super) fn warn_of_itrace(options: Option<&ItraceOptions>, header: &Header) {
-    let is_traced = itrace::traced_event(header).is_some();
-    match options {
-        None if is_traced => {
-            note!("ptrace-live: this recording has an instruction trace; --itrace decodes it");
-        }
-        Some(options) if is_traced || !options.implied => {
-            if let Some(shortfall) = options.shortfall() {
-                note!("ptrace-live: {shortfall}");
-            }
-        }
-        _ => {}
-    }
 }
 
 /// Says what the output lacks, for a user who does not look for `lost` lines.

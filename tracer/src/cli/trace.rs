@@ -97,18 +97,9 @@ impl TraceArgs {
         self.show.options()
     }
 
-    pub fn max_events(&self) -> Option<u64> {
-        self.capture.max_events
-    }
-
     /// Traces these events too, unless an `-e` already does.
     pub fn add_event(&mut self, pattern: &str) {
         self.more_events.push(EventChoice { patterns: vec![pattern.into()], filter: None });
-    }
-
-    /// What to trace, for a caller that has its own signals and stdout.
-    pub fn request(&self) -> Result<Request> {
-        Ok(self.trace()?.request())
     }
 
     fn trace(&self) -> Result<Trace> {
@@ -125,7 +116,7 @@ impl TraceArgs {
             verbose: capture.verbose,
             ..Request::default()
         };
-        let trace = Trace { request, shown: self.options(), max_samples: self.max_events() };
+        let trace = Trace { request, shown: self.options(), max_samples: capture.max_events };
         if trace.is_empty() { Err(usage(EXAMPLES)) } else { Ok(trace) }
     }
 

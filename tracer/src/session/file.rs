@@ -97,6 +97,20 @@ pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Resul
     Ok(stream)
 }
 
+/// Says what will not be made of an instruction trace.
+pub fn warn_of_itrace(options: Option<&ItraceOptions>, header: &Header, warnings: &Warnings) {
+    let is_traced = traced_event(header).is_some();
+    match options {
+        None if is_traced => {
+            warnings.warn("this recording has an instruction trace; --itrace decodes it");
+        }
+        Some(options) if is_traced || !options.implied => {
+            options.shortfall().into_iter().for_each(|shortfall| warnings.warn(shortfall));
+        }
+        _ => {}
+    }
+}
+
 /// Refuses a selection by something that no sample has, as that would select nothing.
 fn check_sampled(selection: &Selection, header: &Header, name: &str) -> Result<()> {
     let needs = [

@@ -4,6 +4,7 @@ mod count;
 mod error;
 pub mod evlist;
 mod file;
+pub mod keywords;
 mod output;
 mod record;
 mod recording;
@@ -15,7 +16,7 @@ use std::{fmt, io};
 
 pub use count::{Count, Counters, Stat};
 pub use error::{Error, ErrorKind, Result};
-pub use file::{FileOptions, open};
+pub use file::{FileOptions, open, warn_of_itrace};
 pub use output::{Format, Output};
 pub use record::{Frame, Record, Sample};
 pub use recording::Recording;

@@ -8,6 +8,7 @@ use crate::query;
 use crate::resolve::symbols::SymbolOptions;
 use crate::sink::print::PrintOptions;
 use crate::source::perfdata::Input;
+use crate::stream::Stream;
 use crate::warning::{Warning, Warnings};
 
 /// Sets up the reading of a perf.data file, be it perf's or ours.
@@ -88,10 +89,18 @@ impl Recording {
 
     /// Reads as far as it takes to know the events, and checks the selection against them.
     pub fn open(self) -> Result<Session> {
-        let Self { path, selection, options, shown } = self;
-        let (symbols, warnings) = (shown.symbol.clone(), shown.warnings.clone());
-        let options = FileOptions { symbols, warnings, ..options };
-        let stream = file::open(Input::Path(path.clone()), &selection, &options).map_err(Error)?;
+        let stream = self.stream(Input::Path(self.path.clone())).map_err(Error)?;
+        let Self { path, selection, shown, .. } = self;
         Ok(Session::new(Origin::File { stream, path, selection }, shown))
+    }
+
+    /// Opens any input in this way, whatever the path is.
+    pub(crate) fn stream(&self, input: Input) -> anyhow::Result<Stream> {
+        let (symbols, warnings) = (self.shown.symbol.clone(), self.shown.warnings.clone());
+        file::open(
+            input,
+            &self.selection,
+            &FileOptions { symbols, warnings, ..self.options.clone() },
+        )
     }
 }

@@ -124,7 +124,7 @@ impl Trace {
         self.open().and_then(|mut session| session.launch(false).map(|()| session)).map_err(Error)
     }
 
-    pub(crate) fn request(&self) -> Request {
+    fn request(&self) -> Request {
         let PrintOptions { call_graph, task_events, switch_events, buffers, .. } = self.shown;
         let (maps, warnings) =
             (self.request.maps || self.shown.symbolizes(), self.shown.warnings.clone());
@@ -149,6 +149,10 @@ impl Trace {
 
     /// Opens every event, and leaves the start to the first sink.
     pub(crate) fn open(self) -> anyhow::Result<Session> {
+        Ok(Session::new(Origin::Live(self.source()?), self.shown))
+    }
+
+    pub(super) fn source(&self) -> anyhow::Result<live::Session> {
         if self.is_empty() {
             return Err(usage("the selection names no event to trace"));
         }
@@ -157,6 +161,6 @@ impl Trace {
         }
         let mut live = live::Session::open(self.request())?;
         live.stream.limit(self.max_samples.unwrap_or(u64::MAX));
-        Ok(Session::new(Origin::Live(live), self.shown))
+        Ok(live)
     }
 }

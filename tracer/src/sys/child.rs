@@ -125,6 +125,14 @@ impl Child {
         }
         self.status
     }
+
+    /// Sends it SIGTERM unless it has ended, and gives its status if it then ends.
+    pub fn terminate(&mut self) -> Option<u8> {
+        self.wait(Duration::ZERO).or_else(|| {
+            let _ = process::pidfd_send_signal(&self.exited, Signal::TERM);
+            self.wait(Self::GRACE)
+        })
+    }
 }
 
 /// A pidfd, which is readable once the command has ended.
@@ -136,10 +144,7 @@ impl AsFd for Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.wait(Duration::ZERO).is_none() {
-            let _ = process::pidfd_send_signal(&self.exited, Signal::TERM);
-            self.wait(Self::GRACE);
-        }
+        self.terminate();
     }
 }
 

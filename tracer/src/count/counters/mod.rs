@@ -123,7 +123,7 @@ impl Counters {
         self.cpu_times = CpuTimes::of(&self.subject);
         if self.subject.command.is_none() {
             self.opened
-                .switches()
+                .leaders()
                 .try_for_each(PerfEvent::enable)
                 .context("cannot start counting")?;
         }
@@ -133,8 +133,8 @@ impl Counters {
 
     pub fn stop(&mut self) -> Result<()> {
         self.stopped = Some(Instant::now());
-        let mut switches = self.opened.switches().rev();
-        switches.try_for_each(PerfEvent::disable).context("cannot stop counting")?;
+        let mut leaders = self.opened.leaders().rev();
+        leaders.try_for_each(PerfEvent::disable).context("cannot stop counting")?;
         self.watch.iter_mut().try_for_each(GapWatch::stop)
     }
 
@@ -151,12 +151,11 @@ impl Counters {
 
     fn read_events(&mut self) -> io::Result<Vec<EventCounts>> {
         // First, so that a counter that was never off its PMU has run for at least as long.
-        let presences = self.opened.presences.iter().map(|it| Reading::of(it, READ_FORMAT));
-        let presences: Vec<_> = presences.collect::<io::Result<_>>()?;
+        let dummies = self.opened.dummies.iter().map(|it| Reading::of(it, READ_FORMAT));
+        let dummies: Vec<_> = dummies.collect::<io::Result<_>>()?;
         let events = self.opened.events.iter_mut().map(|counters| match counters {
             Ok(counters) => {
-                let read =
-                    |counter: &mut open::Counter| Ok((counter.cpu, counter.read(&presences)?));
+                let read = |counter: &mut open::Counter| Ok((counter.cpu, counter.read(&dummies)?));
                 counters.iter_mut().map(read).collect::<io::Result<_>>().map(Ok)
             }
             Err(reason) => Ok(Err(reason.clone())),

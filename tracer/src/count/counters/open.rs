@@ -16,13 +16,13 @@ use crate::sys::{cpus, kernel, limits};
 
 /// For how long a counter should have counted.
 #[derive(Clone, Copy)]
-enum Due {
+enum Expected {
     /// For as long as the kernel says that it was enabled.
     Enabled,
     /// For as long as it ran: it needs no PMU, so it never waits for one.
     Running,
-    /// For as long as this one of [`OpenCounters::presences`] ran.
-    Presence(usize),
+    /// For as long as this one of [`OpenCounters::dummies`] ran.
+    Dummy(usize),
 }
 
 /// One event in one place.
@@ -31,22 +31,29 @@ pub struct Counter {
     pub cpu: Option<u32>,
     is_leader: bool,
     snapshot: bool,
-    due: Due,
+    expected: Expected,
     last: Reading,
 }
 
 impl Counter {
     fn new(event: PerfEvent, cpu: Option<u32>, is_leader: bool, snapshot: bool) -> Self {
-        Self { event, cpu, is_leader, snapshot, due: Due::Running, last: Reading::default() }
+        Self {
+            event,
+            cpu,
+            is_leader,
+            snapshot,
+            expected: Expected::Running,
+            last: Reading::default(),
+        }
     }
 
     /// What it has counted since it was last read.
-    pub fn read(&mut self, presences: &[Option<Reading>]) -> io::Result<Count> {
+    pub fn read(&mut self, dummies: &[Option<Reading>]) -> io::Result<Count> {
         let Some(mut now) = Reading::of(&self.event, READ_FORMAT)? else { return Ok(None.into()) };
-        now.enabled = match self.due {
-            Due::Enabled => now.enabled,
-            Due::Running => now.running,
-            Due::Presence(at) => presences[at].map_or(0, |it| it.running).max(now.running),
+        now.enabled = match self.expected {
+            Expected::Enabled => now.enabled,
+            Expected::Running => now.running,
+            Expected::Dummy(at) => dummies[at].map_or(0, |it| it.running).max(now.running),
         };
         Ok(Some(now.since(std::mem::replace(&mut self.last, now), self.snapshot)).into())
     }
@@ -58,14 +65,14 @@ pub struct OpenCounters {
     /// A thread's counter on one CPU is "enabled" while the thread runs on other CPUs too, and
     /// scaling by that would invent counts. Each of these events counts nothing, and runs just when
     /// one thread is on one CPU.
-    pub presences: Vec<PerfEvent>,
+    pub dummies: Vec<PerfEvent>,
 }
 
 impl OpenCounters {
     /// What to enable, in this order, to start it all.
-    pub fn switches(&self) -> impl DoubleEndedIterator<Item = &PerfEvent> {
-        let leaders = self.events.iter().flatten().flatten().filter(|counter| counter.is_leader);
-        leaders.map(|counter| &counter.event).chain(&self.presences)
+    pub fn leaders(&self) -> impl DoubleEndedIterator<Item = &PerfEvent> {
+        let counters = self.events.iter().flatten().flatten();
+        counters.filter(|it| it.is_leader).map(|counter| &counter.event).chain(&self.dummies)
     }
 }
 
@@ -87,7 +94,7 @@ pub struct Opener<'a> {
     cpus: Vec<u32>,
     opened: OpenCounters,
     /// By thread and CPU.
-    presences: FxHashMap<(u32, u32), usize>,
+    dummies: FxHashMap<(u32, u32), usize>,
 }
 
 fn needs_pmu(spec: &EventSpec) -> bool {
@@ -95,7 +102,7 @@ fn needs_pmu(spec: &EventSpec) -> bool {
         && !matches!(spec.attr.kind, kind::SOFTWARE | kind::TRACEPOINT | kind::BREAKPOINT)
 }
 
-fn nothing() -> EventSpec {
+fn dummy_spec() -> EventSpec {
     EventSpec { attr: kernel::dummy_event(), ..EventSpec::default() }
 }
 
@@ -107,7 +114,7 @@ fn at_site(spec: &EventSpec, probe: &Probe, offset: u64) -> EventSpec {
 /// What is opened for a `uretprobe:` whose function's return instructions can be counted.
 fn first_return(spec: &EventSpec) -> Option<EventSpec> {
     let probe = spec.probe.as_ref()?;
-    Some(probe.plain_returns()?.first().map_or_else(nothing, |&at| at_site(spec, probe, at)))
+    Some(probe.plain_returns()?.first().map_or_else(dummy_spec, |&at| at_site(spec, probe, at)))
 }
 
 impl<'a> Opener<'a> {
@@ -121,8 +128,8 @@ impl<'a> Opener<'a> {
         let cpus = if selected.is_empty() { cpus::online()? } else { selected.clone() };
         let outcome = |spec: &EventSpec| spec.unavailable.clone().map_or(Ok(Vec::new()), Err);
         let opened =
-            OpenCounters { events: specs.iter().map(outcome).collect(), presences: Vec::new() };
-        Ok(Self { specs, subject, threads, cpus, opened, presences: FxHashMap::default() })
+            OpenCounters { events: specs.iter().map(outcome).collect(), dummies: Vec::new() };
+        Ok(Self { specs, subject, threads, cpus, opened, dummies: FxHashMap::default() })
     }
 
     pub fn open(mut self) -> Result<OpenCounters> {
@@ -168,7 +175,7 @@ impl<'a> Opener<'a> {
         let targets = &self.subject.targets;
         for (path, directory) in targets.cgroup_paths().iter().zip(&targets.cgroups) {
             let (scope, cpu) = (Scope::Cgroup(directory.as_fd()), self.cpus.first().copied());
-            let trial = self.open_one(&nothing(), Place { scope, cpu, inherit: false }, None);
+            let trial = self.open_one(&dummy_spec(), Place { scope, cpu, inherit: false }, None);
             ensure!(
                 !trial.is_err_and(|error| is_unsupported(&error)),
                 "the perf_event controller is not active in {}; it must not be mounted as cgroup \
@@ -181,14 +188,14 @@ impl<'a> Opener<'a> {
     }
 
     fn descriptors_for(&self, groups: &[Vec<usize>]) -> u64 {
-        let (mut counters, mut has_presences) = (0, false);
+        let (mut counters, mut has_dummies) = (0, false);
         for members in groups {
             let places = self.places(members);
             counters += members.len() * places.len();
-            has_presences |= places.iter().any(|place| place.cpu.is_some())
+            has_dummies |= places.iter().any(|place| place.cpu.is_some())
                 && members.iter().any(|&member| needs_pmu(&self.specs[member]));
         }
-        (counters + usize::from(has_presences) * self.threads.len() * self.cpus.len()) as u64
+        (counters + usize::from(has_dummies) * self.threads.len() * self.cpus.len()) as u64
     }
 
     fn places(&self, members: &[usize]) -> Vec<Place<'a>> {
@@ -262,24 +269,24 @@ impl<'a> Opener<'a> {
             let event = self.open_one(spec, place, leader).map_err(|it| Refusal(member, it))?;
             row.push(Counter::new(event, place.cpu, row.is_empty(), spec.measure.snapshot));
         }
-        let due = match (place.scope, place.cpu) {
-            _ if !members.iter().any(|&member| needs_pmu(&self.specs[member])) => Due::Running,
+        let expected = match (place.scope, place.cpu) {
+            _ if !members.iter().any(|&member| needs_pmu(&self.specs[member])) => Expected::Running,
             (Scope::Thread(tid), Some(cpu)) => {
-                self.presence((tid, cpu), place).map_err(|error| Refusal(members[0], error))?
+                self.dummy((tid, cpu), place).map_err(|error| Refusal(members[0], error))?
             }
-            _ => Due::Enabled,
+            _ => Expected::Enabled,
         };
-        row.iter_mut().for_each(|counter| counter.due = due);
+        row.iter_mut().for_each(|counter| counter.expected = expected);
         Ok(row)
     }
 
-    fn presence(&mut self, key: (u32, u32), place: Place<'_>) -> io::Result<Due> {
-        if !self.presences.contains_key(&key) {
-            let event = self.open_one(&nothing(), place, None)?;
-            self.presences.insert(key, self.opened.presences.len());
-            self.opened.presences.push(event);
+    fn dummy(&mut self, key: (u32, u32), place: Place<'_>) -> io::Result<Expected> {
+        if !self.dummies.contains_key(&key) {
+            let event = self.open_one(&dummy_spec(), place, None)?;
+            self.dummies.insert(key, self.opened.dummies.len());
+            self.opened.dummies.push(event);
         }
-        Ok(Due::Presence(self.presences[&key]))
+        Ok(Expected::Dummy(self.dummies[&key]))
     }
 
     fn open_one(

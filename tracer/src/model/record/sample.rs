@@ -8,7 +8,6 @@ use crate::model::wire::{Cursor, Words};
 pub mod context {
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
-    pub const GUEST_KERNEL: u64 = -2176_i64 as u64;
     pub const GUEST_USER: u64 = -2560_i64 as u64;
     /// Every value from here up is a marker.
     pub const FIRST: u64 = -4095_i64 as u64;
@@ -316,20 +315,18 @@ impl<'a> ReadValues<'a> {
 /// The last branches taken, newest first.
 #[derive(Clone, Copy, Debug)]
 pub struct BranchStack<'a> {
-    pub hw_index: Option<u64>,
     words: Words<'a>,
 }
 
 impl<'a> BranchStack<'a> {
     fn parse(cursor: &mut Cursor<'a>, attr: &Attr) -> Option<Self> {
         let count = cursor.u64()?;
-        let indexed = attr.branch_sample_type & branch::HW_INDEX != 0;
-        let hw_index = if indexed { Some(cursor.u64()?) } else { None };
+        cursor.words((attr.branch_sample_type & branch::HW_INDEX != 0).into())?;
         let words = cursor.words(count.checked_mul(3)?)?;
         if attr.branch_sample_type & branch::COUNTERS != 0 {
             cursor.words(count)?;
         }
-        Some(Self { hw_index, words })
+        Some(Self { words })
     }
 
     /// `[from, to, flags]`, the last being the bit-field of `perf_branch_entry`.

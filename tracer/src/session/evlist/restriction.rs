@@ -25,7 +25,7 @@ use crate::warning::Warnings;
 
 const SIDE_BAND_PAGES: usize = 64;
 
-/// The kernel applies the cgroups and, where it can, the CPUs. A [`Filter`] applies the rest.
+/// The kernel applies the cgroups and, where it can, the CPUs. A `Filter` applies the rest.
 #[derive(Default)]
 pub struct Restriction {
     /// Without the cgroups.

@@ -4,6 +4,8 @@
 mod folded;
 mod parquet;
 mod perfetto;
+#[cfg(test)]
+mod tests;
 
 pub use folded::{Folded, Weight};
 pub use perfetto::Perfetto;

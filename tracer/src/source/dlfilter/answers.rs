@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::abi::{self, Location};
 use crate::model::itrace::Synthesized;
-use crate::model::record::attr::{self, flag, sample};
+use crate::model::record::attr::{self, flag, sample, software::PAGE_FAULTS};
 use crate::model::record::{Attr, Sample, UNKNOWN, misc};
 use crate::resolve::symbols::{Scope, Symbolizer};
 use crate::stream::Item;
@@ -19,9 +19,9 @@ const NO_DATA_SOURCE: u64 = 0x0508_0021;
 
 /// Texts with a NUL after them, each at one address for good.
 #[derive(Default)]
-struct Names(FxHashMap<Vec<u8>, Vec<u8>>);
+struct CStrings(FxHashMap<Vec<u8>, Vec<u8>>);
 
-impl Names {
+impl CStrings {
     fn get(&mut self, name: &[u8]) -> *const c_char {
         match self.0.get(name) {
             Some(kept) => kept.as_ptr().cast(),
@@ -32,7 +32,7 @@ impl Names {
 
 pub(super) struct Answers {
     pub symbolizer: Symbolizer,
-    names: Names,
+    names: CStrings,
     /// Copies, which unlike the record are aligned.
     callchain: Vec<u64>,
     branches: Vec<[u64; 3]>,
@@ -182,7 +182,6 @@ pub(super) fn any_mode(sample: &Sample<'_>) -> u16 {
 
 /// True for page faults, and for a trace of every branch.
 fn addr_has_symbol(attr: &Attr) -> bool {
-    const PAGE_FAULTS: [u64; 3] = [2, 5, 6];
     const BRANCHES: u64 = 4;
     let every_branch = (attr.kind, attr.config, attr.sample_period)
         == (attr::kind::HARDWARE, BRANCHES, 1)

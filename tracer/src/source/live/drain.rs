@@ -104,7 +104,7 @@ impl Drain {
         self.losses.stale_tasks || self.tasks.family.lost_forks && self.setup.natives.has_tasks()
     }
 
-    /// Describes the tasks that samples may name.
+    /// Reads from /proc the tasks that samples may name; `again`, after task records were lost.
     fn scan(&mut self, again: bool) {
         let Setup { request, targets, programs, .. } = &self.setup;
         let (selection, family) = (&request.selection, &mut self.tasks.family);

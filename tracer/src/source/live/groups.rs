@@ -43,8 +43,7 @@ pub fn of_plan(
         _ => Reach::Cpus,
     };
     let mut groups = Vec::new();
-    let is_member = |spec: &EventSpec| spec.group_position.is_some_and(|position| position > 0);
-    for members in plan.events.chunk_by(|_, next| is_member(&next.spec)) {
+    for members in plan.events.chunk_by(|_, next| next.spec.is_member()) {
         if members[0].route.is_relayed()
             || members.iter().all(|member| member.rule == EventRule::Drop)
         {

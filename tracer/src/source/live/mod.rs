@@ -169,6 +169,11 @@ impl Session {
         Stopper(Arc::clone(&self.thread.shared))
     }
 
+    /// Ends the command, if there is one, and gives its exit status.
+    pub fn end_command(&mut self) -> Option<u8> {
+        self.child.as_mut()?.terminate()
+    }
+
     /// The command's exit status, if the trace ended because it did.
     pub fn command_status(&mut self) -> Option<u8> {
         let status = self.child.as_mut()?.wait(Duration::ZERO);

@@ -94,7 +94,7 @@ pub struct NativeEvents {
 }
 
 impl NativeEvents {
-    /// Opens the groups that belong to threads, on these CPUs.
+    /// Opens the per-task groups on these CPUs, for processes or for single threads.
     pub fn open_for_tasks(
         &mut self,
         tasks: &[Target],
@@ -260,7 +260,7 @@ impl NativeEvents {
         }
     }
 
-    /// What those lost in a ring, which its `LOST` records count too.
+    /// What the duplicates lost in a ring, which its `LOST` records count too.
     pub fn lost_by_duplicates(&self, ring: RingKind, cpu: u32) -> u64 {
         self.duplicates
             .values()

@@ -43,7 +43,8 @@ pub struct CpuRing {
     /// The sum of its `LOST` records, and how much loss has been put in the stream.
     pub lost_in_records: u64,
     pub lost_reported: u64,
-    /// It may have overflowed with its head here. A record past this would have shown it.
+    /// Its head when it was last found nearly full. The kernel reports an overflow only before its
+    /// next record, so until one is read past this point, the events must be asked for their loss.
     pub overflow_at: Option<u64>,
 }
 

@@ -9,8 +9,8 @@ use crate::model::record::CallGraph;
 use crate::model::record::attr::sample;
 use crate::tracee::{Exposure, Targets};
 
-/// The kernel cannot hand a probe on to a child, so it is in named processes or in all. A command
-/// is followed without being asked to, and so keeps to the first.
+/// Whether the probe goes into the named processes only. Children do not inherit it, so `--follow`
+/// puts it into every process; but not for a command, which is followed by default.
 fn confines(request: &Request) -> bool {
     let selection = &request.selection;
     selection.has_ids() && (!selection.follow || request.traces_command())

@@ -62,14 +62,15 @@ impl Gaps {
             }
             // perf ends a file with totals that have no time, and repeat what was reported.
             Body::Lost(_) if record.kind() == kind::LOST_SAMPLES => {}
-            Body::Lost(loss) if loss.reason == LossReason::Recursion => {
-                if splits_calls(&record.event().name) {
-                    self.add(None, record.time());
-                    let gap = self.gaps.back_mut();
-                    gap.into_iter().for_each(|gap| gap.start = gap.end.saturating_sub(SKIP_DELAY));
-                }
+            Body::Lost(loss)
+                if loss.reason == LossReason::Recursion && splits_calls(&record.event().name) =>
+            {
+                self.add(None, record.time());
+                let gap = self.gaps.back_mut();
+                gap.into_iter().for_each(|gap| gap.start = gap.end.saturating_sub(SKIP_DELAY));
             }
-            Body::Lost(loss) if loss.reason == LossReason::SideBand => {}
+            Body::Lost(loss)
+                if matches!(loss.reason, LossReason::Recursion | LossReason::SideBand) => {}
             // An event with no fields is no half.
             Body::Lost(_) if record.kind() == kind::THROTTLE && record.event().format.is_none() => {
             }

@@ -19,7 +19,7 @@ use crate::sys::{cpus, kernel, limits};
 pub struct Detachments {
     /// The trace has events that can be detached.
     applies: bool,
-    /// We may attach again, and would hear of the task's children meanwhile.
+    /// New events may be opened, and CPU-wide task records show the forks that come before that.
     reattaches: bool,
     /// For each process that lost its events, when it was being given new ones.
     reattached: FxHashMap<u32, Range<u64>>,
@@ -33,7 +33,7 @@ impl Detachments {
         let sees_all = groups
             .iter()
             .any(|group| group.ring == RingKind::SideBand && !group.reach.is_per_task());
-        // A trace that shows nothing is there for the sake of its tasks' counters.
+        // `stat` runs a trace without events, to learn when its counters are detached.
         let only_watches =
             setup.plan.events.is_empty() && !request.task_events && !request.switch_events;
         Self {
