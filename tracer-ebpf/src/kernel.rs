@@ -6,10 +6,11 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd, atomic_xchg};
 use core::mem::MaybeUninit;
 use core::ptr;
 
-use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_F_USER_STACK, BPF_NOEXIST};
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 
+use crate::abi::{BLANK_SIZE, Head, OpenSpan, SpanKey};
 use crate::maps::RINGS;
 
 /// What the kernel passes to a program.
@@ -29,60 +30,107 @@ impl Context {
         aya_ebpf::programs::RawTracePointContext::new(self.0)
     }
 
-    /// An argument of a raw tracepoint, or a word of a tracepoint's record.
+    /// An argument of a raw tracepoint.
     #[inline(always)]
     pub fn argument<const N: usize>(self) -> u64 {
         // SAFETY: the kernel refuses to attach a program that reads past the arguments.
         unsafe { self.0.cast::<u64>().add(N).read() }
     }
 
-    /// The number that user space gave when it attached the program.
+    /// Writes the addresses of the kernel's or the user's frames, and gives their size.
     #[inline(always)]
-    pub fn cookie(self) -> u64 {
-        // SAFETY: this is the program's own context.
-        unsafe { helper::bpf_get_attach_cookie(self.0) }
+    pub fn stack(self, to: *mut u8, room: u64, of_user: bool) -> u64 {
+        let flags = if of_user { BPF_F_USER_STACK.into() } else { 0 };
+        // SAFETY: the verifier checks that `to` has that room.
+        unsafe { helper::bpf_get_stack(self.0, to.cast(), room as u32, flags) }.max(0) as u64
     }
 
     /// Writes a sample to this CPU's ring. Gives a negative errno if it cannot.
     #[inline(always)]
-    pub fn output<T>(self, data: &T, len: usize) -> i64 {
+    pub fn output(self, data: &Head, len: u64) -> i64 {
         let (rings, data) = (ptr::from_ref(&RINGS).cast_mut(), ptr::from_ref(data).cast_mut());
         // SAFETY: the verifier checks that `data` has `len` bytes.
         unsafe {
-            helper::bpf_perf_event_output(
-                self.0,
-                rings.cast(),
-                BPF_F_CURRENT_CPU,
-                data.cast(),
-                len as u64,
-            )
+            helper::bpf_perf_event_output(self.0, rings.cast(), BPF_F_CURRENT_CPU, data.cast(), len)
         }
     }
 }
 
-/// A kernel struct whose type the verifier knows, so that it can be read without a helper.
+/// A [`Head`] and what follows it, in a buffer whose size only the verifier knows.
 #[derive(Clone, Copy)]
-pub struct Typed(*const u8);
+#[repr(transparent)]
+pub struct Record(*mut Head);
 
-impl Typed {
+impl Record {
     #[inline(always)]
-    pub fn current_task() -> Self {
-        // SAFETY: the helper takes nothing.
-        Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
+    pub fn address(self) -> u64 {
+        self.0 as u64
     }
 
-    /// The registers that a task had in user space.
+    /// The record from its head on, as `T`, which holds only integers.
     #[inline(always)]
-    pub fn user_registers(self) -> Self {
-        // SAFETY: the verifier checks that this is a task.
-        Self(unsafe { helper::bpf_task_pt_regs(self.0.cast_mut().cast()) } as *const u8)
+    pub fn start<T>(self) -> &'static mut T {
+        // SAFETY: the verifier checks each access, and the buffer is this program's alone.
+        unsafe { &mut *self.0.cast() }
     }
 
-    /// `offset` must come from the constants.
     #[inline(always)]
-    pub fn get<T: Copy>(self, offset: u32) -> T {
-        // SAFETY: the verifier checks the offset against the kernel's BTF.
-        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    pub fn head(self) -> &'static mut Head {
+        self.start()
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> u64 {
+        load(&self.head().len).into()
+    }
+
+    /// A place in the raw data.
+    #[inline(always)]
+    pub fn at(self, offset: u64) -> *mut u8 {
+        self.0.wrapping_add(1).cast::<u8>().wrapping_add(offset as usize)
+    }
+
+    #[inline(always)]
+    pub fn put(self, offset: u64, word: u64) {
+        // SAFETY: the verifier checks the bounds, and both architectures allow any alignment.
+        unsafe { self.at(offset).cast::<u64>().write(word) }
+    }
+}
+
+/// A hash map from [`SpanKey`] to an [`OpenSpan`] with its record.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct SpanMap(*mut c_void);
+
+impl SpanMap {
+    #[inline(always)]
+    pub fn get(self, key: &SpanKey) -> Option<&'static mut OpenSpan> {
+        // SAFETY: the key names something that only the current task is using.
+        unsafe {
+            helper::bpf_map_lookup_elem(self.0, ptr::from_ref(key).cast())
+                .cast::<OpenSpan>()
+                .as_mut()
+        }
+    }
+
+    #[inline(always)]
+    pub fn insert(self, key: &SpanKey, value: &[u8; BLANK_SIZE]) {
+        let (key, value) = (ptr::from_ref(key).cast(), value.as_ptr().cast());
+        // SAFETY: the verifier checks that `value` is large enough.
+        unsafe { helper::bpf_map_update_elem(self.0, key, value, BPF_NOEXIST.into()) };
+    }
+
+    #[inline(always)]
+    pub fn remove(self, key: &SpanKey) {
+        // SAFETY: the kernel only reads the key.
+        unsafe { helper::bpf_map_delete_elem(self.0, ptr::from_ref(key).cast()) };
+    }
+
+    /// Calls `visit` for each entry, which it may remove.
+    #[inline(always)]
+    pub fn for_each(self, visit: extern "C" fn(Self, &SpanKey, &OpenSpan, *mut c_void) -> i64) {
+        // SAFETY: the kernel passes the map's own keys and values to `visit`.
+        unsafe { helper::bpf_for_each_map_elem(self.0, visit as *mut c_void, ptr::null_mut(), 0) };
     }
 }
 
@@ -100,17 +148,7 @@ getters! {
     now = bpf_ktime_get_ns -> u64;
     cpu = bpf_get_smp_processor_id -> u32;
     pid_and_tid = bpf_get_current_pid_tgid -> u64;
-    gid_and_uid = bpf_get_current_uid_gid -> u64;
     current_task = bpf_get_current_task -> u64;
-}
-
-/// The current task's name, padded with NULs.
-#[inline(always)]
-pub fn comm() -> [u64; 2] {
-    let mut comm = [0; 2];
-    // SAFETY: the buffer has 16 bytes.
-    unsafe { helper::bpf_get_current_comm(comm.as_mut_ptr().cast(), 16) };
-    comm
 }
 
 /// A read that the compiler may not drop or merge. The verifier knows nothing of what it gives,
@@ -154,29 +192,23 @@ pub fn read_user<T: Copy>(address: u64) -> T {
 }
 
 #[inline(always)]
-pub fn address_of<T>(value: &T) -> u64 {
-    ptr::from_ref(value) as u64
-}
-
-/// Copies kernel memory over the start of `to`, which holds only integers.
-#[inline(always)]
-pub fn copy<T: ?Sized>(to: &mut T, len: usize, from: u64) -> bool {
+pub fn copy(to: *mut u8, len: u64, from: u64) -> bool {
     // SAFETY: the verifier checks that `to` has `len` bytes.
-    unsafe { helper::bpf_probe_read_kernel(ptr::from_mut(to).cast(), len as u32, from as _) == 0 }
+    unsafe { helper::bpf_probe_read_kernel(to.cast(), len as u32, from as _) == 0 }
 }
 
 /// Fails for a page that is not resident.
 #[inline(always)]
-pub fn copy_user(to: &mut [u8], len: usize, from: u64) -> bool {
+pub fn copy_user(to: *mut u8, len: u64, from: u64) -> bool {
     // SAFETY: the verifier checks that `to` has `len` bytes.
-    unsafe { helper::bpf_probe_read_user(to.as_mut_ptr().cast(), len as u32, from as _) == 0 }
+    unsafe { helper::bpf_probe_read_user(to.cast(), len as u32, from as _) == 0 }
 }
 
 /// Gives the length with the NUL, or a negative errno.
 #[inline(always)]
-pub fn copy_user_string(to: &mut [u8], len: usize, from: u64) -> i64 {
-    // SAFETY: the verifier checks that `to` has `len` bytes.
-    unsafe { helper::bpf_probe_read_user_str(to.as_mut_ptr().cast(), len as u32, from as _) }
+pub fn copy_user_string(to: *mut u8, room: u64, from: u64) -> i64 {
+    // SAFETY: the verifier checks that `to` has that room.
+    unsafe { helper::bpf_probe_read_user_str(to.cast(), room as u32, from as _) }
 }
 
 /// The integer at the start of `bytes`.
@@ -184,14 +216,6 @@ pub fn copy_user_string(to: &mut [u8], len: usize, from: u64) -> i64 {
 pub fn integer<T: Copy>(bytes: &mut [u8]) -> &mut T {
     // SAFETY: the verifier checks the bounds, and both architectures allow any alignment.
     unsafe { &mut *bytes.as_mut_ptr().cast() }
-}
-
-/// The start of `whole`, as a smaller struct. Both hold only integers.
-#[inline(always)]
-pub fn start_of<T, U>(whole: &T) -> &U {
-    const { assert!(size_of::<U>() <= size_of::<T>() && align_of::<U>() <= align_of::<T>()) };
-    // SAFETY: the size and the alignment were just checked.
-    unsafe { &*ptr::from_ref(whole).cast() }
 }
 
 /// An element that other CPUs may use too. Callers change only bytes that are theirs.
@@ -203,14 +227,8 @@ pub fn element<T>(map: &Array<T>, index: u32) -> Option<&'static mut T> {
 
 #[inline(always)]
 pub fn own_element<T>(map: &PerCpuArray<T>, index: u32) -> Option<&'static mut T> {
-    // SAFETY: as above, and each program has its own index.
+    // SAFETY: as above, and a caller claims an element before it uses the rest.
     map.get_ptr_mut(index).map(|element| unsafe { &mut *element })
-}
-
-#[inline(always)]
-pub fn entry<T>(map: &HashMap<u64, T>, task: u64) -> Option<&'static T> {
-    // SAFETY: only the task itself changes or removes its entry.
-    map.get_ptr(task).map(|entry| unsafe { &*entry })
 }
 
 #[inline(always)]
@@ -228,9 +246,20 @@ pub fn for_each<K, T>(map: &HashMap<K, T>, visit: extern "C" fn(*mut c_void, &K,
 }
 
 #[inline(always)]
-pub fn increment(counter: &mut u64) {
+pub fn add(counter: &mut u64, amount: i64) {
     // SAFETY: a reference is valid and aligned.
-    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount as u64) };
+}
+
+/// Makes the caller the only one of `users`, if there is no other. It ends that by adding -1.
+#[inline(always)]
+pub fn claim(users: &mut u64) -> bool {
+    add(users, 1);
+    let is_alone = load(users) == 1;
+    if !is_alone {
+        add(users, -1);
+    }
+    is_alone
 }
 
 /// Gives the old value. No access moves past it, for this CPU or as seen from another.
@@ -238,11 +267,4 @@ pub fn increment(counter: &mut u64) {
 pub fn exchange(place: &mut u64, value: u64) -> u64 {
     // SAFETY: a reference is valid and aligned.
     unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(place, value) }
-}
-
-/// Calls `step` until it returns 1, at most `limit` times. The verifier checks only one call.
-#[inline(always)]
-pub fn repeat<T>(limit: u32, step: extern "C" fn(u64, &mut T) -> i64, state: &mut T) {
-    // SAFETY: the kernel passes `state` on to `step`, and keeps neither.
-    unsafe { helper::bpf_loop(limit, step as *mut c_void, ptr::from_mut(state).cast(), 0) };
 }

@@ -4,8 +4,9 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArray, RingBuf};
 
-use crate::abi::{Config, Control, MAX_VALUES, PID_LIMIT, Plan, Stage, Step, Token};
-use crate::record::{Call, Scratch};
+use crate::abi::{BLANK_SIZE, Config, Control, MAX_VALUES, PID_LIMIT, SCRATCH_SIZE, Stage};
+use crate::probe::Buffer;
+use crate::sweep::Sweep;
 use crate::tail_call::{Frame, TailCall};
 
 #[unsafe(no_mangle)]
@@ -23,34 +24,28 @@ pub(crate) use config;
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-pub static MARKS: Array<[u8; 8]> = Array::with_max_entries(PID_LIMIT / 8, BPF_F_MMAPABLE);
+pub static MARKS: Array<[u8; PID_LIMIT as usize]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static COUNTERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static STAGES: Array<Stage> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static PLANS: Array<Plan> = Array::with_max_entries(1, 0);
-#[map]
-pub static STEPS: Array<Step> = Array::with_max_entries(1, 0);
-#[map]
-pub static TOKENS: Array<Token> = Array::with_max_entries(1, 0);
-#[map]
 pub static CGROUPS: CgroupArray = CgroupArray::with_max_entries(MAX_VALUES as u32, 0);
 
-/// System calls in progress, by the address of their task, which an exec does not change.
+/// What a new entry of a span starts as.
 #[map]
-pub static CALLS: HashMap<u64, Call> = HashMap::with_max_entries(1, 0);
-
+pub static BLANK: Array<[u8; BLANK_SIZE]> = Array::with_max_entries(1, 0);
 #[map]
 pub static TAIL_CALLS: HashMap<Frame, TailCall> = HashMap::with_max_entries(1, 0);
-/// When that map was last searched for calls that will never return.
 #[map]
-pub static LAST_SWEEP: Array<u64> = Array::with_max_entries(1, 0);
+pub static SWEEPS: Array<Sweep> = Array::with_max_entries(2, 0);
 
-/// One for each program, as one program can interrupt another but never itself.
+/// Where records are built: one for system calls, and one for the programs that can interrupt those.
 #[map]
-pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(3, 0);
+pub static SCRATCH: PerCpuArray<[u8; SCRATCH_SIZE]> = PerCpuArray::with_max_entries(2, 0);
+#[map]
+pub static PROBE_BUFFERS: PerCpuArray<Buffer> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 pub static RINGS: PerfEventByteArray = PerfEventByteArray::new(0);

@@ -5,13 +5,9 @@
 
 use core::ffi::c_void;
 
-use crate::abi::{counter, site};
-use crate::kernel::{self, read};
-use crate::maps::{LAST_SWEEP, TAIL_CALLS, config};
-use crate::record;
-
-/// A sweep holds up the traced thread for some milliseconds.
-const SWEEP_PAUSE_NS: u64 = 100_000_000;
+use crate::abi::{cookie, counter};
+use crate::maps::{TAIL_CALLS, config};
+use crate::{kernel, record, sweep};
 
 /// Where a call is. A tail call takes over its caller's place.
 #[derive(Clone, Copy)]
@@ -39,49 +35,36 @@ pub struct TailCall {
 /// Does what the cookie's roles say. True if a call of the probed function ends here.
 #[inline(always)]
 pub fn follow(cookie: u64, frame: &Frame, caller: u64, is_wanted: bool) -> bool {
-    if cookie & site::OPENS != 0 {
+    if cookie & cookie::OPENS != 0 {
         let (task, tid) = (kernel::current_task(), kernel::pid_and_tid() as u32);
         let call = TailCall { caller, task, tid, is_jumping: 1 };
         let insert = || TAIL_CALLS.insert(frame, &call, 0).is_ok();
-        if is_wanted && !insert() && !(sweep() && insert()) {
+        let make_room =
+            || sweep::run(sweep::TAIL_CALLS, || kernel::for_each(&TAIL_CALLS, forget_if_left));
+        if is_wanted && !insert() && !(make_room() && insert()) {
             record::count_loss(counter::NO_ROOM, frame.event as u16);
         }
         return false;
     }
-    if cookie & (site::ARRIVES | site::PASSES | site::CLOSES) == 0 {
+    if cookie & (cookie::ARRIVES | cookie::PASSES | cookie::CLOSES) == 0 {
         return false;
     }
     let Some(call) = kernel::own_entry(&TAIL_CALLS, frame) else { return false };
-    let is_same = call.caller == caller && (cookie & site::ARRIVES == 0 || call.is_jumping != 0);
-    if is_same && cookie & site::CLOSES == 0 {
-        call.is_jumping = u32::from(cookie & site::PASSES != 0);
+    let is_same = call.caller == caller && (cookie & cookie::ARRIVES == 0 || call.is_jumping != 0);
+    if is_same && cookie & cookie::CLOSES == 0 {
+        call.is_jumping = u32::from(cookie & cookie::PASSES != 0);
         return false;
     }
     let _ = TAIL_CALLS.remove(frame);
     is_same
 }
 
-/// Forgets the calls that were left behind, unless that was just tried.
-#[inline(always)]
-fn sweep() -> bool {
-    let now = kernel::now();
-    let Some(last) = kernel::element(&LAST_SWEEP, 0).filter(|last| **last + SWEEP_PAUSE_NS < now)
-    else {
-        return false;
-    };
-    *last = now;
-    kernel::for_each(&TAIL_CALLS, forget_if_left);
-    true
-}
-
 extern "C" fn forget_if_left(_: *mut c_void, frame: &Frame, call: &TailCall, _: u64) -> i64 {
-    let has_exited = read::<u64>(call.task + u64::from(config!(offsets.task_thread_pid))) == 0
-        || read::<u32>(call.task + u64::from(config!(offsets.task_pid))) != call.tid;
     let is_readable = frame.pid == kernel::pid_and_tid() >> 32
         && frame.goroutine == 0
         && config!(offsets.return_pop) != 0;
     let word = if is_readable { kernel::read_user::<u64>(frame.depth) } else { 0 };
-    if has_exited || word != 0 && word != call.caller {
+    if sweep::has_ended(call.task, call.tid) || word != 0 && word != call.caller {
         let _ = TAIL_CALLS.remove(frame);
     }
     0

@@ -1,10 +1,10 @@
-//! Which tasks and CPUs are selected.
+//! The ids of tasks, and the marks that say which are selected.
 
 use aya_log_ebpf::info;
 
-use crate::abi::{MAX_CPUS, MAX_VALUES, mark};
-use crate::kernel::{self, Context, Typed, read};
-use crate::maps::{CGROUPS, CONTROL, MARKS, config};
+use crate::abi::{PID_LIMIT, mark};
+use crate::kernel::{self, Context, read};
+use crate::maps::{CONTROL, MARKS, config};
 
 /// A task's ids in the tracer's pid namespace.
 #[derive(Clone, Copy)]
@@ -44,19 +44,17 @@ fn ids_of(task: u64) -> Option<Ids> {
 
 #[inline(always)]
 pub fn current() -> Option<Ids> {
-    of_current(Typed::current_task())
-}
-
-/// The same, for a caller that has the task. Loads cost less than a helper's call.
-#[inline(always)]
-pub fn of_current(task: Typed) -> Option<Ids> {
     if config!(nested) != 0 {
         return ids_of(kernel::current_task());
     }
-    Some(Ids {
-        pid: task.get(config!(offsets.task_tgid)),
-        tid: task.get(config!(offsets.task_pid)),
-    })
+    let both = kernel::pid_and_tid();
+    Some(Ids { pid: (both >> 32) as u32, tid: both as u32 })
+}
+
+/// The same for generated code, with the pid in the low half.
+#[unsafe(no_mangle)]
+extern "C" fn nested_ids() -> u64 {
+    current().map_or(u64::MAX, |ids| u64::from(ids.pid) | u64::from(ids.tid) << 32)
 }
 
 /// Notes the pid namespace of the caller.
@@ -72,7 +70,9 @@ pub fn find_namespace() -> Option<()> {
 
 #[inline(always)]
 fn mark_of(id: u32) -> Option<&'static mut u8> {
-    kernel::element(&MARKS, id / 8).map(|marks| &mut marks[id as usize % 8])
+    // Read through memory, so that the compiler keeps the mask that the verifier needs.
+    let index = kernel::load(&u64::from(id)) as usize % PID_LIMIT as usize;
+    kernel::element(&MARKS, 0).filter(|_| id < PID_LIMIT).map(|marks| &mut marks[index])
 }
 
 #[inline(always)]
@@ -89,60 +89,16 @@ pub fn is_selected(ids: Ids) -> bool {
     is_marked(ids.pid, mark::PROCESS) || config!(by_tid) != 0 && is_marked(ids.tid, mark::THREAD)
 }
 
-/// Whether a thread that is not running is selected.
-#[inline(always)]
-pub fn is_target(tid: u32) -> bool {
-    is_marked(tid, mark::THREAD | mark::MEMBER)
-}
-
-/// `-C`.
-#[inline(always)]
-pub fn on_selected_cpu() -> bool {
-    if config!(by_cpu) == 0 {
-        return true;
-    }
-    let cpu = kernel::cpu() as usize % MAX_CPUS;
-    config!(cpus[cpu / 64]) >> (cpu % 64) & 1 != 0
-}
-
-/// True if there are no values, or if one of them passes.
-#[inline(always)]
-fn any(count: u32, passes: impl Fn(usize) -> bool) -> bool {
-    count == 0 || (0..MAX_VALUES).take_while(|&index| index < count as usize).any(passes)
-}
-
-/// `--comms`, for the current task.
-#[inline(always)]
-pub fn has_name() -> bool {
-    let comms = config!(comm_count);
-    let comm = if comms == 0 { [0; 2] } else { kernel::comm() };
-    any(comms, |index| comm[0] == config!(comms[index][0]) && comm[1] == config!(comms[index][1]))
-}
-
-/// `--uid` and `--cgroup`.
-#[inline(always)]
-pub fn has_owner() -> bool {
-    any(config!(uid_count), |index| kernel::gid_and_uid() as u32 == config!(uids[index]))
-        && any(config!(cgroup_count), |index| {
-            CGROUPS.current_task_under_cgroup(index as u32) == Ok(true)
-        })
-}
-
-#[inline(always)]
-pub fn has_traits() -> bool {
-    has_name() && has_owner()
-}
-
 /// Sets or clears a thread's [`mark::WATCHED`], and gives what it was. Threads share cache lines
 /// of marks, so it writes only to change it.
-#[inline(always)]
-pub fn set_watched(tid: u32, watched: bool) -> bool {
-    let Some(marks) = mark_of(tid) else { return false };
-    let was = *marks & mark::WATCHED != 0;
-    if was != watched {
+#[unsafe(no_mangle)]
+extern "C" fn set_watched(tid: u32, watched: u64) -> u64 {
+    let Some(marks) = mark_of(tid) else { return 0 };
+    let was = *marks & mark::WATCHED;
+    if (was != 0) != (watched != 0) {
         *marks ^= mark::WATCHED;
     }
-    was
+    was.into()
 }
 
 /// A kernel that lets a raw tracepoint's program be preempted pins it to its CPU instead.

@@ -1,6 +1,7 @@
 //! The one selection. The stream evaluates it in user space, and the live source hands the same
 //! value to eBPF.
 
+pub mod capture;
 mod events;
 pub mod filter;
 pub mod involving;

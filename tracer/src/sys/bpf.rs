@@ -5,20 +5,38 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+const MAP_CREATE: libc::c_int = 0;
 const MAP_UPDATE_ELEM: libc::c_int = 2;
 const PROG_LOAD: libc::c_int = 5;
 const PROG_TEST_RUN: libc::c_int = 10;
 const OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 const RAW_TRACEPOINT_OPEN: libc::c_int = 17;
+const BTF_LOAD: libc::c_int = 18;
 const LINK_CREATE: libc::c_int = 28;
-/// The program type `BPF_PROG_TYPE_TRACEPOINT`.
-const TRACEPOINT: u64 = 5;
 /// The attach type `BPF_PERF_EVENT`.
 const PERF_EVENT: u64 = 41;
 /// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
 const RECURSION_MISSES: usize = 26;
 /// The place of `perf_event.kprobe.missed` among those of `bpf_link_info`.
 const KPROBE_MISSED: usize = 6;
+
+/// How much of the verifier's log is kept: its end, or before Linux 6.4 its start.
+const LOG_SIZE: usize = 4 << 20;
+
+#[derive(Clone, Copy)]
+pub enum MapType {
+    Hash = 1,
+    Array = 2,
+}
+
+#[derive(Clone, Copy)]
+pub enum ProgramType {
+    /// A kprobe's or a uprobe's.
+    Probe = 2,
+    Tracepoint = 5,
+    PerfEvent = 7,
+    RawTracepoint = 17,
+}
 
 /// A value whose bytes can be handed to the kernel.
 ///
@@ -31,9 +49,6 @@ pub unsafe trait Plain: Copy {
         unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self).cast(), size_of::<Self>()) }
     }
 }
-
-// SAFETY: an integer has no padding.
-unsafe impl Plain for i32 {}
 
 /// # Safety
 ///
@@ -51,19 +66,58 @@ fn number(fd: BorrowedFd<'_>) -> u64 {
     fd.as_raw_fd() as u64
 }
 
-/// Sets an element of an array, whose values have the type `T`.
-pub fn set_element<T: Plain>(map: BorrowedFd<'_>, index: u32, value: &T) -> io::Result<()> {
-    let mut attr = [number(map), &raw const index as u64, value.bytes().as_ptr() as u64, 0];
+pub fn create_map(kind: MapType, key: u32, value: u32, entries: u32) -> io::Result<OwnedFd> {
+    let mut attr =
+        [kind as u64 | u64::from(key) << 32, u64::from(value) | u64::from(entries) << 32];
+    // SAFETY: there is no address, and the call returns a new descriptor.
+    unsafe { bpf(MAP_CREATE, &mut attr).map(|map| OwnedFd::from_raw_fd(map)) }
+}
+
+/// Sets an element of an array.
+pub fn set_element(map: BorrowedFd<'_>, index: u32, value: &[u8]) -> io::Result<()> {
+    let mut attr = [number(map), &raw const index as u64, value.as_ptr() as u64, 0];
     // SAFETY: the kernel only reads the key and the value, and checks those reads.
     unsafe { bpf(MAP_UPDATE_ELEM, &mut attr) }.map(drop)
 }
 
-/// Loads these instructions as a tracepoint's program, to see whether the kernel takes them.
-pub fn try_program(instructions: &[u64]) -> io::Result<()> {
-    let (code, count) = (instructions.as_ptr() as u64, instructions.len() as u64);
-    let mut attr = [TRACEPOINT | count << 32, code, c"Dual MIT/GPL".as_ptr() as u64];
-    // SAFETY: the kernel only reads the code and the licence, and the call returns a new descriptor.
-    unsafe { bpf(PROG_LOAD, &mut attr).map(|program| drop(OwnedFd::from_raw_fd(program))) }
+pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
+    let mut attr = [btf.as_ptr() as u64, 0, btf.len() as u64];
+    // SAFETY: the kernel only reads the types, and the call returns a new descriptor.
+    unsafe { bpf(BTF_LOAD, &mut attr).map(|btf| OwnedFd::from_raw_fd(btf)) }
+}
+
+/// `types` is BTF, with each function's first instruction and its type there.
+pub fn load(
+    kind: ProgramType,
+    name: &str,
+    code: &[u64],
+    types: Option<(BorrowedFd<'_>, &[[u32; 2]])>,
+    log: Option<&mut String>,
+) -> io::Result<OwnedFd> {
+    let mut attr = [0; 12];
+    attr[0] = kind as u64 | (code.len() as u64) << 32;
+    (attr[1], attr[2]) = (code.as_ptr() as u64, c"Dual MIT/GPL".as_ptr() as u64);
+    let mut text = vec![0_u8; if log.is_some() { LOG_SIZE } else { 0 }];
+    if log.is_some() {
+        (attr[3], attr[4]) = (1 | (LOG_SIZE as u64) << 32, text.as_mut_ptr() as u64);
+    }
+    let name = name.bytes().take(15).rev().fold(0, |all, byte| all << 8 | u128::from(byte));
+    (attr[6], attr[7]) = (name as u64, (name >> 64) as u64);
+    if let Some((btf, functions)) = types {
+        attr[9] = number(btf) | 8 << 32;
+        (attr[10], attr[11]) = (functions.as_ptr() as u64, functions.len() as u64);
+    }
+    // SAFETY: `text` is writable for its stated size, the kernel only reads the rest, and the call
+    // returns a new descriptor.
+    let mut call = || unsafe { bpf(PROG_LOAD, &mut attr).map(|it| OwnedFd::from_raw_fd(it)) };
+    // A signal makes the verifier give up.
+    let mut tries = std::iter::repeat_with(&mut call).take(5);
+    let program =
+        tries.find(|it| !it.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock));
+    if let Some(log) = log {
+        *log = String::from_utf8_lossy(crate::model::wire::until_nul(&text)).into();
+    }
+    program.unwrap_or_else(|| Err(io::ErrorKind::WouldBlock.into()))
 }
 
 /// Attaches a program to a perf event, which the returned link keeps open.

@@ -10,9 +10,13 @@ const TYPE_SIZE: usize = 12;
 
 /// Values of [`Type::kind`].
 pub mod kind {
+    pub const INT: u8 = 1;
+    pub const POINTER: u8 = 2;
     pub const STRUCT: u8 = 4;
     pub const UNION: u8 = 5;
     pub const ENUM: u8 = 6;
+    pub const FUNCTION: u8 = 12;
+    pub const PROTOTYPE: u8 = 13;
     pub const ENUM64: u8 = 19;
 }
 

@@ -78,6 +78,13 @@ impl Glob {
         &self.0
     }
 
+    /// Its bytes, if it has no wildcard but for a last `*`, and whether it has that.
+    pub fn as_prefix(&self) -> Option<(Vec<u8>, bool)> {
+        let plain = self.0.strip_suffix(&[Token::Star]);
+        let byte = |token: &Token| (1..=u8::MAX).find(|&byte| *token == Token::OneOf(set([byte])));
+        Some((plain.unwrap_or(&self.0).iter().map(byte).collect::<Option<_>>()?, plain.is_some()))
+    }
+
     pub fn matches(&self, text: &[u8]) -> bool {
         let (mut token, mut at) = (0, 0);
         // Where to go on if the last star has to take one more byte.

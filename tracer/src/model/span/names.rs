@@ -1,5 +1,7 @@
 //! Which events are the two halves of a span, and what that span is called.
 
+use crate::model::tracepoint::Format;
+
 /// How the enters that are open at one time relate to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -48,6 +50,12 @@ const RULES: [Rule; 6] = [
     },
     Rule { patterns: ["kprobe:*", "kretprobe:*", "kspan:*"], kind: Kind::Call, keys: &["sp"] },
 ];
+
+impl Rule {
+    pub fn key(&self, enter: &Format, exit: &Format) -> Option<&'static str> {
+        self.keys.iter().copied().find(|key| enter.field(key).and(exit.field(key)).is_some())
+    }
+}
 
 /// The names of two halves and of their span, each with the same modifiers.
 #[derive(Clone, Debug, PartialEq, Eq)]

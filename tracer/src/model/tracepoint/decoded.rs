@@ -1,6 +1,7 @@
 //! What a record's numbers mean: the strings under `decoded`, and the numbers behind their names.
 
 use super::print::Naming;
+use super::signature::call_name;
 use super::syscall::{self, Arch};
 use super::{Field, Format, Role};
 use crate::model::wire::until_nul;
@@ -65,13 +66,8 @@ impl Decoded {
         };
         let place = |name| format.fields.iter().position(|field| field.name == name);
         let raw_syscall = format.system == "raw_syscalls";
-        if format.is_syscall() {
-            let prefixes = ["sys_enter_", "sys_exit_"].into_iter();
-            let name = prefixes.filter_map(|prefix| format.name.strip_prefix(prefix)).next();
-            add(
-                "syscall",
-                Source::Constant(syscall::call_name(name.unwrap_or(&format.name)).into()),
-            );
+        if let Some(call) = format.syscall() {
+            add("syscall", Source::Constant(call_name(call).into()));
         } else if let Some(id) = place("id").filter(|_| raw_syscall) {
             add("syscall", Source::Syscall(id));
         }

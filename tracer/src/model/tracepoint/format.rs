@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::print::{self, Print};
+use super::signature::Argument;
 use super::{Decoded, Field, Int, KernelStrings, Kind, Role};
 
 /// The longest format file. The kernel's longest have about 20 kB.
@@ -109,9 +110,8 @@ impl Format {
 
     /// The kernel declares all memory that it copies for a syscall as `char[]`.
     fn is_buffer(&self, field: &Field, argument: &str) -> bool {
-        matches!(argument, "buf" | "u_msg_ptr" | "list" | "shmaddr" | "cmdline_ptr")
-            || self.name.ends_with("sethostname")
-            || self.name.ends_with("setdomainname")
+        let is_memory = |kind| matches!(kind, Argument::Input | Argument::Memory);
+        self.arguments().any(|(own, kind)| own.name == argument && is_memory(kind))
             || ["__print_dynamic_array(", "__print_array(__get_dynamic_array("]
                 .iter()
                 .any(|helper| self.print_fmt.contains(&format!("{helper}{}", field.name)))

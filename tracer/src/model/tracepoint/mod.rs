@@ -6,6 +6,7 @@ mod field;
 mod format;
 mod own_errnos;
 mod print;
+pub mod signature;
 mod strings;
 pub mod syscall;
 mod value;

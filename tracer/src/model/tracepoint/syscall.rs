@@ -3,24 +3,7 @@
 use syscalls::Errno;
 
 use super::own_errnos;
-
-/// Tracepoints are named after the kernel's function, which for these is not the call's name.
-const ALIASES: [(&str, &str); 9] = [
-    ("newstat", "stat"),
-    ("newlstat", "lstat"),
-    ("newfstat", "fstat"),
-    ("newuname", "uname"),
-    ("sendfile64", "sendfile"),
-    ("umount", "umount2"),
-    ("fadvise64_64", "fadvise64"),
-    ("sysctl", "_sysctl"),
-    ("arm64_personality", "personality"),
-];
-
-/// The call behind `sys_enter_NAME` on a 64-bit kernel, as strace and the manual pages name it.
-pub fn call_name(tracepoint: &str) -> &str {
-    ALIASES.iter().find(|(alias, _)| *alias == tracepoint).map_or(tracepoint, |(_, call)| call)
-}
+use super::signature::call_name;
 
 macro_rules! architectures {
     ($($name:ident: $module:ident, $machine:literal, $bits:literal;)*) => {

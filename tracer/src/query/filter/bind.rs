@@ -4,7 +4,7 @@ use super::parse::{Expression, Operator, Predicate, Value, Word};
 use super::{Comparison, Condition, FilterError, Number, Program, Test, Text};
 use crate::model::span;
 use crate::model::tracepoint::{
-    Arch, DecodeContext, Field, Format, Int, Kind, Role, Shape, syscall,
+    Arch, DecodeContext, Field, Format, Int, Kind, Role, Shape, signature, syscall,
 };
 use crate::text::glob::Glob;
 use crate::text::nearest::did_you_mean;
@@ -236,7 +236,7 @@ impl<'a> Binder<'a> {
         let names = self.names(subject);
         let find =
             |name: &str| names.iter().find(|(known, _)| known == name).map(|(_, value)| *value);
-        let found = find(name).or_else(|| find(syscall::call_name(name))).or_else(|| {
+        let found = find(name).or_else(|| find(signature::call_name(name))).or_else(|| {
             // Any field may hold an error, but only its sign says that one is meant.
             syscall::errno_number(self.arch, name).filter(|_| negative)
         });

@@ -1,4 +1,6 @@
-//! A compiled filter, and its user-space evaluator. The eBPF programs run the same steps.
+//! A compiled filter, and its user-space evaluator. The bpf engine compiles the same steps.
+
+use std::fmt;
 
 use crate::model::tracepoint::{Field, Target};
 use crate::model::wire::until_nul;
@@ -110,6 +112,41 @@ impl Program {
         Verdict { keeps: true, is_blind }
     }
 
+    /// What can be decided without the tests that are not `known`: it keeps all that the whole
+    /// filter could keep. `None` if that is everything.
+    pub fn partial(&self, known: impl Fn(&Test) -> bool) -> Option<Self> {
+        // From the last step back: where to go instead of each, and the steps that stay.
+        let mut places = vec![Next::Keep; self.steps.len()];
+        let mut kept = Vec::new();
+        for (at, step) in self.steps.iter().enumerate().rev() {
+            let [on_true, on_false] = [step.on_true, step.on_false].map(|next| match next {
+                Next::Step(next) => places[usize::from(next)],
+                end => end,
+            });
+            places[at] = match (on_true, on_false) {
+                _ if on_true == on_false => on_true,
+                _ if known(&step.test) => {
+                    kept.push(FilterStep { test: step.test.clone(), on_true, on_false });
+                    Next::Step(kept.len() as u8 - 1)
+                }
+                (Next::Drop, other) | (other, Next::Drop) => other,
+                _ => Next::Keep,
+            };
+        }
+        let Next::Step(first) = *places.first()? else { return None };
+        let forwards = |next| if let Next::Step(at) = next { Next::Step(first - at) } else { next };
+        let steps = kept.drain(..=usize::from(first)).rev().map(|step| FilterStep {
+            on_true: forwards(step.on_true),
+            on_false: forwards(step.on_false),
+            ..step
+        });
+        Some(Self { steps: steps.collect(), target: self.target })
+    }
+
+    pub fn tests(&self) -> impl Iterator<Item = &Test> {
+        self.steps.iter().map(|step| &step.test)
+    }
+
     fn number(&self, subject: Number, raw: &[u8], cpu: Option<u32>) -> Option<(u64, bool)> {
         let Number::Field { offset, size, signed } = subject else {
             return Some((cpu?.into(), true));
@@ -136,6 +173,33 @@ impl Comparison {
             Self::Less => order.is_lt(),
             Self::Greater => order.is_gt(),
             Self::SharesBits => left & right != 0,
+        }
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number { subject, comparison, value } => {
+                let operator = ["==", "<", ">", "&"][*comparison as usize];
+                match *subject {
+                    Number::Field { offset, size, signed: true } => {
+                        write!(out, "the s{} at {offset} {operator} {}", 8 * size, *value as i64)
+                    }
+                    Number::Field { offset, size, .. } => {
+                        write!(out, "the u{} at {offset} {operator} {value}", 8 * size)
+                    }
+                    Number::Cpu => write!(out, "CPU {operator} {value}"),
+                }
+            }
+            Self::Text { subject, pattern } => {
+                let name = if let Text::Field(field) = subject { &field.name } else { "COMM" };
+                match pattern.as_prefix() {
+                    Some((text, true)) => write!(out, "{name} starts with {}", text.escape_ascii()),
+                    Some((text, false)) => write!(out, "{name} == {}", text.escape_ascii()),
+                    None => write!(out, "{name} matches a glob"),
+                }
+            }
         }
     }
 }

@@ -71,7 +71,7 @@ impl Drain {
         let mut drain = Self {
             wakeup,
             copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
-            relay: Relay::new(&setup.request, &setup.plan, setup.programs.as_ref()),
+            relay: Relay::new(&setup.request, &setup.plan),
             losses: Losses::new(&setup.plan),
             tasks: TaskWatch::new(&setup),
             side_band: Arc::clone(setup.plan.side_band()),
@@ -224,7 +224,7 @@ impl Drain {
                 report(record.head.lost, record.head.time, run);
                 *last_time = record.head.time;
             }
-            self.relay.take(&record, cpu, &mut programs.misses, run);
+            self.relay.take(&record, cpu, &mut programs.links.misses, run);
         };
 
         let mut run = self.order.new_run();

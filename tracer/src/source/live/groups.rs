@@ -1,5 +1,8 @@
 //! Which perf events a plan needs, and for whom.
 
+use std::fs;
+use std::sync::LazyLock;
+
 use super::events;
 use super::native::{Group, Reach};
 use super::plan::TracePlan;
@@ -8,7 +11,7 @@ use super::rings::RingKind;
 use super::route::Route;
 use crate::event::EventSpec;
 use crate::model::record::attr::{flag, kind, sample, software};
-use crate::model::record::{Attr, Engine};
+use crate::model::record::{Attr, CallGraph, Engine};
 use crate::query::EventRule;
 use crate::sys::kernel;
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -25,8 +28,21 @@ pub fn relay_attr(request: &Request) -> Attr {
         clockid: libc::CLOCK_MONOTONIC,
         ..Attr::default()
     };
-    events::add_call_graph(&mut attr, request.call_graph);
+    events::add_call_graph(&mut attr, request.call_graph.filter(|_| kernel_adds_chains(request)));
     attr
+}
+
+/// The most frames of a call chain, if eBPF is to put those in its records.
+pub fn frames_for_ebpf(request: &Request) -> Option<u16> {
+    static LIMIT: LazyLock<Option<u8>> = LazyLock::new(|| {
+        fs::read_to_string("/proc/sys/kernel/perf_event_max_stack").ok()?.trim().parse().ok()
+    });
+    LIMIT.filter(|_| request.call_graph == Some(CallGraph::Fp)).map(u16::from)
+}
+
+/// It adds them to what is written to a ring, so each record must then go alone, and at once.
+pub fn kernel_adds_chains(request: &Request) -> bool {
+    request.call_graph.is_some() && frames_for_ebpf(request).is_none()
 }
 
 /// `per_task_fits` says whether there are descriptors for one more event for each thread.

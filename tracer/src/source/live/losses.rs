@@ -107,11 +107,12 @@ impl Losses {
 
     pub fn count_misses(&mut self, programs: &mut Programs, time: u64, out: &mut Batch) {
         for (kind, (event, reported)) in Skipped::ALL.into_iter().zip(&mut self.misses) {
-            let count = programs.misses.samples(kind, &programs.counters).saturating_sub(*reported);
+            let count =
+                programs.links.misses.samples(kind, &programs.counters).saturating_sub(*reported);
             *reported += count;
             write(event, UNKNOWN, time, Some(count), LossReason::Recursion, out);
         }
-        if programs.misses.take_tasks() {
+        if programs.links.misses.take_tasks() {
             write(&self.relayed, UNKNOWN, time, None, LossReason::Recursion, out);
         }
     }

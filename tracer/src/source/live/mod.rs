@@ -10,7 +10,6 @@ mod control;
 mod copy;
 mod drain;
 mod events;
-mod formats;
 mod groups;
 mod hotplug;
 mod lifetime;

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::request::Request;
 use super::route::Route;
-use super::{events, formats};
+use super::{events, groups};
 use crate::event::EventSpec;
 use crate::event::pmu::vendor::cpuinfo;
 use crate::model::record::attr::kind;
 use crate::model::record::{Clock, Event, Header, Host};
-use crate::model::span::{self, Names};
+use crate::model::span::{self, Kind, Names};
 use crate::query::EventRule;
+use crate::query::capture::CapturePlan;
 use crate::stream::{Batch, Replay, spans};
 use crate::sys::{cpus, kernel};
 
@@ -24,7 +25,12 @@ pub struct Planned {
     pub event: Arc<Event>,
     /// For a span that eBPF joins, its enter.
     pub spec: EventSpec,
+    /// The exit of such a span.
+    exit: Option<EventSpec>,
     pub route: Route,
+    /// For an event that is relayed, a plan for each of its [`specs`](Self::specs). A system
+    /// call's enter may have a second one, for its exit.
+    pub captures: Vec<CapturePlan>,
     /// What can be decided from its own samples.
     pub rule: EventRule,
     /// It is joined with its partner in user space, so none of its samples may be missing.
@@ -39,37 +45,89 @@ pub struct TracePlan {
     pub notes: Vec<String>,
 }
 
+impl Planned {
+    pub fn specs(&self) -> impl Iterator<Item = &EventSpec> {
+        [&self.spec].into_iter().chain(&self.exit)
+    }
+
+    fn new(index: usize, spec: &EventSpec, route: Route, request: &Request) -> Result<Self> {
+        let (capture, format) = match (&spec.probe, spec.format.as_deref(), route) {
+            (Some(probe), ..) => Some(CapturePlan::of_probe(probe, index)?),
+            (_, Some(own), Route::Syscall(_)) => {
+                Some(CapturePlan::of_syscall(own, request.buffers)?)
+            }
+            (_, Some(own), Route::Tracepoint) => {
+                Some(CapturePlan::of_tracepoint(own, request.buffers)?)
+            }
+            _ => None,
+        }
+        .unzip();
+        let mut event = Event::new(index, spec.name.clone(), spec.attr.clone());
+        event.ids.push(FIRST_ID + index as u64);
+        event.engine = Some(route.engine());
+        event.format = format.map(Arc::new).or_else(|| spec.format.clone());
+        if let Some(format) = &event.format {
+            (event.attr.kind, event.attr.config) = (kind::TRACEPOINT, format.id);
+        }
+        if !route.is_relayed() {
+            event.leader = spec.group_position.map(|position| index - position);
+        }
+        let (event, spec, captures) = (Arc::new(event), spec.clone(), Vec::from_iter(capture));
+        Ok(Self { event, spec, exit: None, route, captures, rule: EventRule::Keep, is_half: false })
+    }
+
+    /// Turns an enter into the span that eBPF makes of it and of `exit`.
+    fn join(&mut self, exit: Self, names: &Names) -> Result<()> {
+        let [first, last] =
+            [&*self, &exit].map(|it| it.captures.first().zip(it.event.format.as_deref()));
+        let halves = first.zip(last).context("a half of a span has no fields")?;
+        let layout = span::Layout::new(&self.spec.name, halves.0.1, halves.1.1)?;
+        let captures = CapturePlan::join(halves.into(), names.rule, &layout);
+        self.captures = captures.context("the exit of a span lacks one of its fields")?.into();
+        self.event = Arc::new(layout.event(self.event.index, &self.event));
+        self.exit = Some(exit.spec);
+        Ok(())
+    }
+
+    fn set_rule(&mut self, rule: EventRule) {
+        for capture in &mut self.captures {
+            capture.any_cpu = self.is_half;
+            capture.test =
+                if let EventRule::Filter(test) = &rule { Some(test.clone()) } else { None };
+        }
+        self.captures.extend(self.captures.first().and_then(CapturePlan::reread));
+        self.rule = rule;
+    }
+}
+
+/// A span has its enter's call chain, which eBPF can keep only if it takes that itself. The frames
+/// of a system call are the same at its exit.
+fn is_joined_in_kernel(request: &Request, kind: Kind, routes: [Route; 2]) -> bool {
+    routes.iter().all(|route| match kind {
+        Kind::Syscall => matches!(route, Route::Syscall(_)),
+        Kind::Interrupt | Kind::Call => route.is_relayed() && !groups::kernel_adds_chains(request),
+    })
+}
+
 impl TracePlan {
     pub fn new(request: &Request, specs: &[EventSpec], routes: &[Route]) -> Result<Self> {
         let mut planned: Vec<Planned> = Vec::new();
         let position = |name: &str| specs.iter().position(|spec| spec.name == name);
         for (spec, &route) in specs.iter().zip(routes) {
             let index = planned.len();
-            let mut event = event(index, spec, route)?;
-            let names = Names::of_half(&spec.name).filter(|_| request.selection.spans);
-            let halves = names.and_then(|names| position(&names.enter).zip(position(&names.exit)));
-            let in_kernel = halves.filter(|&(enter, exit)| {
-                matches!((routes[enter], routes[exit]), (Route::Syscall(_), Route::Syscall(_)))
-            });
-            if let Some((_, exit)) = in_kernel {
-                let (Some(enter_format), Some(exit_format)) = (&event.format, &specs[exit].format)
-                else {
+            let mut own = Planned::new(index, spec, route, request)?;
+            if let Some(names) = Names::of_half(&spec.name).filter(|_| request.selection.spans)
+                && let Some((enter, exit)) = position(&names.enter).zip(position(&names.exit))
+            {
+                if !is_joined_in_kernel(request, names.rule.kind, [routes[enter], routes[exit]]) {
+                    own.is_half = true;
+                } else if spec.name == names.exit {
                     continue;
-                };
-                if spec.name == specs[exit].name {
-                    continue;
+                } else {
+                    own.join(Planned::new(index, &specs[exit], routes[exit], request)?, &names)?;
                 }
-                event =
-                    span::Layout::new(&spec.name, enter_format, exit_format)?.event(index, &event);
             }
-            let is_half = halves.is_some() && in_kernel.is_none();
-            planned.push(Planned {
-                event: Arc::new(event),
-                spec: spec.clone(),
-                route,
-                rule: EventRule::Keep,
-                is_half,
-            });
+            planned.push(own);
         }
 
         let attr = events::side_band_attr(request, &events::common_attr(specs));
@@ -101,7 +159,7 @@ impl TracePlan {
         for (planned, rule) in
             planned.iter_mut().zip(EventRule::for_each(&request.selection, &joined)?)
         {
-            planned.rule = rule;
+            planned.set_rule(rule);
         }
         Ok(Self { events: planned, header, notes: request.selection.notes(&joined) })
     }
@@ -111,6 +169,11 @@ impl TracePlan {
         self.events.iter().filter(|planned| planned.rule != EventRule::Drop)
     }
 
+    /// What is opened for those.
+    pub fn specs(&self) -> impl Iterator<Item = &EventSpec> {
+        self.wanted().flat_map(Planned::specs)
+    }
+
     pub fn has_halves(&self) -> bool {
         self.events.iter().any(|planned| planned.is_half)
     }
@@ -118,24 +181,6 @@ impl TracePlan {
     pub fn side_band(&self) -> &Arc<Event> {
         &self.header.events[self.events.len()]
     }
-}
-
-fn event(index: usize, spec: &EventSpec, route: Route) -> Result<Event> {
-    let mut event = Event::new(index, spec.name.clone(), spec.attr.clone());
-    event.ids.push(FIRST_ID + index as u64);
-    event.engine = Some(route.engine());
-    event.format = match (&spec.probe, &spec.format) {
-        (Some(probe), _) => Some(Arc::new(formats::of_probe(probe, index)?)),
-        (None, Some(format)) if route.is_relayed() => Some(Arc::new(formats::relayed(format)?)),
-        (None, format) => format.clone(),
-    };
-    if let Some(format) = &event.format {
-        (event.attr.kind, event.attr.config) = (kind::TRACEPOINT, format.id);
-    }
-    if !route.is_relayed() {
-        event.leader = spec.group_position.map(|position| index - position);
-    }
-    Ok(event)
 }
 
 fn host() -> Host {

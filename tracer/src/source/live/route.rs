@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use rustix::process::{getegid, geteuid};
 
-use super::bpf::abi::MAX_SLOTS;
+use super::events;
 use super::request::Request;
-use super::{events, formats};
 use crate::event::EventSpec;
 use crate::model::record::Engine;
 use crate::model::record::attr::{flag, kind, sample};
-use crate::model::tracepoint::{Arch, Format, Shape};
+use crate::model::tracepoint::{Arch, Format};
+use crate::query::capture;
 
 /// How an event's samples reach a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +65,9 @@ pub fn choose(
     } else {
         None
     };
-    let has_filter =
-        selection.filter.is_some() || selection.events.iter().any(|choice| choice.filter.is_some());
+    let has_filter = selection.filter.is_some()
+        || selection.min_duration.is_some()
+        || selection.events.iter().any(|choice| choice.filter.is_some());
     let filters_tasks = selection.has_owner()
         || !selection.comms.is_empty()
         || selection.has_ids() && !request.traces_command();
@@ -79,11 +80,11 @@ pub fn choose(
         .is_some_and(|command| command.is_target && is_set_id(&command.words[0]));
     let relay_pays =
         changes_ids || filters_tasks || has_filter || only_bpf.is_some() || !fits(specs.len());
-    // eBPF reads strings whole and on any kernel, only it can decide a span in the kernel, and no
-    // exec detaches it.
+    // eBPF reads strings whole and on any kernel, sees the calls that seccomp refuses, and no exec
+    // detaches it.
     let syscalls_pay = selection.spans
         || selection.has_ids()
-        || specs.iter().filter_map(|spec| spec.format.as_deref()).any(formats::has_strings);
+        || specs.iter().filter_map(|spec| spec.format.as_deref()).any(capture::has_strings);
 
     let mut routes = Vec::new();
     for group in EventSpec::groups(specs) {
@@ -154,10 +155,8 @@ fn bpf_routes(group: &[EventSpec]) -> Result<Vec<Route>, &'static str> {
         if attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER) && format.system != "syscalls" {
             return Err("eBPF cannot apply the modifiers u and k to a tracepoint");
         }
-        let dynamic =
-            format.fields.iter().filter(|field| matches!(field.shape, Shape::Dynamic { .. }));
         let is_probe = format.fields.iter().any(|field| field.name.starts_with("__probe_"));
-        if is_probe || format.system == "ftrace" || dynamic.count() > MAX_SLOTS {
+        if is_probe || format.system == "ftrace" {
             return Err("eBPF cannot relay this kind of event");
         }
         Ok(route)
@@ -170,10 +169,6 @@ fn syscall_route(format: &Format) -> Option<Route> {
     if format.system == "raw_syscalls" {
         return Some(Route::Syscall(None));
     }
-    let call = format.name.strip_prefix("sys_enter_").or(format.name.strip_prefix("sys_exit_"))?;
-    let number = Arch::host().filter(|_| format.system == "syscalls")?.syscall_number(call)?;
-    let known = u16::try_from(number)
-        .ok()
-        .filter(|&number| usize::from(number) < super::bpf::abi::MAX_SYSCALLS);
-    known.map(|number| Route::Syscall(Some(number)))
+    let number = Arch::host()?.syscall_number(format.syscall()?)?;
+    Some(Route::Syscall(Some(number.try_into().ok()?)))
 }

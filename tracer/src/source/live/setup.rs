@@ -67,8 +67,9 @@ impl Setup {
         if plan.wanted().any(|planned| planned.route.engine() == Engine::Bpf) {
             notes.extend(uretprobes::vet(&request, &plan, &targets)?);
             let tracepoints = plan.wanted().filter(|planned| planned.route == Route::Tracepoint);
+            let tracepoints = tracepoints.flat_map(|planned| &planned.captures);
             let links = tracepoints.count() + bpf::probe_links(&plan, &targets);
-            limits::reserve_descriptors(BPF_DESCRIPTORS + 2 * links as u64)?;
+            limits::reserve_descriptors(BPF_DESCRIPTORS + 3 * links as u64)?;
             match Programs::load(&request, &plan, &targets, first_cpu) {
                 Ok(loaded) => programs = Some(loaded),
                 Err(error)

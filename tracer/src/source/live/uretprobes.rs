@@ -19,7 +19,7 @@ fn confines(request: &Request) -> bool {
 /// Whether a probe must be in the selected processes alone. That holds for the function's entry
 /// too: older kernels apply a return probe wherever its instruction traps, for whichever probe.
 pub fn is_confined(request: &Request, plan: &TracePlan, probe: &Probe) -> bool {
-    let mut others = plan.wanted().filter_map(|planned| planned.spec.probe.as_ref());
+    let mut others = plan.specs().filter_map(|spec| spec.probe.as_ref());
     confines(request)
         && others.any(|other| other.hidden_returns().is_some() && other.is_at_same_place(probe))
 }
@@ -41,7 +41,7 @@ fn exposure<'a>(request: &'a Request, targets: &Targets, specs: &[&EventSpec]) -
 
 /// Refuses those that could do harm, and gives notes on what the others can miss.
 pub fn vet(request: &Request, plan: &TracePlan, targets: &Targets) -> Result<Vec<String>> {
-    let specs: Vec<&EventSpec> = plan.wanted().map(|planned| &planned.spec).collect();
+    let specs: Vec<&EventSpec> = plan.specs().collect();
     let mut notes = Vec::new();
     for spec in &specs {
         let Some((path, why)) = spec.probe.as_ref().and_then(Probe::hidden_returns) else {

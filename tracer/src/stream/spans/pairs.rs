@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::model::record::attr::{flag, sample};
 use crate::model::record::{Event, Header};
 use crate::model::span::{Kind, Layout, Names, Rule};
-use crate::model::tracepoint::{Field, Format};
+use crate::model::tracepoint::{Field, Format, signature};
 use crate::stream::Batch;
 
 /// One of the two events of a span.
@@ -125,11 +125,10 @@ impl Pairs {
         ensure!(events.len() < Batch::MAX_EVENTS, "--spans: there are too many events");
         let layout = Arc::new(Layout::new(&first.name, format, exit_format)?);
         let (span, rule) = (events.len(), own.rule);
-        self.has_exec |=
-            rule.kind == Kind::Syscall && matches!(&*own.stem, "" | "execve" | "execveat");
+        let is_exec = |call| signature::execs().any(|exec| exec == call);
+        self.has_exec |= rule.kind == Kind::Syscall && format.syscall().is_none_or(is_exec);
         events.push(Arc::new(layout.event(span, first)));
-        let in_both = |key: &&&str| format.field(key).and(exit_format.field(key)).is_some();
-        let key = rule.keys.iter().find(in_both);
+        let key = rule.key(format, exit_format);
         let enter_index = self.routes[enter].index;
         let half = |is_enter, format: &Format| Half {
             is_enter,

@@ -3,14 +3,18 @@
 
 /// The kernel's limit on pids, and so the number of bytes in the `MARKS` map.
 pub const PID_LIMIT: u32 = 1 << 22;
-pub const MAX_CPUS: usize = 8192;
 /// The most values of `--comms`, of `--uid` and of `--cgroup`.
 pub const MAX_VALUES: usize = 16;
-pub const MAX_SYSCALLS: usize = 1024;
-/// The most dynamic fields of a relayed tracepoint.
-pub const MAX_SLOTS: usize = 16;
-/// The most strings and buffers of a system call.
-pub const MAX_STRINGS: usize = 4;
+/// The longest path, with its NUL.
+pub const PATH_MAX: usize = 4096;
+/// The bytes of a buffer of `SCRATCH`, of `PROBE_BUFFERS`, and of the zeroes in `BLANK`.
+pub const SCRATCH_SIZE: usize = 22 << 10;
+pub const PROBE_BUFFER_SIZE: usize = 2304;
+pub const BLANK_SIZE: usize = 8 << 10;
+/// How many tasks can be preempted inside a uprobe's program on one CPU, and one more.
+pub const PROBE_BUFFERS: u32 = 32;
+/// How many entries of spans stay in their map between spans, which is cheaper.
+pub const LASTING_SPANS: u32 = 4096;
 
 /// Bits of the byte that `MARKS` has for each id of the tracer's pid namespace. A new task's byte
 /// is always set anew, so a reused id is not traced.
@@ -24,7 +28,6 @@ pub mod mark {
     /// Left out of a whole-machine trace.
     pub const EXCLUDED: u8 = 16;
     /// The thread has left a system call since the trace began, so each later enter is seen.
-    #[allow(dead_code, reason = "only the programs use it")]
     pub const WATCHED: u8 = 32;
 }
 
@@ -34,31 +37,15 @@ pub mod mark {
 pub struct Config {
     pub by_id: u32,
     pub by_tid: u32,
-    pub by_cpu: u32,
     pub follow: u32,
     pub involving: u32,
-    pub comm_count: u32,
-    pub uid_count: u32,
-    pub cgroup_count: u32,
     /// The tracer is not in the first pid namespace.
     pub nested: u32,
-    pub has_filters: u32,
-    pub has_spans: u32,
-    /// Count runs of the tracepoint relay, to compare with those of a raw tracepoint program.
-    pub counts_runs: u32,
     /// Records go through a [`Stage`].
     pub staged: u32,
     /// The number of `COUNTERS` that each CPU has.
     pub counters_per_cpu: u32,
-    /// Events of `raw_syscalls`, as in [`Syscall`].
-    pub raw_enter: u32,
-    pub raw_exit: u32,
-    pub raw_span: u32,
     pub offsets: Offsets,
-    pub uids: [u32; MAX_VALUES],
-    pub comms: [[u64; 2]; MAX_VALUES],
-    pub cpus: [u64; MAX_CPUS / 64],
-    pub syscalls: [Syscall; MAX_SYSCALLS],
 }
 
 /// Byte offsets in the kernel's structs, from its BTF.
@@ -72,6 +59,7 @@ pub struct Offsets {
     /// Of the 32 bits in which `compat_mask` tells a 32-bit system call.
     pub task_compat: u32,
     pub compat_mask: u32,
+    pub task_comm: u32,
     pub task_mm: u32,
     pub task_nvcsw: u32,
     pub task_nivcsw: u32,
@@ -98,17 +86,6 @@ pub struct Offsets {
     pub function_args: [u32; 6],
 }
 
-/// What to do for one system call number. Events are given as index + 1, and 0 is none.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct Syscall {
-    pub enter: u16,
-    pub exit: u16,
-    pub span: u16,
-    /// The enter has strings, which the exit may have to read again.
-    pub has_strings: u16,
-}
-
 /// The one element of `CONTROL`, which both sides write.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -122,29 +99,28 @@ pub struct Control {
     pub namespace: u64,
     /// Not 0 if the last new task before the start showed that raw programs may be preempted.
     pub preemptible: u64,
+    /// How many entries count against [`LASTING_SPANS`].
+    pub lasting_spans: u64,
 }
 
-/// The cookie of a probe: its event in the low 16 bits, and these.
-pub mod site {
+/// What a program is told by the link that runs it. The low 32 bits are the event's tag: its
+/// index, and above that its `common_type`.
+pub mod cookie {
     // The roles of an instruction that is probed for a function's return: see `returns::Site`.
-    pub const RETURNS: u64 = 1 << 16;
-    pub const OPENS: u64 = 1 << 17;
-    pub const ARRIVES: u64 = 1 << 18;
-    pub const PASSES: u64 = 1 << 19;
-    pub const CLOSES: u64 = 1 << 20;
-    #[allow(dead_code, reason = "only the programs use it")]
-    pub const ROLES: u64 = RETURNS | OPENS | ARRIVES | PASSES | CLOSES;
-    /// The function is Go's.
-    pub const GO: u64 = 1 << 21;
-    /// From this bit up, the only process that the probe is for, or 0.
-    pub const PID_SHIFT: u32 = 32;
+    pub const RETURNS: u64 = 1 << 32;
+    pub const OPENS: u64 = 1 << 33;
+    pub const ARRIVES: u64 = 1 << 34;
+    pub const PASSES: u64 = 1 << 35;
+    pub const CLOSES: u64 = 1 << 36;
+    /// From this bit up, the only process that a probe is for, or 0.
+    pub const PID_SHIFT: u32 = 40;
 }
 
 /// Indices into a CPU's part of `COUNTERS`.
 pub mod counter {
     pub const RING_FULL: u32 = 0;
     pub const CPU_OFFLINE: u32 = 1;
-    /// Calls that found no room in `CALLS` or `TAIL_CALLS`.
+    /// Events that found no room in a map of spans, in `TAIL_CALLS` or in `PROBE_BUFFERS`.
     pub const NO_ROOM: u32 = 2;
     pub const RELAY_RUNS: u32 = 3;
     pub const RAW_RUNS: u32 = 4;
@@ -154,88 +130,65 @@ pub mod counter {
     pub const FIRST_EVENT: u32 = 6;
 }
 
-/// How to build the record of one event. An offset of 0 means that it has no such field.
-#[derive(Clone, Copy, Default)]
+/// Where a probe was hit. For a return, as at the function's entry.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Plan {
-    /// An index into `STEPS`, or [`next::KEEP`].
-    pub first_step: u32,
-    pub common_type: u16,
-    pub fixed_size: u16,
-    /// The id of the task that the event happens to, for `--involving`.
-    pub subject: u16,
-    pub number: u16,
-    /// 4 or 8.
-    pub number_size: u16,
-    pub args: u16,
-    pub result: u16,
-    pub duration: u16,
-    /// Success replaces the address space that the arguments point into.
-    pub is_exec: u16,
-    /// The event is selected on every CPU, as it is half of a span.
-    pub any_cpu: u16,
-    pub slot_count: u16,
-    pub reserved: u16,
-    pub slots: [Slot; MAX_SLOTS],
+pub struct Hit {
+    pub ip: u64,
+    pub sp: u64,
+    /// 0 off a goroutine's stack.
+    pub goroutine: u64,
+    /// How far `sp` is below the top of that stack, which stays so when the stack moves; else `sp`.
+    pub depth: u64,
 }
 
-/// A dynamic field.
-#[derive(Clone, Copy, Default)]
+/// What a span's enter and exit have in common. A part that a kind of span does not use is 0.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Slot {
-    pub offset: u16,
-    /// For a tracepoint, what its location counts from. For a system call, the offset of the
-    /// argument that points to the data, or 0 to leave the field empty.
-    pub base: u16,
-    /// For a system call's buffer, the offset of the argument that has its length.
-    pub length: u16,
+pub struct SpanKey {
+    /// The address of a task or a goroutine, or a CPU's number.
+    pub owner: u64,
+    /// Which of its spans it is.
+    pub place: u64,
+    /// The kernel's id of [`OpenSpan::task`], so that a reused address is another owner.
+    pub id: u32,
+    pub event: u32,
 }
 
-/// Where a filter's step may lead, besides another step.
-pub mod next {
-    pub const KEEP: u32 = u32::MAX;
-    pub const DROP: u32 = u32::MAX - 1;
-}
-
-pub mod subject {
-    pub const FIELD: u8 = 0;
-    pub const CPU: u8 = 1;
-    pub const ARRAY: u8 = 2;
-    pub const DATA_LOC: u8 = 3;
-    pub const REL_LOC: u8 = 4;
-    pub const COMM: u8 = 5;
-}
-
-pub mod comparison {
-    pub const EQUAL: u8 = 0;
-    pub const LESS: u8 = 1;
-    pub const GREATER: u8 = 2;
-    pub const SHARES_BITS: u8 = 3;
-}
-
-/// One step of a filter.
-#[derive(Clone, Copy, Default)]
+/// The start of a value in a map of spans. The span's record follows.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Step {
-    pub value: u64,
-    pub on_true: u32,
-    pub on_false: u32,
-    /// The pattern of a text, as a range of `TOKENS`.
-    pub first_token: u32,
-    pub end_token: u32,
-    pub offset: u16,
-    pub size: u16,
-    pub subject: u8,
-    pub comparison: u8,
-    pub signed: u16,
+pub struct OpenSpan {
+    /// The task with whose end the entry is dead; 0 while it is being made.
+    pub task: u64,
+    /// How often that task had left a CPU at the enter.
+    pub switches: u64,
+    pub is_open: u32,
+    /// It counts against [`LASTING_SPANS`].
+    pub lasts: u32,
 }
 
-/// The bytes that one position of a pattern accepts.
-#[derive(Clone, Copy, Default)]
+/// A glob as an automaton whose state has `W` words. Bit `n` says that the text so far matches the
+/// pattern up to its `n`th byte that is no star.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Token {
-    pub set: [u64; 4],
-    pub is_star: u64,
+pub struct Automaton<const W: usize> {
+    /// The bits that a star follows, and the bit of the whole pattern.
+    pub stars: [u64; W],
+    pub whole: [u64; W],
+    /// For each byte, the bits that it can lead to.
+    pub bytes: [[u64; W]; 256],
+}
+
+/// How many bytes of a text one call of a glob's inner function takes.
+pub const GLOB_CHUNK: usize = 64;
+
+/// What a glob's functions give.
+pub mod matched {
+    pub const NO: u64 = 0;
+    pub const YES: u64 = 1;
+    /// The text goes on past what was searched.
+    pub const UNDECIDED: u64 = 2;
 }
 
 /// Bits of [`Head::flags`].
@@ -251,9 +204,12 @@ pub mod flag {
     pub const BUNDLE: u16 = 16;
     /// The span is true only if the kernel skipped no program while it lasted.
     pub const UNLESS_SKIPPED: u16 = 32;
+    /// The span is of a call that seccomp refused, and takes no time.
+    pub const REFUSED: u16 = 64;
 }
 
-/// What a relayed record starts with. The tracepoint's own record follows.
+/// What a relayed record starts with. The tracepoint's own record follows, and from the next
+/// multiple of 8 bytes the call chain, in perf's form.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Head {
@@ -266,8 +222,9 @@ pub struct Head {
     pub tid: u32,
     pub event: u16,
     pub flags: u16,
-    /// The length of what follows.
-    pub len: u32,
+    /// The bytes of those two.
+    pub len: u16,
+    pub chain_len: u16,
 }
 
 pub const STAGE_SIZE: usize = 4096;

@@ -1,141 +1,175 @@
-//! Attaching the programs to their events.
+//! Generating the programs that a trace needs, and attaching them to its events.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result};
-use aya::programs::RawTracePoint;
+use anyhow::{Context, Result, ensure};
 
-use super::misses::Skipped;
-use super::programs::Programs;
-use crate::event::Tracefs;
+use super::generate::{Setting, SyscallPlan};
+use super::loader::Loader;
+use super::misses::{Misses, Skipped};
+use crate::event::{EventSpec, Tracefs};
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind};
-use crate::model::span;
+use crate::query::capture::{CapturePlan, Hook};
+use crate::source::live::open_error;
 use crate::source::live::plan::{Planned, TracePlan};
-use crate::source::live::request::Request;
 use crate::source::live::route::Route;
-use crate::source::live::{formats, open_error};
+use crate::sys::bpf::ProgramType;
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::sys::{bpf, limits};
 
 /// How many times a program that keeps track of tasks is attached, where it can be preempted.
 const COPIES: usize = 4;
 
-impl Programs {
-    pub(super) fn attach_raw(&mut self, program: &str, tracepoint: &str) -> Result<()> {
-        let link = bpf::attach_raw(self.program(program)?, tracepoint);
-        self.links.push(link.with_context(|| format!("eBPF cannot attach to {tracepoint}"))?);
+#[derive(Default)]
+pub struct Links {
+    /// Closing these detaches the programs.
+    pub(super) all: Vec<OwnedFd>,
+    pub misses: Misses,
+}
+
+/// Attaches the programs of one trace.
+pub(super) struct Attacher<'a> {
+    pub loader: &'a mut Loader,
+    pub links: &'a mut Links,
+    pub setting: &'a Setting<'a>,
+    /// One that is online, for the perf events that programs are attached through.
+    pub cpu: u32,
+    /// Events with the same plan share its program.
+    pub loaded: Vec<(&'a CapturePlan, usize)>,
+}
+
+/// The event stays disabled: it only makes the kernel call the program.
+pub(super) fn disabled(kind: u32, config: u64) -> Attr {
+    Attr { kind, config, flags: flag::DISABLED, ..Attr::default() }
+}
+
+fn tag(planned: &Planned) -> u32 {
+    let common_type = planned.event.format.as_ref().map_or(0, |format| format.id as u16);
+    planned.event.index as u32 | u32::from(common_type) << 16
+}
+
+impl Links {
+    pub(super) fn attach_raw(&mut self, program: impl AsFd, tracepoint: &str) -> Result<()> {
+        let link = bpf::attach_raw(program.as_fd(), tracepoint);
+        self.all.push(link.with_context(|| format!("eBPF cannot attach to {tracepoint}"))?);
         Ok(())
     }
 
     /// The kernel skips a program on a CPU where another task was preempted inside it. One that
     /// may run twice for an event is loaded several times over, as each copy is skipped by itself.
-    pub(super) fn attach_spares(&mut self, program: &str, tracepoint: &str) -> Result<()> {
-        if !self.preemptible {
-            return Ok(());
-        }
-        limits::reserve_descriptors(2 * COPIES as u64)?;
-        let mut copies = vec![self.program(program)?.try_clone_to_owned()?];
-        while copies.len() < COPIES {
-            let loaded = self.ebpf.program_mut(program).context("an eBPF program is gone")?;
-            <&mut RawTracePoint>::try_from(loaded)?.unload()?;
-            self.attach_raw(program, tracepoint)?;
-            copies.push(self.program(program)?.try_clone_to_owned()?);
-        }
-        self.misses.watch_copies(copies);
-        Ok(())
-    }
-
-    /// Counts the runs of a program that the kernel skips as lost samples. False if they already are.
-    fn relays_with(&mut self, program: &'static str, kind: Skipped) -> Result<bool> {
-        let fd = self.program(program)?.try_clone_to_owned()?;
-        Ok(self.misses.watch_relay(program, kind, fd))
-    }
-
-    /// `side` is `sys_enter` or `sys_exit`. A raw tracepoint costs less, and its program keeps no
-    /// other from running. Where that can be preempted it would miss calls, so the event is used.
-    fn attach_syscalls(&mut self, side: &str, cpu: u32) -> Result<()> {
-        let program = match (side, self.preemptible) {
-            ("sys_enter", false) => "syscall_enter",
-            ("sys_enter", true) => "syscall_enter_event",
-            (_, false) => "syscall_exit",
-            (_, true) => "syscall_exit_event",
-        };
-        if !self.relays_with(program, Skipped::Syscall)? {
-            return Ok(());
-        } else if !self.preemptible {
-            return self.attach_raw(program, side);
-        }
-        let config = Tracefs::open()?.format("raw_syscalls", side)?.id;
-        let attr =
-            Attr { kind: kind::TRACEPOINT, config, flags: flag::DISABLED, ..Attr::default() };
-        let fd = self.program(program)?;
-        let link = PerfEvent::open(&attr, Scope::All, Some(cpu), None)
-            .and_then(|event| bpf::attach_to_event(fd, event.as_fd(), 0));
-        self.links.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
-        Ok(())
-    }
-
-    pub(super) fn attach_events(
+    /// `first` is attached already.
+    pub(super) fn attach_copies(
         &mut self,
-        request: &Request,
-        plan: &TracePlan,
-        cpu: u32,
+        first: Option<OwnedFd>,
+        (tracepoint, preemptible): (&str, bool),
+        mut load: impl FnMut() -> Result<OwnedFd>,
     ) -> Result<()> {
-        for planned in plan.wanted() {
-            let (attr, format) = (&planned.spec.attr, planned.event.format.as_deref());
-            let bare = Attr {
-                kind: attr.kind,
-                config: attr.config,
-                flags: flag::DISABLED,
-                ..Attr::default()
-            };
-            match (planned.route, format) {
-                (Route::Gated, ..) => drop(self.program("sample")?),
-                (Route::Tracepoint, Some(format)) => {
-                    let event = PerfEvent::open(&bare, Scope::All, Some(cpu), None);
-                    self.attach_to(("relay", Skipped::Tracepoint), planned, event, 0)?;
+        let (mut copies, count) = (Vec::from_iter(first), if preemptible { COPIES } else { 1 });
+        limits::reserve_descriptors(2 * count as u64)?;
+        while copies.len() < count {
+            let copy = load()?;
+            self.attach_raw(&copy, tracepoint)?;
+            copies.push(copy);
+        }
+        if preemptible {
+            self.misses.watch_copies(copies);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Attacher<'a> {
+    /// A raw tracepoint costs less, and its program keeps no other from running. Where that can be
+    /// preempted it would miss calls, so the event is used.
+    pub fn attach_syscalls(&mut self, trace: &TracePlan) -> Result<()> {
+        // The exit comes first, so that no enter is kept for an exit that is not seen.
+        for (hook, side) in [(Hook::SyscallExit, "sys_exit"), (Hook::SyscallEnter, "sys_enter")] {
+            let mut plans: Vec<SyscallPlan<'_>> = Vec::new();
+            for planned in trace.wanted() {
+                let Route::Syscall(number) = planned.route else { continue };
+                for plan in planned.captures.iter().filter(|plan| plan.hook == hook) {
+                    let own = SyscallPlan { plan, number, tag: tag(planned) };
+                    ensure!(
+                        !plans.iter().any(|other| other.clashes(&own)),
+                        "eBPF can relay a tracepoint only once, and {} repeats one",
+                        planned.event.name
+                    );
+                    plans.push(own);
+                }
+            }
+            if plans.is_empty() {
+                continue;
+            }
+            let is_raw = self.setting.uses_raw_tracepoints;
+            let kind = if is_raw { ProgramType::RawTracepoint } else { ProgramType::Tracepoint };
+            let program = self.setting.syscalls(hook, &mut plans);
+            let program = self.loader.load(&program, kind, &format!("system calls, at {side}"))?;
+            if is_raw {
+                self.links.attach_raw(&program, side)?;
+            } else {
+                let attr =
+                    disabled(kind::TRACEPOINT, Tracefs::open()?.format("raw_syscalls", side)?.id);
+                let link = PerfEvent::open(&attr, Scope::All, Some(self.cpu), None)
+                    .and_then(|event| bpf::attach_to_event(program.as_fd(), event.as_fd(), 0));
+                self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
+            }
+            self.links.misses.watch_relay(Skipped::Syscall, program);
+        }
+        Ok(())
+    }
+
+    pub fn attach_tracepoints(&mut self, trace: &'a TracePlan) -> Result<()> {
+        let mut counter = None;
+        for planned in trace.wanted().filter(|planned| planned.route == Route::Tracepoint) {
+            for (spec, plan) in planned.specs().zip(&planned.captures) {
+                let attr = disabled(spec.attr.kind, spec.attr.config);
+                let event = PerfEvent::open(&attr, Scope::All, Some(self.cpu), None);
+                self.attach(planned, (spec, plan), event, 0)?;
+                if let (false, Some(format)) = (self.setting.features.counts_misses, &spec.format) {
+                    let program = match counter.take() {
+                        Some(loaded) => loaded,
+                        None => self.loader.load_fixed("count_raw_runs")?,
+                    };
                     // Events that have no raw tracepoint, such as `syscalls:*`, have no miss counter.
-                    if !self.features.counts_misses
-                        && self.attach_raw("count_raw_runs", &format.name).is_ok()
-                    {
-                        self.relays_with("count_raw_runs", Skipped::Tracepoint)?;
-                    }
+                    let _ = self.links.attach_raw(&program, &format.name);
+                    counter = Some(program);
                 }
-                (Route::Syscall(_), Some(format)) => {
-                    let (is_span, is_exit) =
-                        (span::is_span(&planned.event), format.field("ret").is_some());
-                    // The exit comes first, so that no enter is kept for an exit that is not seen.
-                    if is_exit || formats::has_strings(format) || request.buffers {
-                        self.attach_syscalls("sys_exit", cpu)?;
-                    }
-                    if is_span || !is_exit {
-                        self.attach_syscalls("sys_enter", cpu)?;
-                    }
-                }
-                _ => {}
             }
         }
+        counter
+            .into_iter()
+            .for_each(|it| drop(self.links.misses.watch_relay(Skipped::Tracepoint, it)));
         Ok(())
     }
 
-    /// The event stays disabled: it only makes the kernel call the program.
-    /// `site` is added to the cookie, which has the event's index.
-    pub(super) fn attach_to(
+    /// `more` is added to the cookie, which has the event's tag.
+    pub fn attach(
         &mut self,
-        (program, kind): (&'static str, Skipped),
         planned: &Planned,
-        event: std::io::Result<PerfEvent>,
-        site: u64,
+        (spec, plan): (&EventSpec, &'a CapturePlan),
+        event: io::Result<PerfEvent>,
+        more: u64,
     ) -> Result<()> {
-        let event = event.map_err(|error| open_error(&planned.spec, error))?;
-        let link = bpf::attach_to_event(
-            self.program(program)?,
-            event.as_fd(),
-            planned.event.index as u64 | site,
-        );
-        self.links
-            .push(link.with_context(|| format!("eBPF cannot attach to {}", planned.spec.name))?);
-        self.relays_with(program, kind).map(drop)
+        let event = event.map_err(|error| open_error(spec, error))?;
+        let place = match self.loaded.iter().find(|(known, _)| *known == plan) {
+            Some(&(_, place)) => place,
+            None => {
+                let (kind, skipped) = match plan.hook {
+                    Hook::Probe { .. } => (ProgramType::Probe, Skipped::Kprobe),
+                    _ => (ProgramType::Tracepoint, Skipped::Tracepoint),
+                };
+                let name = spec.name.escape_debug().to_string();
+                let program = self.loader.load(&self.setting.event(plan), kind, &name)?;
+                let place = self.links.misses.watch_relay(skipped, program);
+                self.loaded.push((plan, place));
+                place
+            }
+        };
+        let cookie = u64::from(tag(planned)) | more;
+        let link = bpf::attach_to_event(self.links.misses.relay(place), event.as_fd(), cookie);
+        self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {}", spec.name))?);
+        Ok(())
     }
 }

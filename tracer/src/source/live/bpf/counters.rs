@@ -2,8 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use aya::maps::Map;
-
 use super::Programs;
 use super::abi::{PID_LIMIT, counter, mark};
 use crate::model::record::LossReason;
@@ -61,8 +59,7 @@ impl Counters {
 impl Programs {
     /// The processes that are selected by id, and those that were until they ended.
     pub fn followed(&self) -> Option<Vec<u32>> {
-        let Map::Array(map) = self.ebpf.map("MARKS")? else { return None };
-        let marks = SharedMemory::map(map.fd(), PID_LIMIT as usize).ok()?;
+        let marks = self.loader.share("MARKS", PID_LIMIT as usize).ok()?;
         let words = (0..).step_by(8).zip(marks.words());
         let words = words.map(|(first, word)| (first, word.load(Ordering::SeqCst)));
         let set = words.filter(|&(_, word)| word != 0);

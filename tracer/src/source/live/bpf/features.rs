@@ -5,15 +5,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::abi::Offsets;
+use super::asm::{Helper, instruction};
 use super::offsets;
 use super::structs::Struct;
 use crate::sys::bpf;
 use crate::sys::btf::Btf;
-
-/// The numbers of helpers, from `linux/bpf.h`.
-const GET_ATTACH_COOKIE: i32 = 174;
-const TASK_PT_REGS: i32 = 175;
-const LOOP: i32 = 181;
 
 const RETURN_0: [u64; 2] = [instruction(0xb7, 0, 0, 0, 0), instruction(0x95, 0, 0, 0, 0)];
 /// Exchanges a register with a word of the stack.
@@ -25,23 +21,22 @@ const EXCHANGE: [u64; 3] = [
 
 pub struct Features {
     pub offsets: Offsets,
-    /// `bpf_loop`, which filters need.
-    pub loops: bool,
+    /// A program may get a stack of its own for each CPU.
+    pub private_stacks: bool,
     /// An atomic exchange, which staging needs.
     pub exchange: bool,
     /// The kernel counts the runs that it skips, of tracepoint programs and of kprobes too.
     pub counts_misses: bool,
 }
 
-const fn instruction(code: u8, to: u8, from: u8, offset: i16, constant: i32) -> u64 {
-    let registers = (to | from << 4) as u64;
-    code as u64 | registers << 8 | (offset as u16 as u64) << 16 | (constant as u32 as u64) << 32
+fn try_program(code: &[u64]) -> std::io::Result<()> {
+    bpf::load(bpf::ProgramType::Tracepoint, "trial", code, None, None).map(drop)
 }
 
 /// The call has no arguments, so the verifier refuses most helpers, but only unknown ones as invalid.
-fn has_helper(number: i32) -> bool {
-    let program = [&[instruction(0x85, 0, 0, 0, number)][..], &RETURN_0].concat();
-    bpf::try_program(&program).err().is_none_or(|error| error.raw_os_error() == Some(libc::EACCES))
+fn has_helper(helper: Helper) -> bool {
+    let program = [&[instruction(0x85, 0, 0, 0, helper as i32)][..], &RETURN_0].concat();
+    try_program(&program).err().is_none_or(|error| error.raw_os_error() == Some(libc::EACCES))
 }
 
 impl Features {
@@ -53,17 +48,17 @@ impl Features {
                 || effective.contains(CapabilitySet::SYS_ADMIN),
             "eBPF is not permitted: run as root, or with CAP_BPF and CAP_PERFMON"
         );
-        bpf::try_program(&RETURN_0).context("eBPF could not be loaded")?;
+        try_program(&RETURN_0).context("eBPF could not be loaded")?;
         ensure!(
-            has_helper(GET_ATTACH_COOKIE) && has_helper(TASK_PT_REGS),
+            has_helper(Helper::Cookie) && has_helper(Helper::UserRegisters),
             "eBPF lacks helpers that Linux has had since 5.15"
         );
         let btf = Btf::read("vmlinux")
             .context("eBPF needs a kernel that is built with CONFIG_DEBUG_INFO_BTF")?;
         Ok(Self {
             offsets: offsets::of_kernel(&btf)?,
-            loops: has_helper(LOOP),
-            exchange: bpf::try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok(),
+            private_stacks: Struct::find(&btf, "bpf_prog_aux")?.offset("priv_stack_ptr").is_ok(),
+            exchange: try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok(),
             // What `bpf_link_info` says of a kprobe.
             counts_misses: Struct::any_has(&btf, &["func_name", "missed"]),
         })

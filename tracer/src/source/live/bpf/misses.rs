@@ -1,7 +1,7 @@
 //! The runs of our programs that the kernel skipped, as another program was busy on their CPU.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::counters::Counters;
 use crate::sys::{bpf, kernel};
@@ -22,16 +22,22 @@ impl Skipped {
 
 #[derive(Default)]
 pub struct Misses {
-    /// The programs whose misses are lost samples, by name.
-    relays: Vec<(&'static str, Skipped, OwnedFd)>,
+    /// The programs whose misses are lost samples.
+    relays: Vec<(Skipped, OwnedFd)>,
     /// The links of kprobes.
     pub(super) kprobes: Vec<OwnedFd>,
     /// The copies of each program that keeps track of tasks, with their misses at the last look.
     copies: Vec<Vec<(OwnedFd, u64)>>,
     /// The misses before the trace started.
     early: [i64; Skipped::ALL.len()],
-    /// Those of the system call programs, when they were last read, and when they had last grown.
-    of_syscalls: u64,
+    growth: [Growth; Skipped::ALL.len()],
+}
+
+/// What is known of the misses of one kind of program, to judge spans by.
+#[derive(Clone, Copy, Default)]
+struct Growth {
+    /// Their number, when that was last read, and when it had last grown.
+    misses: u64,
     read_at: u64,
     grown_at: u64,
     /// Spans that were left out because of them.
@@ -43,11 +49,14 @@ fn of_program(program: &OwnedFd) -> u64 {
 }
 
 impl Misses {
-    /// False if it is watched already.
-    pub(super) fn watch_relay(&mut self, name: &'static str, kind: Skipped, fd: OwnedFd) -> bool {
-        let is_new = self.relays.iter().all(|(known, ..)| *known != name);
-        self.relays.extend(is_new.then_some((name, kind, fd)));
-        is_new
+    /// Gives its place, for [`relay`](Self::relay).
+    pub(super) fn watch_relay(&mut self, kind: Skipped, program: OwnedFd) -> usize {
+        self.relays.push((kind, program));
+        self.relays.len() - 1
+    }
+
+    pub(super) fn relay(&self, place: usize) -> BorrowedFd<'_> {
+        self.relays[place].1.as_fd()
     }
 
     pub(super) fn watch_copies(&mut self, copies: Vec<OwnedFd>) {
@@ -56,13 +65,14 @@ impl Misses {
 
     pub(super) fn start(&mut self, counters: &Counters) {
         self.early = Skipped::ALL.map(|kind| self.all(kind, counters));
-        self.read_syscalls();
-        self.grown_at = 0;
+        for kind in Skipped::ALL {
+            self.read(kind).grown_at = 0;
+        }
     }
 
     fn of_relays(&self, wanted: Skipped) -> u64 {
-        let relays = self.relays.iter().filter(|(_, kind, _)| *kind == wanted);
-        relays.map(|(.., program)| of_program(program)).sum()
+        let relays = self.relays.iter().filter(|(kind, _)| *kind == wanted);
+        relays.map(|(_, program)| of_program(program)).sum()
     }
 
     fn all(&self, kind: Skipped, counters: &Counters) -> i64 {
@@ -76,11 +86,14 @@ impl Misses {
 
     /// At most this many samples were lost so far.
     pub fn samples(&mut self, kind: Skipped, counters: &Counters) -> u64 {
-        if kind == Skipped::Syscall {
-            self.read_syscalls();
-            return self.of_syscalls - self.early[kind as usize] as u64 + self.doubted;
-        }
-        (self.all(kind, counters) - self.early[kind as usize]).max(0) as u64
+        let (misses, doubted) = match kind {
+            Skipped::Syscall | Skipped::Kprobe => {
+                let growth = self.read(kind);
+                (growth.misses as i64, growth.doubted)
+            }
+            Skipped::Tracepoint | Skipped::Kretprobe => (self.all(kind, counters), 0),
+        };
+        (misses - self.early[kind as usize]).max(0) as u64 + doubted
     }
 
     /// Whether a fork, an exec or an exit may have gone unseen since the last call.
@@ -93,23 +106,26 @@ impl Misses {
         self.copies.iter_mut().map(all_grew).max() == Some(true)
     }
 
-    fn read_syscalls(&mut self) {
-        self.read_at = kernel::now();
-        let misses = self.of_relays(Skipped::Syscall);
-        if std::mem::replace(&mut self.of_syscalls, misses) != misses {
-            self.grown_at = kernel::now();
+    fn read(&mut self, kind: Skipped) -> &mut Growth {
+        let (read_at, misses) = (kernel::now(), self.of_relays(kind));
+        let growth = &mut self.growth[kind as usize];
+        growth.read_at = read_at;
+        if std::mem::replace(&mut growth.misses, misses) != misses {
+            growth.grown_at = kernel::now();
         }
+        growth
     }
 
-    /// Whether no half of a system call was skipped during a span. If one may have been, the span
+    /// Whether no program of this kind was skipped during a span. If one may have been, the span
     /// may be made of two calls, and is counted as lost.
-    pub(super) fn admit(&mut self, span: Range<u64>) -> bool {
-        if self.read_at < span.end {
-            self.read_syscalls();
+    pub(super) fn admit(&mut self, kind: Skipped, span: Range<u64>) -> bool {
+        if self.growth[kind as usize].read_at < span.end {
+            self.read(kind);
         }
+        let growth = &mut self.growth[kind as usize];
         // A refused call has no start, so its enter may have been skipped at any time.
-        let is_true = self.grown_at <= if span.is_empty() { 0 } else { span.start };
-        self.doubted += u64::from(!is_true);
+        let is_true = growth.grown_at <= if span.is_empty() { 0 } else { span.start };
+        growth.doubted += u64::from(!is_true);
         is_true
     }
 }

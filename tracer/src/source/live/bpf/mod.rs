@@ -1,9 +1,14 @@
-//! The bpf engine: its programs, the tables that steer them, and the records that they relay.
+//! The bpf engine: the programs that it generates, their maps, and the records that they relay.
 
 pub mod abi;
+mod asm;
 mod attach;
+mod config;
 mod counters;
 mod features;
+mod generate;
+mod link;
+mod loader;
 mod misses;
 mod offsets;
 mod probes;
@@ -12,7 +17,6 @@ mod record;
 mod relay;
 mod stages;
 mod structs;
-mod tables;
 mod wakeup;
 
 pub use misses::Skipped;

@@ -31,6 +31,7 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
         task_thread_pid: task.offset("thread_pid")?,
         task_group_leader: task.offset("group_leader")?,
         task_compat: task.offset("thread_info")?,
+        task_comm: task.offset("comm")?,
         task_mm: task.offset("mm")?,
         task_nvcsw: task.offset("nvcsw")?,
         task_nivcsw: task.offset("nivcsw")?,

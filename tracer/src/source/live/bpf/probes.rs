@@ -4,25 +4,22 @@ use std::io;
 
 use anyhow::Result;
 
-use super::abi::site;
-use super::misses::Skipped;
-use super::programs::Programs;
+use super::abi::cookie;
+use super::attach::{Attacher, disabled};
 use crate::binary::returns::{Returns, Site};
 use crate::event::{Probe, ProbeSite};
 use crate::model::record::Attr;
-use crate::model::record::attr::flag;
-use crate::source::live::plan::{Planned, TracePlan};
+use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
 use crate::source::live::uretprobes;
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::tracee::Targets;
 
-const PROGRAM: (&str, Skipped) = ("probe", Skipped::Kprobe);
 /// How many calls can be in the functions that their tail calls led to, at once.
 const OPEN_TAIL_CALLS: u32 = 32768;
 
-fn probes(plan: &TracePlan) -> impl Iterator<Item = (&Planned, &Probe)> {
-    plan.wanted().filter_map(|planned| Some((planned, planned.spec.probe.as_ref()?)))
+fn probes(plan: &TracePlan) -> impl Iterator<Item = &Probe> {
+    plan.specs().filter_map(|spec| spec.probe.as_ref())
 }
 
 fn return_sites(probe: &Probe) -> Option<&[(u64, Site)]> {
@@ -34,35 +31,35 @@ fn return_sites(probe: &Probe) -> Option<&[(u64, Site)]> {
 
 /// The size of the `TAIL_CALLS` map.
 pub(super) fn tail_call_room(plan: &TracePlan) -> u32 {
-    let mut sites = probes(plan).filter_map(|(_, probe)| return_sites(probe)).flatten();
+    let mut sites = probes(plan).filter_map(return_sites).flatten();
     if sites.any(|(_, site)| site.opens) { OPEN_TAIL_CALLS } else { 1 }
 }
 
 /// At most how many links the probes take.
 pub fn probe_links(plan: &TracePlan, targets: &Targets) -> usize {
     let processes = targets.processes().len().max(1);
-    probes(plan).map(|(_, probe)| return_sites(probe).map_or(processes, <[_]>::len)).sum()
+    probes(plan).map(|probe| return_sites(probe).map_or(processes, <[_]>::len)).sum()
 }
 
 fn roles(site: &Site) -> u64 {
     let bits = [
-        (site.returns, site::RETURNS),
-        (site.opens, site::OPENS),
-        (site.arrives, site::ARRIVES),
-        (site.passes, site::PASSES),
-        (site.closes, site::CLOSES),
+        (site.returns, cookie::RETURNS),
+        (site.opens, cookie::OPENS),
+        (site.arrives, cookie::ARRIVES),
+        (site.passes, cookie::PASSES),
+        (site.closes, cookie::CLOSES),
     ];
     bits.into_iter().filter_map(|(has, bit)| has.then_some(bit)).sum()
 }
 
-impl Programs {
-    pub(super) fn attach_probes(
+impl<'a> Attacher<'a> {
+    pub fn attach_probes(
         &mut self,
         request: &Request,
-        plan: &TracePlan,
+        plan: &'a TracePlan,
         targets: &Targets,
-        cpu: u32,
     ) -> Result<()> {
+        let cpu = self.cpu;
         let processes = targets.processes();
         // A uprobe is put only in the target's own memory, if that is all that it must see.
         let only_process = match processes[..] {
@@ -70,37 +67,34 @@ impl Programs {
             _ => None,
         };
         // The newest probe of an instruction runs first, and a function may start with its return.
-        let mut ordered: Vec<_> = probes(plan).collect();
-        ordered.sort_by_key(|(_, probe)| !probe.on_return);
-        for (planned, probe) in ordered {
-            let Attr { kind, config, .. } = planned.spec.attr;
-            let attr = Attr { kind, config, flags: flag::DISABLED, ..Attr::default() };
+        let mut ordered = Vec::new();
+        for planned in plan.wanted() {
+            let hooks = planned.specs().zip(&planned.captures);
+            ordered.extend(hooks.filter_map(|hook| Some((planned, hook, hook.0.probe.as_ref()?))));
+        }
+        ordered.sort_by_key(|(.., probe)| !probe.on_return);
+        for (planned, hook, probe) in ordered {
+            let attr = disabled(hook.0.attr.kind, hook.0.attr.config);
             let anywhere = |probe: &Probe, attr: &Attr| {
                 let only_process = only_process.filter(|_| probe.site != ProbeSite::Kernel);
                 let confined = only_process.and_then(|pid| open(probe, attr, Some(pid), cpu).ok());
                 confined.map_or_else(|| open(probe, attr, None, cpu), Ok)
             };
-            let go = if probe.is_go { site::GO } else { 0 };
             if let Some(sites) = return_sites(probe) {
                 for (offset, site) in sites {
                     let (probe, attr) = probe.at(*offset, &attr);
-                    self.attach_to(PROGRAM, planned, anywhere(&probe, &attr), go | roles(site))?;
+                    self.attach(planned, hook, anywhere(&probe, &attr), roles(site))?;
                 }
             } else if uretprobes::is_confined(request, plan, probe) {
                 for &pid in &processes {
                     // Older kernels run every process's return probe in each of them.
-                    let only = u64::from(pid) << site::PID_SHIFT;
-                    self.attach_to(
-                        PROGRAM,
-                        planned,
-                        open(probe, &attr, Some(pid), cpu),
-                        go | only,
-                    )?;
+                    let only = u64::from(pid) << cookie::PID_SHIFT;
+                    self.attach(planned, hook, open(probe, &attr, Some(pid), cpu), only)?;
                 }
             } else {
-                self.attach_to(PROGRAM, planned, anywhere(probe, &attr), go)?;
+                self.attach(planned, hook, anywhere(probe, &attr), 0)?;
                 if probe.site == ProbeSite::Kernel {
-                    self.misses.kprobes.extend(self.links.pop());
+                    self.links.misses.kprobes.extend(self.links.all.pop());
                 }
             }
         }

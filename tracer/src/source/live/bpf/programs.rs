@@ -1,188 +1,122 @@
-//! Loading the eBPF object, and steering it while it runs.
+//! Setting up the programs of a trace, and steering them while they run.
 
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use aya::maps::Map;
-use aya::programs::Program;
-use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use aya_log::EbpfLogger;
+use anyhow::{Context, Result, ensure};
 
-use super::abi::{Control, PID_LIMIT, Stage, mark};
+use super::abi::{Control, PID_LIMIT, PROBE_BUFFERS, Stage, mark};
+use super::attach::{Attacher, Links};
 use super::counters::Counters;
 use super::features::Features;
-use super::misses::Misses;
-use super::probes;
+use super::generate::Setting;
+use super::loader::Loader;
 use super::stages::Stages;
-use super::tables::Tables;
 use super::wakeup::Wakeup;
+use super::{config, probes};
+use crate::query::capture::{Act, Hook};
+use crate::source::live::groups;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
-use crate::sys::bpf::{self, Plain};
+use crate::source::live::route::Route;
+use crate::sys::bpf::{self, ProgramType};
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::shared::SharedMemory;
 use crate::sys::{cpus, kernel};
 use crate::tracee::Targets;
-use crate::warning::Warnings;
-
-/// Built from tracer-ebpf by `cargo xtask ebpf`.
-static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
-
-/// How many threads can be inside a traced system call at once: for spans, and for strings that
-/// are to be read again.
-const OPEN_SPANS: u32 = 16384;
-const OPEN_STRINGS: u32 = 1024;
 
 pub struct Programs {
-    /// Closing these detaches the programs.
-    pub(super) links: Vec<OwnedFd>,
-    pub(super) ebpf: Ebpf,
+    pub links: Links,
+    pub(super) loader: Loader,
     pub features: Features,
-    /// Whether the kernel can preempt the program of a raw tracepoint.
-    pub(super) preemptible: bool,
-    pub misses: Misses,
+    /// The program for sampling events, if there are any.
+    gate: Option<OwnedFd>,
     control: SharedMemory,
     pub counters: Counters,
     pub stages: Stages,
-    logger: Option<EbpfLogger<Logger>>,
-    warnings: Warnings,
+}
+
+fn word(control: &SharedMemory, offset: usize) -> &AtomicU64 {
+    &control.words()[offset / 8]
 }
 
 impl Programs {
     /// Loads and attaches what the plan needs. Nothing is relayed until [`start`](Self::start).
-    pub fn load(
-        request: &Request,
-        plan: &TracePlan,
-        targets: &Targets,
-        first_cpu: u32,
-    ) -> Result<Self> {
+    pub fn load(request: &Request, plan: &TracePlan, targets: &Targets, cpu: u32) -> Result<Self> {
         let features = Features::of_kernel()?;
-        let tables = Tables::new(request, plan, targets, &features)?;
-        let config = &tables.config;
+        let config = config::of_trace(request, plan, targets, &features)?;
         let cpus = cpus::possible()?.last().map_or(1, |last| last + 1);
-        let rereads = config.syscalls.iter().any(|call| call.has_strings != 0);
-        let calls = if config.has_spans != 0 {
-            OPEN_SPANS
-        } else if rereads {
-            OPEN_STRINGS
-        } else {
-            1
-        };
-        let log_level = if request.verbose { u8::MAX } else { 0 };
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .verifier_log_level(if request.verbose {
-                VerifierLogLevel::default()
-            } else {
-                VerifierLogLevel::DISABLE
-            })
-            .override_global("CONFIG", config.bytes(), true)
-            .override_global("AYA_LOG_LEVEL", &log_level, true)
-            .map_max_entries("PLANS", tables.plans.len().max(1) as u32)
-            .map_max_entries("STEPS", tables.steps.len().max(1) as u32)
-            .map_max_entries("TOKENS", tables.tokens.len().max(1) as u32)
-            .map_max_entries("COUNTERS", cpus * config.counters_per_cpu)
-            .map_max_entries("RINGS", cpus)
-            .map_max_entries("STAGES", cpus)
-            .map_max_entries("CALLS", calls)
-            .map_max_entries("TAIL_CALLS", probes::tail_call_room(plan))
-            .load(OBJECT)
-            .context("eBPF could not be loaded")?;
-
-        fill(&ebpf, "PLANS", &tables.plans)?;
-        fill(&ebpf, "STEPS", &tables.steps)?;
-        fill(&ebpf, "TOKENS", &tables.tokens)?;
-        fill(
-            &ebpf,
-            "CGROUPS",
-            &targets.cgroups.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
-        )?;
-        let share = |name, len| {
-            SharedMemory::map(map(&ebpf, name)?, len).with_context(|| format!("cannot map {name}"))
-        };
-        let counters = share("COUNTERS", 8 * (cpus * config.counters_per_cpu) as usize)?;
-        let stages = share("STAGES", size_of::<Stage>() * cpus as usize)?;
-        let (control, marks) =
-            (share("CONTROL", size_of::<Control>())?, share("MARKS", PID_LIMIT as usize)?);
-        let logger = request
-            .verbose
-            .then(|| EbpfLogger::init_with_logger(&mut ebpf, Logger(request.warnings.clone())))
-            .transpose()?;
-        let mut programs = Self {
-            links: Vec::new(),
-            ebpf,
-            features,
-            preemptible: false,
-            misses: Misses::default(),
-            control,
-            counters: Counters::new(counters, cpus, config.counters_per_cpu),
-            stages: Stages::new(stages, cpus),
-            logger,
-            warnings: request.warnings.clone(),
-        };
-
+        let captures = || plan.wanted().flat_map(|planned| &planned.captures);
+        let has_uprobes = captures().any(|it| matches!(it.hook, Hook::Probe { is_user: true, .. }));
+        let sizes = [
+            ("COUNTERS", cpus * config.counters_per_cpu),
+            ("RINGS", cpus),
+            ("STAGES", cpus),
+            ("TAIL_CALLS", probes::tail_call_room(plan)),
+            ("PROBE_BUFFERS", if has_uprobes { PROBE_BUFFERS } else { 1 }),
+        ];
+        let (mut loader, mut links) = (Loader::new(request, &config, &sizes)?, Links::default());
+        for (index, cgroup) in (0..).zip(&targets.cgroups) {
+            bpf::set_element(loader.map("CGROUPS")?, index, &cgroup.as_raw_fd().to_ne_bytes())
+                .context("cannot give eBPF a cgroup")?;
+        }
+        let control = loader.share("CONTROL", size_of::<Control>())?;
         ensure!(
-            bpf::run_once(programs.program("find_namespace")?)? == 1,
+            bpf::run_once(loader.load_fixed("find_namespace")?.as_fd())? == 1,
             "eBPF cannot find our pid namespace"
         );
+
         // New tasks are watched before the present ones are marked, so that none falls between.
-        programs.attach_raw("new_task", "task_newtask")?;
+        let new_task = loader.load_fixed("new_task")?;
+        links.attach_raw(&new_task, "task_newtask")?;
         if kernel::may_preempt() {
-            // A new thread has that program look.
+            // A new thread has that program look whether the kernel can preempt it.
             let _ = std::thread::Builder::new().spawn(|| ())?.join();
-            let preemptible = &programs.control.words()[offset_of!(Control, preemptible) / 8];
-            programs.preemptible = preemptible.load(Ordering::SeqCst) != 0;
         }
-        programs.attach_spares("new_task", "task_newtask")?;
-        let renamed = request.traces_command().then_some(("renamed", "task_rename"));
-        let ended = (config.has_spans != 0).then_some(("task_exit", "sched_process_exit"));
-        for (program, tracepoint) in renamed.into_iter().chain(ended) {
-            programs.attach_raw(program, tracepoint)?;
-            programs.attach_spares(program, tracepoint)?;
+        let preemptible = kernel::may_preempt()
+            && word(&control, offset_of!(Control, preemptible)).load(Ordering::SeqCst) != 0;
+        let mut fixed = |first, name, tracepoint| {
+            links.attach_copies(first, (tracepoint, preemptible), || loader.load_fixed(name))
+        };
+        fixed(Some(new_task), "new_task", "task_newtask")?;
+        if request.traces_command() {
+            fixed(None, "renamed", "task_rename")?;
         }
-        set_marks(&marks, request, targets);
-        programs.attach_events(request, plan, first_cpu)?;
-        programs.attach_probes(request, plan, targets, first_cpu)?;
-        Ok(programs)
-    }
+        set_marks(&loader.share("MARKS", PID_LIMIT as usize)?, request, targets);
 
-    /// A program's descriptor. It is verified when it is first asked for.
-    pub(super) fn program(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
-        let program =
-            self.ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))?;
-        if program.fd().is_err() {
-            let loaded = match program {
-                Program::TracePoint(program) => program.load(),
-                Program::RawTracePoint(program) => program.load(),
-                Program::KProbe(program) => program.load(),
-                Program::PerfEvent(program) => program.load(),
-                _ => bail!("the eBPF program {name} is of an unexpected type"),
-            };
-            loaded.map_err(|error| match error {
-                aya::programs::ProgramError::LoadError { io_error, verifier_log } => {
-                    let log = verifier_log.to_string();
-                    if !log.is_empty() {
-                        self.warnings.info(log);
-                    }
-                    anyhow!(io_error).context(format!(
-                        "the kernel refused the eBPF program {name} (-v shows why)"
-                    ))
-                }
-                other => anyhow!(other),
-            })?;
+        let setting = Setting {
+            selection: &request.selection,
+            config: &config,
+            features: &features,
+            cgroups: targets.cgroups.len(),
+            max_frames: groups::frames_for_ebpf(request),
+            uses_raw_tracepoints: !preemptible,
+        };
+        setting.span_maps(captures()).into_iter().try_for_each(|map| loader.add_map(map))?;
+        if captures().any(|it| it.hook == Hook::SyscallExit && it.act != Act::Emit) {
+            let load =
+                || loader.load(&setting.task_exit(), ProgramType::RawTracepoint, "ending tasks");
+            links.attach_copies(None, ("sched_process_exit", preemptible), load)?;
         }
-        self.loaded(name)
-    }
+        let gate = (plan.wanted().any(|planned| planned.route == Route::Gated))
+            .then(|| loader.load(&setting.gate(), ProgramType::PerfEvent, "sampling events"))
+            .transpose()?;
+        let mut attacher = Attacher {
+            loader: &mut loader,
+            links: &mut links,
+            setting: &setting,
+            cpu,
+            loaded: Vec::new(),
+        };
+        attacher.attach_syscalls(plan)?;
+        attacher.attach_tracepoints(plan)?;
+        attacher.attach_probes(request, plan, targets)?;
 
-    fn loaded(&self, name: &str) -> Result<BorrowedFd<'_>> {
-        Ok(self
-            .ebpf
-            .program(name)
-            .with_context(|| format!("no eBPF program {name}"))?
-            .fd()?
-            .as_fd())
+        let counters = loader.share("COUNTERS", 8 * (cpus * config.counters_per_cpu) as usize)?;
+        let counters = Counters::new(counters, cpus, config.counters_per_cpu);
+        let stages = Stages::new(loader.share("STAGES", size_of::<Stage>() * cpus as usize)?, cpus);
+        Ok(Self { links, loader, features, gate, control, counters, stages })
     }
 
     /// Has the programs on one CPU write through this event, whose ring has `size` bytes.
@@ -190,36 +124,37 @@ impl Programs {
         self.stages.open(cpu, size);
         // It is enabled first, so that it is never in the map and unable to take a sample.
         event.enable()?;
-        bpf::set_element(map(&self.ebpf, "RINGS")?, cpu, &event.as_fd().as_raw_fd())
+        bpf::set_element(self.loader.map("RINGS")?, cpu, &event.as_fd().as_raw_fd().to_ne_bytes())
             .context("cannot give eBPF a ring")
     }
 
     /// Drops the samples of a per-CPU event that belong to tasks that are not selected.
     pub fn gate(&self, event: &PerfEvent, name: &str) -> Result<()> {
         event
-            .set_program(self.loaded("sample")?)
+            .set_program(self.gate.as_ref().context("eBPF has no program for it")?.as_fd())
             .with_context(|| format!("cannot attach eBPF to {name}"))
     }
 
     fn set_running(&self, running: bool) {
-        self.control.words()[offset_of!(Control, running) / 8]
-            .store(running.into(), Ordering::SeqCst);
+        word(&self.control, offset_of!(Control, running)).store(running.into(), Ordering::SeqCst);
     }
 
     pub fn take_wakeup(&mut self) -> Result<Wakeup> {
-        Ok(Wakeup::new(self.ebpf.take_map("WAKEUP").context("no eBPF map WAKEUP")?.try_into()?))
+        Ok(Wakeup::new(
+            self.loader.ebpf.take_map("WAKEUP").context("no eBPF map WAKEUP")?.try_into()?,
+        ))
     }
 
     pub(super) fn arm_wakeup(&self) {
-        self.control.words()[offset_of!(Control, wakeup_armed) / 8].store(1, Ordering::SeqCst);
+        word(&self.control, offset_of!(Control, wakeup_armed)).store(1, Ordering::SeqCst);
     }
 
     pub(super) fn wakeup_is_armed(&self) -> bool {
-        self.control.words()[offset_of!(Control, wakeup_armed) / 8].load(Ordering::SeqCst) != 0
+        word(&self.control, offset_of!(Control, wakeup_armed)).load(Ordering::SeqCst) != 0
     }
 
     pub fn start(&mut self) {
-        self.misses.start(&self.counters);
+        self.links.misses.start(&self.counters);
         self.set_running(true);
     }
 
@@ -228,26 +163,8 @@ impl Programs {
     }
 
     pub fn flush_log(&mut self) {
-        self.logger.iter_mut().for_each(EbpfLogger::flush);
+        self.loader.flush_log();
     }
-}
-
-fn map<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
-    match ebpf.map(name) {
-        Some(Map::Array(data) | Map::PerfEventArray(data) | Map::CgroupArray(data)) => {
-            Ok(data.fd().as_fd())
-        }
-        _ => bail!("no eBPF array {name}"),
-    }
-}
-
-fn fill<T: Plain>(ebpf: &Ebpf, name: &str, values: &[T]) -> Result<()> {
-    let map = map(ebpf, name)?;
-    let set = |(index, value)| bpf::set_element(map, index, value);
-    (0..)
-        .zip(values)
-        .try_for_each(set)
-        .with_context(|| format!("cannot fill the eBPF array {name}"))
 }
 
 fn set_marks(marks: &SharedMemory, request: &Request, targets: &Targets) {
@@ -270,18 +187,4 @@ fn set_marks(marks: &SharedMemory, request: &Request, targets: &Targets) {
             set(tid, mark::MEMBER);
         }
     }
-}
-
-struct Logger(Warnings);
-
-impl log::Log for Logger {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        self.0.info(format!("ebpf: {}", record.args()));
-    }
-
-    fn flush(&self) {}
 }

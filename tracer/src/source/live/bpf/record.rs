@@ -9,8 +9,8 @@ use crate::model::wire::Cursor;
 pub struct RelayedRecord<'a> {
     pub head: Head,
     pub raw: &'a [u8],
-    /// What the kernel put before and after it in the ring's sample.
     pub callchain: &'a [u8],
+    /// What the kernel put after it in the ring's sample.
     pub rest: &'a [u8],
 }
 
@@ -28,9 +28,18 @@ impl<'a> RelayedRecord<'a> {
             tid: fields.u32()?,
             event: fields.u16()?,
             flags: fields.u16()?,
-            len: fields.u32()?,
+            len: fields.u16()?,
+            chain_len: fields.u16()?,
         };
-        Some(Self { head, raw: cursor.take(head.len as usize)?, callchain: &[], rest: &[] })
+        let len = usize::from(head.len);
+        let raw = &cursor.take(len.next_multiple_of(8))?[..len];
+        Some(Self { head, raw, callchain: cursor.take(head.chain_len.into())?, rest: &[] })
+    }
+
+    /// The bytes that [`first`](Self::first) took.
+    #[inline]
+    pub fn size(&self) -> usize {
+        size_of::<Head>() + self.raw.len().next_multiple_of(8) + self.callchain.len()
     }
 
     /// The one in a ring's record, whose layout is that of `carrier`.
@@ -38,10 +47,11 @@ impl<'a> RelayedRecord<'a> {
     pub fn in_record(bytes: &'a [u8], carrier: &'a Event) -> Option<Self> {
         let sample = Sample::new(bytes, carrier);
         let data = sample.raw().filter(|_| Cursor::new(bytes).u32() == Some(kind::SAMPLE))?;
+        let own = Self::first(data)?;
         Some(Self {
-            callchain: sample.callchain().unwrap_or_default().bytes(),
+            callchain: sample.callchain().map_or(own.callchain, |chain| chain.bytes()),
             rest: &bytes[data.as_ptr_range().end.addr() - bytes.as_ptr().addr()..],
-            ..Self::first(data)?
+            ..own
         })
     }
 

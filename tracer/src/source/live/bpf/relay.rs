@@ -7,13 +7,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::abi::{Head, flag};
-use super::misses::Misses;
+use super::misses::{Misses, Skipped};
 use super::record::RelayedRecord;
-use super::{Programs, tables};
 use crate::model::record::attr::sample;
 use crate::model::record::{Event, Origin, RecordWriter, SampleParts, context, misc};
 use crate::model::span;
-use crate::model::tracepoint::{Field, Shape, Target};
+use crate::model::tracepoint::{Field, Target};
+use crate::query::capture::CapturePlan;
 use crate::source::live::groups;
 use crate::source::live::plan::{Planned, TracePlan};
 use crate::source::live::request::Request;
@@ -33,8 +33,6 @@ struct Rule {
     checked: u8,
     /// The padding between its fields, which holds stale memory.
     gaps: Vec<Range<usize>>,
-    fixed_size: usize,
-    dynamic: Vec<Field>,
     /// The field that the kernel takes as the period.
     period: Option<Field>,
     is_syscall: bool,
@@ -64,7 +62,7 @@ struct Incomplete {
 }
 
 impl Rule {
-    fn new(planned: &Planned, carrier: &Event, runs_filters: bool) -> Self {
+    fn new(planned: &Planned, carrier: &Event) -> Self {
         let format = planned.event.format.as_deref();
         let mut fields: Vec<&Field> = format.iter().flat_map(|format| &format.fields).collect();
         fields.sort_by_key(|field| field.offset);
@@ -76,20 +74,15 @@ impl Rule {
         }
         let counts = format
             .filter(|format| format.system == "sched" && format.name.starts_with("sched_stat_"));
-        let is_syscall = matches!(planned.route, Route::Syscall(_));
-        fields.retain(|field| matches!(field.shape, Shape::Dynamic { .. }) && !is_syscall);
         Self {
             event: Arc::clone(&planned.event),
-            checked: checked::TASK
-                | if runs_filters && !planned.is_half { checked::FIELDS } else { 0 },
+            checked: checked::TASK | if planned.is_half { 0 } else { checked::FIELDS },
             gaps,
-            fixed_size: end,
-            dynamic: fields.into_iter().cloned().collect(),
             period: counts
                 .and_then(|format| format.field("runtime").or(format.field("delay")))
                 .cloned(),
-            is_syscall,
-            is_exec: format.is_some_and(tables::is_exec),
+            is_syscall: matches!(planned.route, Route::Syscall(_)),
+            is_exec: planned.captures.iter().any(CapturePlan::is_exec),
             duration: format.and_then(span::duration_field).cloned(),
             adds_registers: planned.event.attr.samples(sample::REGS_USER)
                 && !carrier.attr.samples(sample::REGS_USER),
@@ -101,23 +94,16 @@ impl Rule {
     fn clean(&self, raw: &[u8], out: &mut Vec<u8>) {
         out.clear();
         out.extend_from_slice(raw);
-        let starts = self.dynamic.iter().filter_map(|field| field.bytes(raw, Target::HOST));
-        let data = starts
-            .map(|data| data.as_ptr().addr() - raw.as_ptr().addr())
-            .filter(|&start| start >= self.fixed_size)
-            .min();
-        for gap in self.gaps.iter().cloned().chain(data.map(|data| self.fixed_size..data)) {
+        for gap in self.gaps.iter().cloned() {
             out.get_mut(gap).unwrap_or_default().fill(0);
         }
     }
 }
 
 impl Relay {
-    pub fn new(request: &Request, plan: &TracePlan, programs: Option<&Programs>) -> Self {
+    pub fn new(request: &Request, plan: &TracePlan) -> Self {
         let carrier = Event::new(0, String::new(), groups::relay_attr(request));
-        let runs_filters = programs.is_some_and(|programs| programs.features.loops);
-        let rules =
-            plan.events.iter().map(|planned| Rule::new(planned, &carrier, runs_filters)).collect();
+        let rules = plan.events.iter().map(|planned| Rule::new(planned, &carrier)).collect();
         Self {
             rules,
             carrier: Arc::new(carrier),
@@ -148,17 +134,16 @@ impl Relay {
             let (raw, callchain, rest) = (raw.into(), callchain.into(), rest.into());
             self.waiting
                 .insert((head.time, head.tid), Incomplete { cpu, head, raw, callchain, rest });
-        } else if !record.has(flag::UNLESS_SKIPPED) || misses.admit(self.period_of(record)) {
+        } else if !record.has(flag::UNLESS_SKIPPED) || self.is_one_call(record, misses) {
             self.write(record, cpu, out);
         }
     }
 
-    /// From a span's start to its end.
-    fn period_of(&self, span: &RelayedRecord<'_>) -> Range<u64> {
-        let rule = self.rules.get(usize::from(span.head.event));
-        let duration =
-            rule.and_then(|rule| rule.duration.as_ref()?.unsigned(span.raw, Target::HOST));
-        span.head.time.saturating_sub(duration.unwrap_or(0))..span.head.time
+    fn is_one_call(&self, span: &RelayedRecord<'_>, misses: &mut Misses) -> bool {
+        let Some(rule) = self.rules.get(usize::from(span.head.event)) else { return false };
+        let duration = rule.duration.as_ref().and_then(|it| it.unsigned(span.raw, Target::HOST));
+        let kind = if rule.is_syscall { Skipped::Syscall } else { Skipped::Kprobe };
+        misses.admit(kind, span.head.time.saturating_sub(duration.unwrap_or(0))..span.head.time)
     }
 
     /// Writes the waiting samples whose patch has come or is overdue, given that every ring has

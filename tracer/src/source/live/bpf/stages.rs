@@ -24,8 +24,7 @@ pub struct Stages {
 #[inline]
 fn split(mut records: &[u8], mut visit: impl FnMut(RelayedRecord<'_>)) {
     while let Some(record) = RelayedRecord::first(records) {
-        let size = (size_of_val(&record.head) + record.raw.len()).next_multiple_of(8);
-        records = records.get(size..).unwrap_or_default();
+        records = &records[record.size()..];
         visit(record);
     }
 }

@@ -1,0 +1,195 @@
+//! The capture plan: what to fetch where an event fires, how to test that, and what to do then.
+//!
+//! A plan has two back ends. Under the bpf engine it becomes a program. Otherwise the kernel or a
+//! file has done the fetching, the stream runs the test, and `stream::spans` does the joining.
+
+mod fields;
+
+pub use fields::has_strings;
+
+use super::filter::Program;
+use crate::model::span::{Kind, Layout, Rule};
+use crate::model::tracepoint::Format;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CapturePlan {
+    pub hook: Hook,
+    /// The bytes of the record's fixed fields, of which the first 8 are the common ones.
+    pub size: u16,
+    pub fetches: Vec<Fetch>,
+    pub appends: Vec<Append>,
+    /// About the record. For a span both plans have the same, and the enter runs what it can of it.
+    pub test: Option<Program>,
+    pub act: Act,
+    /// It is half of a span that is joined later, so `-C` does not apply yet.
+    pub any_cpu: bool,
+}
+
+/// Where a plan runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// `subject` is the offset of the id of the thread that the event happens to.
+    Tracepoint {
+        subject: Option<u16>,
+    },
+    SyscallEnter,
+    SyscallExit,
+    Probe {
+        is_user: bool,
+        is_go: bool,
+        place: ProbePlace,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbePlace {
+    Entry,
+    /// The kernel's return probe, which runs after the return.
+    Returned,
+    /// The instructions that return, and those of tail calls.
+    Returning,
+}
+
+/// Fills fixed fields of the record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fetch {
+    pub offset: u16,
+    pub size: u16,
+    pub source: Source,
+}
+
+/// But for the first, each is a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The tracepoint's own record, from this offset.
+    Record(u16),
+    SyscallNumber,
+    Argument(u8),
+    Result,
+    /// As it is at the function's entry.
+    StackPointer,
+    Goroutine,
+    StackDepth,
+}
+
+/// Fills the dynamic field at `offset`, whose data goes to the record's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Append {
+    pub offset: u16,
+    pub data: Data,
+}
+
+/// `pointer`, `length` and `directory` are the offsets of fields that were fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    /// What the same field of the tracepoint's own record has.
+    Record {
+        relative: bool,
+    },
+    Text {
+        pointer: u16,
+    },
+    /// Text that an exec moves.
+    Program {
+        pointer: u16,
+        directory: Option<u16>,
+    },
+    Bytes {
+        pointer: u16,
+        length: u16,
+    },
+    /// The field stays empty.
+    Nothing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Act {
+    Emit,
+    /// Keeps the record for the span's exit.
+    Open(Pairing),
+    /// Adds to the record that `open` kept, with the duration as its last field, and emits that.
+    Close {
+        pairing: Pairing,
+        open: Box<CapturePlan>,
+    },
+    /// Reads again what was not resident at a system call's enter, and sends that as a patch.
+    Reread,
+}
+
+/// What tells a span from the others that are open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// A thread is in one system call at a time. `raw_syscalls` has its own span of that.
+    Syscall { is_raw: bool },
+    /// The CPU, and this field of the tracepoint's own record, by its offset and size.
+    Interrupt(Option<(u16, u16)>),
+    /// The thread or goroutine, and the depth in its stack.
+    Call,
+}
+
+impl CapturePlan {
+    /// Where some bytes of the record come from, if from one fetch.
+    pub fn source_of(&self, offset: u16, size: u16) -> Option<Source> {
+        let covers = |fetch: &&Fetch| {
+            offset.checked_sub(fetch.offset).is_some_and(|skip| skip + size <= fetch.size)
+        };
+        let fetch = self.fetches.iter().find(covers)?;
+        match (fetch.source, offset - fetch.offset) {
+            (Source::Record(start), skip) => Some(Source::Record(start + skip)),
+            (word, skip) => (skip == 0).then_some(word),
+        }
+    }
+
+    /// Whether it reads a traced program's memory, which may not be resident.
+    pub fn reads_user_memory(&self) -> bool {
+        self.appends.iter().any(|it| !matches!(it.data, Data::Record { .. } | Data::Nothing))
+    }
+
+    pub fn is_exec(&self) -> bool {
+        self.appends.iter().any(|append| matches!(append.data, Data::Program { .. }))
+    }
+
+    /// The plan for the exit of a system call whose enter this emits, if that needs one.
+    pub fn reread(&self) -> Option<Self> {
+        (self.hook == Hook::SyscallEnter && self.act == Act::Emit && self.reads_user_memory()).then(
+            || Self {
+                hook: Hook::SyscallExit,
+                fetches: Vec::new(),
+                test: None,
+                act: Act::Reread,
+                ..self.clone()
+            },
+        )
+    }
+
+    /// The plans that join a span, from those that would emit its halves.
+    pub(crate) fn join(
+        halves: [(&Self, &Format); 2],
+        rule: &Rule,
+        layout: &Layout,
+    ) -> Option<[Self; 2]> {
+        let [(enter, enter_format), (exit, exit_format)] = halves;
+        let key = rule.key(enter_format, exit_format);
+        let pairing = |format: &Format| match rule.kind {
+            Kind::Syscall => Pairing::Syscall { is_raw: format.syscall().is_none() },
+            Kind::Interrupt => {
+                let field = key.and_then(|key| format.field(key));
+                Pairing::Interrupt(field.map(|field| (field.offset as u16, field.size as u16)))
+            }
+            Kind::Call => Pairing::Call,
+        };
+        let fetches = layout.moves.iter().map(|moved| {
+            let (offset, size) = (moved.to as u16, moved.size as u16);
+            Some(Fetch { offset, size, source: exit.source_of(moved.from as u16, size)? })
+        });
+        let (size, act) = (layout.duration_offset as u16 + 8, Act::Open(pairing(enter_format)));
+        let open = Self { size, act, ..enter.clone() };
+        let close = Self {
+            hook: exit.hook,
+            fetches: fetches.collect::<Option<_>>()?,
+            act: Act::Close { pairing: pairing(exit_format), open: Box::new(open.clone()) },
+            ..open.clone()
+        };
+        Some([open, close])
+    }
+}

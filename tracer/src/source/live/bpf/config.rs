@@ -1,0 +1,41 @@
+//! The constants of the eBPF library. Unsafe only to vouch that they have no padding.
+#![allow(unsafe_code)]
+
+use anyhow::{Result, ensure};
+
+use super::abi::{Config, MAX_VALUES, Offsets, counter};
+use super::features::Features;
+use crate::source::live::groups;
+use crate::source::live::plan::TracePlan;
+use crate::source::live::request::Request;
+use crate::sys::bpf::Plain;
+use crate::tracee::Targets;
+
+const _: () =
+    assert!(align_of::<Offsets>() == 4 && size_of::<Config>() == 7 * 4 + size_of::<Offsets>());
+// SAFETY: it holds only integers of 32 bits.
+unsafe impl Plain for Config {}
+
+pub fn of_trace(
+    request: &Request,
+    plan: &TracePlan,
+    targets: &Targets,
+    features: &Features,
+) -> Result<Config> {
+    let selection = &request.selection;
+    let counts = [selection.comms.len(), selection.uids.len(), targets.cgroups.len()];
+    ensure!(
+        counts.iter().all(|&count| count <= MAX_VALUES),
+        "eBPF takes at most {MAX_VALUES} values for each of --comms, --uid and --cgroup"
+    );
+    Ok(Config {
+        by_id: selection.has_ids().into(),
+        by_tid: (!selection.tids.is_empty()).into(),
+        follow: (selection.follow && selection.has_ids()).into(),
+        involving: selection.involving.into(),
+        nested: targets.nested.into(),
+        staged: (!groups::kernel_adds_chains(request) && features.exchange).into(),
+        counters_per_cpu: counter::FIRST_EVENT + plan.events.len() as u32,
+        offsets: features.offsets,
+    })
+}

@@ -1,0 +1,360 @@
+//! Building a record, and sending it.
+
+use std::mem::offset_of;
+
+use super::filter::Fields;
+use super::tasks::Id;
+use super::{CONTEXT, Generator, RECORD, REGISTERS, Setting, TASK, frame};
+use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Source};
+use crate::query::filter::{Test, Text};
+use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag};
+use crate::source::live::bpf::asm::{
+    Alu, At, Cond, Helper, Label, Operand, R0, R1, R2, R3, R4, R5,
+};
+
+/// The most bytes of raw data: a field that starts after two whole paths, and is as long as the
+/// kernel lets a tracepoint's record be.
+pub(super) const MAX_LEN: u16 = LAST_START + MAX_TRACEPOINT;
+const LAST_START: u16 = 2 * PATH_MAX as u16 + 256;
+const MAX_TRACEPOINT: u16 = 8192;
+/// How much of a buffer is kept: as much as recent kernels keep by default.
+const MAX_BUFFER: i32 = 63;
+/// The bytes that an open span has for dynamic fields. A longer string is read again at the exit.
+const KEPT_DATA: u16 = 512;
+const HEAD: u16 = size_of::<Head>() as u16;
+const AT_FDCWD: i32 = -100;
+
+// A glob may read a whole path past any start.
+const _: () = assert!((HEAD + MAX_LEN) as usize + PATH_MAX <= SCRATCH_SIZE);
+
+/// The address of a field of the record's [`Head`].
+macro_rules! head {
+    ($field:ident) => {
+        super::RECORD.at(std::mem::offset_of!(crate::source::live::bpf::abi::Head, $field) as u64)
+    };
+}
+pub(super) use head;
+
+pub(super) fn raw(offset: u16) -> At {
+    RECORD.at(HEAD).plus(offset)
+}
+
+/// The offsets and sizes of the aligned loads that cover `len` bytes.
+pub(super) fn pieces(start: At, len: u16) -> impl Iterator<Item = (u16, u8)> {
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let fits = |size: &u16| next + size <= len && start.plus(next).1 % *size as i16 == 0;
+        let size = [8, 4, 2, 1].into_iter().find(fits)?;
+        next += size;
+        Some((next - size, size as u8))
+    })
+}
+
+/// The space that a record has for its dynamic fields.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    /// The most that the record has before any of them, and the most that one of them takes.
+    last_start: u16,
+    each: u16,
+}
+
+impl Room {
+    pub fn in_buffer(plan: &CapturePlan) -> Self {
+        match plan.appends.len() {
+            0 => Self { last_start: plan.size, each: 0 },
+            _ => Self { last_start: LAST_START, each: MAX_TRACEPOINT },
+        }
+    }
+
+    pub fn in_span(plan: &CapturePlan) -> Self {
+        let count = plan.appends.iter().filter(|it| it.data != Data::Nothing).count() as u16;
+        let each = KEPT_DATA.checked_div(count).unwrap_or(0);
+        Self { last_start: plan.size + each * count.saturating_sub(1), each }
+    }
+
+    fn max_len(self) -> u16 {
+        (self.last_start + self.each).next_multiple_of(8)
+    }
+}
+
+impl Setting<'_> {
+    /// The most bytes that are written to build a record, from its head on.
+    pub(super) fn max_size(&self, hook: Hook, room: Room, has_chain: bool) -> u16 {
+        let frames = self.max_frames.filter(|_| has_chain);
+        let parts = if has_kernel_frames(hook) { 2 } else { 1 };
+        HEAD + room.max_len() + frames.map_or(0, |frames| parts * 8 * (frames + 1))
+    }
+}
+
+/// Those of a system call would be our own program's.
+fn has_kernel_frames(hook: Hook) -> bool {
+    matches!(hook, Hook::Tracepoint { .. } | Hook::Probe { is_user: false, .. })
+}
+
+impl Generator<'_> {
+    /// Cheapest first, and with nothing fetched before a test that can do without it.
+    pub(super) fn emit(&mut self, plan: &CapturePlan, no: Label) {
+        self.has_name(no);
+        if !plan.any_cpu {
+            self.on_selected_cpu(no);
+        }
+        let is_decided = self.filter_unfetched(plan, no);
+        self.running(no);
+        self.has_owner(no);
+        self.find_tag(plan.hook);
+        self.buffer(plan.hook, no);
+        self.begin(plan);
+        let is_tested = |append: &&Append| {
+            plan.test.iter().flat_map(|program| program.tests()).any(|test| {
+                matches!(test, Test::Text { subject: Text::Field(it), .. } if it.offset == usize::from(append.offset))
+            })
+        };
+        let (tested, others): (Vec<_>, Vec<_>) = plan.appends.iter().partition(is_tested);
+        let room = Room::in_buffer(plan);
+        tested.into_iter().for_each(|append| self.append(append, room, false));
+        if !is_decided {
+            self.filter(plan.test.as_ref(), Fields::Built, no);
+        }
+        self.stamp(plan.hook);
+        others.into_iter().for_each(|append| self.append(append, room, false));
+        self.chain(plan.hook, room);
+        if plan.reread().is_some() {
+            self.keep_for_reread(plan);
+        } else if plan.reads_user_memory() {
+            self.change_flags(Alu::And, !flag::INCOMPLETE);
+        }
+    }
+
+    /// Also finds the registers of a system call, as late as it can. True if all is decided.
+    pub(super) fn filter_unfetched(&mut self, plan: &CapturePlan, no: Label) -> bool {
+        let needs_registers = |test: &Test| !matches!(test, Test::Text { subject: Text::Comm, .. });
+        let is_early = plan.test.iter().flat_map(|it| it.tests()).any(needs_registers);
+        if is_early {
+            self.find_registers(plan.hook);
+        }
+        let is_decided = self.filter(plan.test.as_ref(), Fields::Unfetched(plan), no);
+        if !is_early {
+            self.find_registers(plan.hook);
+        }
+        is_decided
+    }
+
+    pub(super) fn find_registers(&mut self, hook: Hook) {
+        if matches!(hook, Hook::SyscallEnter | Hook::SyscallExit) {
+            self.code.helper(Helper::UserRegisters, &[TASK.into()]);
+            self.code.set(REGISTERS, R0);
+        }
+    }
+
+    /// Puts a source in `R0`: `size` bytes of the tracepoint's record, or else a whole word.
+    pub(super) fn load_source(&mut self, hook: Hook, source: Source, size: u8) {
+        let offsets = &self.setting.config.offsets;
+        let in_hit = |offset: usize| frame::HIT.plus(offset as u64);
+        let place = match (source, hook) {
+            (Source::Record(offset), _) => return self.code.load(R0, size, CONTEXT.at(offset)),
+            (Source::SyscallNumber, _) => return self.load_syscall_number(hook),
+            (Source::Argument(index), Hook::Probe { .. }) => {
+                CONTEXT.at(offsets.function_args[usize::from(index)])
+            }
+            (Source::Argument(index), _) => {
+                let all = if self.is_compat { offsets.compat_args } else { offsets.syscall_args };
+                REGISTERS.at(all[usize::from(index)])
+            }
+            (Source::Result, Hook::Probe { .. }) => CONTEXT.at(offsets.regs_result),
+            (Source::Result, _) => self.syscall_result(),
+            (Source::StackPointer, _) => in_hit(offset_of!(Hit, sp)),
+            (Source::Goroutine, _) => in_hit(offset_of!(Hit, goroutine)),
+            (Source::StackDepth, _) => in_hit(offset_of!(Hit, depth)),
+        };
+        self.code.load(R0, 8, place);
+    }
+
+    pub(super) fn copy_words(&mut self, to: At, from: At, len: u16) {
+        for (at, size) in pieces(from, len) {
+            self.code.load(R0, size, from.plus(at));
+            self.code.store(to.plus(at), size, R0);
+        }
+    }
+
+    /// Points `RECORD` to room for a record.
+    pub(super) fn buffer(&mut self, hook: Hook, no: Label) {
+        self.code.note("find room for the record");
+        if let Hook::Probe { is_user: true, .. } = hook {
+            let claimed = self.code.label();
+            self.code.call("claim_buffer", &[]);
+            self.code.branch(R0, Cond::Ne, 0, claimed);
+            self.count_no_room();
+            self.code.goto(no);
+            self.code.place(claimed);
+            self.code.store(frame::BUFFER, 8, R0);
+        } else {
+            // A tracepoint's or a kprobe's program can interrupt a system call's, but not another.
+            let index = matches!(hook, Hook::SyscallEnter | Hook::SyscallExit);
+            self.code.store(frame::NAME, 4, i32::from(index));
+            self.code.helper(Helper::Lookup, &[Operand::Map("SCRATCH"), frame::NAME.into()]);
+            self.code.branch(R0, Cond::Eq, 0, no);
+        }
+        self.code.set(RECORD, R0);
+    }
+
+    pub(super) fn count_no_room(&mut self) {
+        self.code.load(R1, 8, frame::TAG);
+        self.code.call("count_no_room", &[]);
+    }
+
+    /// Writes the fixed fields, and the parts of the head that cost nothing.
+    pub(super) fn begin(&mut self, plan: &CapturePlan) {
+        self.code.note("fetch the fields");
+        self.code.load(R0, 8, frame::TAG);
+        self.code.store(head!(event), 2, R0);
+        self.code.store(head!(flags), 2, if self.is_compat { flag::COMPAT.into() } else { 0 });
+        self.code.store(head!(len), 2, i32::from(plan.size));
+        self.code.store(head!(chain_len), 2, 0);
+        self.code.alu(R0, Alu::Right, 16);
+        self.code.alu(R0, Alu::And, 0xffff);
+        self.code.store(raw(0), 4, R0);
+        self.code.load(R0, 4, TASK.at(self.setting.config.offsets.task_pid));
+        self.code.store(raw(4), 4, R0);
+        self.fetch(plan);
+    }
+
+    pub(super) fn fetch(&mut self, plan: &CapturePlan) {
+        for fetch in &plan.fetches {
+            if let Source::Record(from) = fetch.source {
+                self.copy_words(raw(fetch.offset), CONTEXT.at(from), fetch.size);
+            } else {
+                self.load_source(plan.hook, fetch.source, 8);
+                self.code.store(raw(fetch.offset), fetch.size as u8, R0);
+            }
+        }
+    }
+
+    /// Writes the rest of the head.
+    pub(super) fn stamp(&mut self, hook: Hook) {
+        self.code.note("add the task, the address and the time");
+        for (id, place) in [(Id::Process, head!(pid)), (Id::Thread, head!(tid))] {
+            self.id(id);
+            self.code.store(place, 4, R0);
+        }
+        match hook {
+            Hook::Tracepoint { .. } => self.code.call("tracepoint_ip", &[CONTEXT.into()]),
+            Hook::Probe { .. } => {
+                self.code.load(R0, 8, frame::HIT.plus(offset_of!(Hit, ip) as u64))
+            }
+            Hook::SyscallEnter | Hook::SyscallExit => {
+                self.code.load(R0, 8, REGISTERS.at(self.setting.config.offsets.regs_ip));
+            }
+        }
+        self.code.store(head!(ip), 8, R0);
+        self.code.helper(Helper::Now, &[]);
+        self.code.store(head!(time), 8, R0);
+    }
+
+    pub(super) fn change_flags(&mut self, alu: Alu, flags: u16) {
+        self.code.load(R1, 2, head!(flags));
+        self.code.alu(R1, alu, i32::from(flags));
+        self.code.store(head!(flags), 2, R1);
+    }
+
+    /// Jumps unless the record has this flag.
+    pub(super) fn unless_flag(&mut self, flag: u16, to: Label) {
+        self.code.load(R1, 2, head!(flags));
+        self.code.alu(R1, Alu::And, i32::from(flag));
+        self.code.branch(R1, Cond::Eq, 0, to);
+    }
+
+    /// `at_exit`: the system call is over.
+    pub(super) fn append(&mut self, append: &Append, room: Room, at_exit: bool) {
+        let (field, past) = (raw(append.offset), self.code.label());
+        self.code.note(format!("fetch the data of the field at {}", append.offset));
+        let function = match append.data {
+            Data::Nothing => return self.code.store(field, 4, 0),
+            Data::Text { pointer } | Data::Program { pointer, .. } => {
+                self.code.load(R3, 8, raw(pointer));
+                if let (Data::Program { directory, .. }, true) = (append.data, at_exit) {
+                    self.code.load(R0, 8, self.syscall_result());
+                    self.code.branch(R0, Cond::Ne, 0, past);
+                    match directory {
+                        Some(directory) => self.code.load(R1, 8, raw(directory)),
+                        None => self.code.set(R1, AT_FDCWD),
+                    }
+                    self.code.call("executed_path", &[]);
+                    self.code.set(R3, R0);
+                }
+                self.code.place(past);
+                self.code.set(R4, i32::from(room.each).min(PATH_MAX as i32 + 1));
+                "append_string"
+            }
+            Data::Bytes { pointer, length } => {
+                self.code.load(R3, 8, raw(pointer));
+                self.code.load(R4, 8, raw(length));
+                self.code.branch(R4, Cond::Lt, MAX_BUFFER, past);
+                self.code.set(R4, MAX_BUFFER);
+                self.code.place(past);
+                "append_buffer"
+            }
+            Data::Record { relative } => {
+                self.code.load(R0, 2, field);
+                self.code.set(R3, CONTEXT.at(if relative { append.offset + 4 } else { 0 }));
+                self.code.alu(R3, Alu::Add, R0);
+                self.code.load(R4, 2, field.plus(2_u8));
+                self.code.branch(R4, Cond::Lt, i32::from(room.each), past);
+                self.code.set(R4, 0);
+                self.code.place(past);
+                "append_data"
+            }
+        };
+        self.code.set(R5, i32::from(room.last_start));
+        self.code.call(function, &[RECORD.into(), field.into()]);
+        if append.data == (Data::Record { relative: true }) {
+            let empty = self.code.label();
+            self.code.load(R0, 4, field);
+            self.code.branch(R0, Cond::Eq, 0, empty);
+            self.code.alu(R0, Alu::Sub, i32::from(append.offset) + 4);
+            self.code.store(field, 4, R0);
+            self.code.place(empty);
+        }
+    }
+
+    pub(super) fn chain(&mut self, hook: Hook, room: Room) {
+        let Some(frames) = self.setting.max_frames else { return };
+        let limits = [room.max_len(), frames, has_kernel_frames(hook).into()];
+        let [max_len, frames, has_kernel] = limits.map(|limit| i32::from(limit).into());
+        self.code
+            .call("append_chain", &[CONTEXT.into(), RECORD.into(), max_len, frames, has_kernel]);
+    }
+
+    /// Puts the size of the record at `head` in `R2`, with a bound that the verifier can see.
+    pub(super) fn measure(&mut self, head: At, max_size: u16) {
+        let fits = self.code.label();
+        self.code.load(R2, 2, head.plus(offset_of!(Head, len) as u64));
+        self.code.alu(R2, Alu::Add, i32::from(HEAD) + 7);
+        self.code.alu(R2, Alu::And, !7);
+        self.code.load(R0, 2, head.plus(offset_of!(Head, chain_len) as u64));
+        self.code.alu(R2, Alu::Add, R0);
+        self.code.branch(R2, Cond::Lt, i32::from(max_size), fits);
+        self.code.set(R2, i32::from(max_size));
+        self.code.place(fits);
+    }
+
+    /// Sends the record that one of these plans has built. They have one kind of act.
+    pub(super) fn send(&mut self, plans: &[&CapturePlan]) {
+        let function = match plans[0].act {
+            Act::Open(_) => return,
+            Act::Reread => "send_patch",
+            Act::Emit | Act::Close { .. } => "send",
+        };
+        let size_of =
+            |plan: &&CapturePlan| self.setting.max_size(plan.hook, Room::in_buffer(plan), true);
+        let max_size = plans.iter().map(size_of).max().unwrap_or(0);
+        let is_fixed = |plan: &&CapturePlan| plan.appends.is_empty() && size_of(plan) == max_size;
+        self.code.note("send the record");
+        if self.setting.max_frames.is_none() && plans.iter().all(is_fixed) {
+            self.code.set(R3, i32::from(max_size));
+        } else {
+            self.measure(RECORD.at(0_u8), max_size);
+            self.code.set(R3, R2);
+        }
+        self.code.call(function, &[CONTEXT.into(), RECORD.into()]);
+    }
+}
