@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -21,69 +20,27 @@ from support import (
     scaled,
     word,
 )
+from support.filters import NAMES, NUMBERS, SEED, Fields, Filters
 from support.mounts import TRACEFS
 from support.recordings import script
 
-SEED = int(os.environ.get("PTRACE_LIVE_SEED", 1))
 ROUNDS = 1 if IN_GUEST else 12
-
-NAMES = ["a", "ab", "abc", "abcabc", "b-c", "cab", "a*c", "[b]", "x y", "fifteen-letters"]
-NUMBERS = [0, 1, 2, 7, 255, 256, 1000, 1001, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63 - 1]
 OPENAT = "syscalls:sys_enter_openat"
 
 
-class Filters:
-    """Random filters, within what the kernel and ptrace-live are meant to agree on."""
-
-    def __init__(self, pid, folder):
-        self.random = random.Random(SEED)
-        pids = [pid - 1, pid, pid + 3, 2**32 - 1, -1]
-        small = [n for n in NUMBERS if n < 2**32]
-        self.numbers = {
-            "task:task_rename": {"oom_score_adj": [-1, 0, 1, 2**15, 2**16 - 1, -(2**15)]},
-            LSEEK: {"fd": small, "offset": NUMBERS, "whence": [0, 1], "__syscall_nr": [-8, 8, 62]},
-            "sched:sched_process_exec": {"pid": pids, "old_pid": pids},
-            "raw_syscalls:sys_exit": {"id": range(64), "ret": [-(2**63), -9, -2, -1, 0, 3, 2**40]},
-            "signal:signal_generate": {"sig": [17, 23, 28], "code": [-1, 0, 1], "pid": pids},
-        }
-        self.common = {"common_pid": pids, "CPU": [0, 1]}
-        self.texts = {
-            "task:task_rename": {"oldcomm": "", "newcomm": ""},
-            "sched:sched_process_exec": {"filename": f"{folder}/"},
-            "signal:signal_generate": {"comm": ""},
-        }
-
-    def number(self, event):
-        field, values = self.random.choice(list({**self.numbers[event], **self.common}.items()))
-        # The kernel has no `&` for the CPU.
-        operator = self.random.choice(["==", "!=", "<", "<=", ">", ">="] + ["&"] * (field != "CPU"))
-        value = self.random.choice(values)
-        digits = self.random.choice(["{}", "{:#x}", "0{:o}" if abs(value) < 2**60 else "{}"])
-        space = self.random.choice(["", " "])
-        return space.join([field, operator, "-" * (value < 0) + digits.format(abs(value))])
-
-    def text(self, event):
-        field, folder = self.random.choice(list({**self.texts.get(event, {}), "COMM": ""}.items()))
-        operator = self.random.choice(["==", "!=", "~", "~", "~"])
-        text = folder + self.random.choice(NAMES)
-        if operator == "~":
-            pieces = ["a", "b", "c", "ab", "*", "*", "?", "[a-b]", "[!a]", "\\*", "-"]
-            text = "".join(self.random.choices(pieces, k=self.random.randint(1, 3)))
-            text = self.random.choice([folder, "*"]) + text + self.random.choice(["", "*"])
-            if not folder and text.startswith("*"):
-                # The kernel looks for a suffix at the end of a fixed array, past the text's NUL.
-                text = "?" + text
-            text = self.random.choice(["", "", "!"]) + text
-        quote = self.random.choice("'\"")
-        return f"{field} {operator} {quote}{text}{quote}"
-
-    def make(self, event, depth=2):
-        if depth == 0 or self.random.random() < 0.25:
-            return self.random.choice([self.number, self.text])(event)
-        text = self.make(event, depth - 1)
-        for _ in range(self.random.randint(1, 2)):
-            text += self.random.choice([" && ", " || ", "&&", "||"]) + self.make(event, depth - 1)
-        return self.random.choice(["({})", "!({})", "{}"]).format(text)
+def fields_of_events(pids, folder):
+    small = [n for n in NUMBERS if n < 2**32]
+    scores = [-1, 0, 1, 2**15, 2**16 - 1, -(2**15)]
+    seek = {"fd": small, "offset": NUMBERS, "whence": [0, 1], "__syscall_nr": [-8, 8, 62]}
+    results = [-(2**63), -9, -2, -1, 0, 3, 2**40]
+    signals = {"sig": [17, 23, 28], "code": [-1, 0, 1], "pid": pids}
+    return {
+        "task:task_rename": Fields({"oom_score_adj": scores}, {"oldcomm": "", "newcomm": ""}),
+        LSEEK: Fields(seek),
+        "sched:sched_process_exec": Fields({"pid": pids, "old_pid": pids}, {"filename": folder}),
+        "raw_syscalls:sys_exit": Fields({"id": range(64), "ret": results}),
+        "signal:signal_generate": Fields(signals, {"comm": ""}),
+    }
 
 
 def by_event(lines):
@@ -103,8 +60,9 @@ def test_random_filters_select_alike_in_ebpf_user_space_and_the_kernel(
 ):
     target = workload()
     target.do("pin 0")
-    filters = Filters(target.pid, tmp_path)
-    rounds = [{event: filters.make(event) for event in filters.numbers} for _ in range(ROUNDS)]
+    pids = [target.pid - 1, target.pid, target.pid + 3, 2**32 - 1, -1]
+    filters, events = Filters(pids), fields_of_events(pids, f"{tmp_path}/")
+    rounds = [{event: filters.make(own) for event, own in events.items()} for _ in range(ROUNDS)]
     flags = [[w for e, text in r.items() for w in ("-e", e, "--filter", text)] for r in rounds]
 
     def record(name, flags):
@@ -114,7 +72,7 @@ def test_random_filters_select_alike_in_ebpf_user_space_and_the_kernel(
         return trace("--engine", "bpf", "-m", "1M", "--follow", "--pid", target.pid, *flags)
 
     with ThreadPoolExecutor(4) as pool:
-        whole = record("whole", ["-e", ",".join(filters.numbers)])
+        whole = record("whole", ["-e", ",".join(events)])
         kernels = list(pool.map(record, range(ROUNDS), flags))
         relays = list(pool.map(relay, flags))
         for place, name in enumerate(NAMES):

@@ -12,7 +12,7 @@ const LIBRARY: &str = "
     sys
     binary binary::returns
     event::pmu event
-    query::filter query
+    query::filter query query::capture
     tracee
     stream::machine stream stream::spans
     resolve::symbols resolve

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cost_rows
 import file_rows
 import live_rows
 from measure import HEADING, Bench
@@ -16,8 +17,11 @@ from support import run
 from support.mounts import mount_tracefs_privately
 
 ROWS = {
-    "traced": live_rows.traced,
-    "bystander": live_rows.bystander,
+    "traced": cost_rows.traced,
+    "bystander": cost_rows.bystander,
+    "reject": cost_rows.reject,
+    "span": cost_rows.span,
+    "stack": cost_rows.stack,
     "live": live_rows.flat_out,
     "file": file_rows.to_json,
     "chains": file_rows.chains,

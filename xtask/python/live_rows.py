@@ -6,98 +6,16 @@ import functools
 import json
 import os
 import re
-import signal
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from measure import Bench, Row, figure, seconds
-from support import BINARY, CPUS, LSEEK, PerfRecord, Process, Tracer, Workload, build
-
-LOSS = 3
-"""The status of --fail-on-loss."""
-
-# Where the cost to the workload is measured, it has a CPU to itself and tracers have the others.
-ALONE = f"pin {CPUS[-1]}"
-ASIDE: dict[str, Any] = {"preexec_fn": lambda: os.sched_setaffinity(0, CPUS[:-1] or CPUS)}
-
-Start = Callable[..., Process]
-
-
-def ours(target: Workload, *flags: str, **options: Any) -> Process:
-    options.setdefault("stdout", subprocess.DEVNULL)
-    return Tracer("--fail-on-loss", "--pid", target.pid, "-e", LSEEK, *flags, **options)
-
-
-def perf_record(target: Workload, **options: Any) -> Process:
-    return PerfRecord(Path("/dev/null"), "-m", "16M", "-p", target.pid, "-e", LSEEK, **options)
-
-
-def bpftrace(target: Workload, **options: Any) -> Process:
-    program = f"""tracepoint:{LSEEK} /pid == {target.pid}/ {{
-        printf("%lu %d %d %d %s %d %ld %d\\n",
-               nsecs, cpu, pid, tid, comm, args->fd, args->offset, args->whence);
-    }}"""
-    options.setdefault("stdout", subprocess.DEVNULL)
-    tool = Process("bpftrace", "-f", "json", "-p", target.pid, "-e", program, **options)
-
-    def is_polling() -> bool:
-        return "poll" in Path(f"/proc/{tool.pid}/wchan").read_text()
-
-    tool.expect(is_polling, "its main loop")
-    return tool
-
-
-def stop(tool: Process) -> int:
-    tool.signal(signal.SIGINT)
-    return tool.wait(status=None)
-
-
-def added_cost(
-    bench: Bench, target: Workload, caller: Workload, *tools: Start
-) -> tuple[list[float], str]:
-    """The nanoseconds that each tool, on `target`, adds to a call of `caller`; and our loss."""
-    calls = bench.size(100_000)
-    caller.do(ALONE)
-    statuses = []
-
-    def cost() -> float:
-        bursts = []
-        for _ in range(5):
-            caller.do("sleep 50")
-            caller.do(f"seek 1000 {calls}")
-            bursts.append(caller.nanoseconds / calls)
-        return statistics.median(bursts)
-
-    def added(start: Start) -> float:
-        untraced = cost()
-        with start(target, **ASIDE) as tool:
-            traced = cost()
-            statuses.append(stop(tool))
-        return traced - untraced
-
-    costs = bench.medians(9, *(functools.partial(added, tool) for tool in tools))
-    return costs, "samples were lost" * (LOSS in statuses)
-
-
-def traced(bench: Bench) -> Iterator[Row]:
-    with Workload() as target:
-        (our, their), fault = added_cost(bench, target, target, ours, perf_record)
-    peer = ("`perf record -p`", their)
-    yield Row("Added to each traced syscall", "ns", our, peer, at_most=0.6, fault=fault)
-
-
-def bystander(bench: Bench) -> Iterator[Row]:
-    with Workload() as target, Workload() as other:
-        (our, predicate, per_task), _ = added_cost(
-            bench, target, other, ours, bpftrace, perf_record
-        )
-    title = "Added to another process's syscall"
-    yield Row(title, "ns", our, ("bpftrace, pid predicate", predicate), at_most=0.9)
-    yield Row(title, "ns", our, ("`perf record -p`", per_task))
+from support import BINARY, LSEEK, PerfRecord, Process, Workload, build
+from tools import LOSS, Start, bpftrace_printing, ours
 
 
 def flat_out(bench: Bench) -> Iterator[Row]:
@@ -129,13 +47,13 @@ def flat_out(bench: Bench) -> Iterator[Row]:
         3,
         lambda: rate(ours, calls),
         lambda: rate(perf_pipeline, calls),
-        lambda: rate(bpftrace, calls // 10),
+        lambda: rate(bpftrace_printing, calls // 10),
     )
     worst = min(delivered[ours])
     fault = f"lost {figure(100 * (1 - worst))}%" if worst < 1 else ""
     for name, start, theirs in [
         ("`perf record -o - | perf script`", perf_pipeline, piped),
-        ("`bpftrace -f json`", bpftrace, scripted),
+        ("`bpftrace -f json`", bpftrace_printing, scripted),
     ]:
         peer = (f"{name}, losing {1 - statistics.median(delivered[start]):.0%}", theirs)
         title = f"Live JSON, {calls:,} events, none lost"

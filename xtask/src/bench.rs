@@ -1,11 +1,15 @@
 //! Builds what the benchmarks need, and starts them. They are in xtask/python.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::install;
 use crate::python::Venv;
-use crate::shell::{Run, build_tracer, cargo, profile_folder, target};
+use crate::shell::{Run, build_tracer, cargo, path, profile_folder, target};
 
 #[derive(clap::Args)]
 pub struct BenchOptions {
@@ -25,6 +29,12 @@ enum Row {
     Traced,
     /// Time added to another process's syscall
     Bystander,
+    /// Time added to a syscall that a filter rejects
+    Reject,
+    /// Time added to a syscall whose span is too short to keep
+    Span,
+    /// Time added to a traced syscall with its call chain
+    Stack,
     /// Live JSON from a thread that calls flat out
     Live,
     /// File to JSON
@@ -48,7 +58,7 @@ enum Row {
 pub fn run(options: &BenchOptions) -> Result<()> {
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let release = !options.debug;
-    install::packages(&["bpftrace", "linux-perf", "time"])?;
+    install::packages(&["linux-perf", "time"])?;
     let binary = build_tracer(release)?;
     let venv = Venv::open()?;
     if rows.contains(&Row::Python) {
@@ -59,6 +69,7 @@ pub fn run(options: &BenchOptions) -> Result<()> {
         build.args(release.then_some("--release")).run()?;
     }
     venv.program("bench", &binary)
+        .env("PATH", format!("{}:{}", newest_bpftrace()?.display(), path()))
         .arg("--scratch")
         .arg(target())
         .arg("--merge")
@@ -67,4 +78,23 @@ pub fn run(options: &BenchOptions) -> Result<()> {
         .args(rows.iter().map(|row| format!("{row:?}").to_lowercase()))
         .privileged()
         .run()
+}
+
+/// A folder with the bpftrace of Debian's sid, which its own loader starts with its own libraries.
+fn newest_bpftrace() -> Result<PathBuf> {
+    const SCRIPT: &str = r#"#!/bin/sh
+usr=$(dirname "$0")/usr
+libraries=$usr/lib/$(uname -m)-linux-gnu
+exec "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$usr/bin/bpftrace" "$@"
+"#;
+    install::unpacked_from(
+        "sid",
+        "bpftrace",
+        |suite| suite.with_libraries("bpftrace"),
+        |tree, folder| {
+            fs::rename(tree.join("usr"), folder.join("usr"))?;
+            fs::write(folder.join("bpftrace"), SCRIPT)?;
+            Ok(fs::set_permissions(folder.join("bpftrace"), fs::Permissions::from_mode(0o755))?)
+        },
+    )
 }

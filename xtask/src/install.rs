@@ -101,6 +101,16 @@ impl<'a> Suite<'a> {
     pub fn resolve(&self, metapackage: &str) -> Result<String> {
         image_behind(self.apt("apt-cache"), metapackage)
     }
+
+    /// A package, and the libraries that it needs.
+    pub fn with_libraries(&self, package: &str) -> Result<Vec<String>> {
+        let mut apt = self.apt("apt-get");
+        apt.args(["install", "--simulate", "--no-install-recommends", package]);
+        let steps = apt.arg("--option=Dir::State::status=/dev/null").read()?;
+        let names = steps.lines().filter_map(|step| step.strip_prefix("Inst ")?.split(' ').next());
+        let is_needed = |name: &&str| *name == package || name.contains("lib");
+        Ok(names.filter(is_needed).map(str::to_owned).collect())
+    }
 }
 
 /// Like [`unpacked`], with packages of another suite.

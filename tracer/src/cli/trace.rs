@@ -76,7 +76,7 @@ struct CaptureArgs {
     /// Use the kernel's return probe where nothing else will do, even if it could crash programs
     #[arg(long)]
     force_uretprobe: bool,
-    /// Show what the eBPF programs and the kernel's verifier log
+    /// Show the generated eBPF programs, and what they and the kernel's verifier log
     #[arg(short, long)]
     verbose: bool,
 }

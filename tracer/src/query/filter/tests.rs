@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use super::Next;
+use super::{Comparison, Next, Program, Test};
 use crate::model::record::attr::{kind, software};
 use crate::model::record::{Attr, Event, Header};
 use crate::model::tracepoint::{Field, Format, Shape, Target};
@@ -249,6 +249,22 @@ proptest! {
             }
         }
         prop_assert_eq!(kept(rules) == [1], expected);
+    }
+
+    #[test]
+    fn a_partial_filter_keeps_all_that_the_whole_keeps((filter, _) in logic(), known: [bool; 2]) {
+        let rules = choose(&[("syscalls:*", Some(&filter))], None).unwrap();
+        let EventRule::Filter(whole) = &rules[1] else { return Ok(()) };
+        let is_known = |test: &Test| {
+            known[usize::from(matches!(test, Test::Number { comparison: Comparison::Less, .. }))]
+        };
+        let partial = whole.partial(is_known);
+        prop_assert!(partial.iter().flat_map(Program::tests).all(is_known));
+        for dfd in [-1_i64, 0, 1] {
+            let keeps = |it: &Program| it.judge(&dfd.to_le_bytes(), None, || None).keeps;
+            let (all, part) = (keeps(whole), partial.as_ref().is_none_or(keeps));
+            prop_assert!(part == all || part && known != [true; 2]);
+        }
     }
 
     #[test]

@@ -138,9 +138,9 @@ impl<'a> Attacher<'a> {
                 }
             }
         }
-        counter
-            .into_iter()
-            .for_each(|it| drop(self.links.misses.watch_relay(Skipped::Tracepoint, it)));
+        if let Some(counter) = counter {
+            self.links.misses.watch_relay(Skipped::Tracepoint, counter);
+        }
         Ok(())
     }
 

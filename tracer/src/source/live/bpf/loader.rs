@@ -113,8 +113,9 @@ impl Loader {
         let linked = self.library.link(functions, map)?.ok_or_else(too_large)?;
         let btf = bpf::load_btf(&linked.btf).context("the kernel refused eBPF's types")?;
         let name = &functions[0].name;
-        let load =
-            |log: Option<&mut String>| bpf::load(kind, name, &linked.code, Some((btf.as_fd(), &linked.functions)), log);
+        let load = |log: Option<&mut String>| {
+            bpf::load(kind, name, &linked.code, Some((btf.as_fd(), &linked.functions)), log)
+        };
         load(None).map_err(|error| {
             let mut verdict = String::new();
             let _ = load(Some(&mut verdict));

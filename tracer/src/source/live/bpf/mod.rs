@@ -1,5 +1,6 @@
 //! The bpf engine: the programs that it generates, their maps, and the records that they relay.
 
+#[allow(dead_code, reason = "some of it is for the library")]
 pub mod abi;
 mod asm;
 mod attach;
