@@ -35,8 +35,8 @@ def test_a_killed_trace_keeps_what_it_wrote(workload, trace, tmp_path):
 
 def test_a_command_keeps_its_stdout_beside_a_file_of_text(trace, tmp_path):
     path, event = tmp_path / "trace.txt", "syscalls:sys_enter_exit_group"
-    tracer = trace("-o", path, "--format", "text", "-e", event, "--", "echo", '{"own": 1}')
-    assert tracer.finish() == [{"own": 1}]
+    tracer = trace("-o", path, "--format", "text", "-e", event, "--", "echo", '{"type": 1}')
+    assert tracer.finish() == [{"type": 1}]
     [line] = path.read_text().splitlines()
     assert "echo" in line and event in line and not line.startswith("{")
 
@@ -45,5 +45,5 @@ def test_a_command_keeps_its_stdout_beside_a_file_of_text(trace, tmp_path):
 def test_a_trace_that_cannot_start_changes_no_file(tail, tmp_path):
     path = tmp_path / "trace.json"
     path.write_text("earlier")
-    ptrace_live("-o", path, "-e", LSEEK, *tail).wait(1)
+    ptrace_live("-o", path, "-e", LSEEK, *tail, status=1)
     assert {it.name: it.read_text() for it in tmp_path.iterdir()} == {"trace.json": "earlier"}

@@ -77,7 +77,7 @@ def test_random_plans_keep_in_the_kernel_what_they_keep_in_user_space(workload, 
         chosen, spans = dict(singles), number % 3 != 0
         for pair in choose.sample(pairs, 3):
             (enter, first), (_, last) = pair.items()
-            length = Fields({"duration": [0, 10**12]})
+            length = Fields({"duration": [0, 2**40]})
             chosen.update({enter: first | last | length} if spans else pair)
         flags = ["--spans"] * spans + ["-g"] * (number % 2)
         flags += choose.choice([[], [], ["-C", 1], ["--comms", ",".join(NAMES[:6])]])
@@ -109,7 +109,8 @@ def test_random_plans_keep_in_the_kernel_what_they_keep_in_user_space(workload, 
         in_user_space = list(pool.map(lambda flags: script(path, *flags), plans))
 
     for flags, ours, expected in zip(plans, in_kernel, in_user_space):
-        assert timeless(ours) == timeless(expected), f"seed {SEED}: {flags}"
+        extra, missing = timeless(ours) - timeless(expected), timeless(expected) - timeless(ours)
+        assert not extra + missing, f"seed {SEED}: {flags}\nextra {extra}\nmissing {missing}"
     counts, most = [len(events(lines)) for lines in in_kernel], len(events(script(path)))
     assert sum(0 < count < most / 2 for count in counts) > ROUNDS / 2, counts
 

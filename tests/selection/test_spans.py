@@ -20,6 +20,7 @@ from support import (
     wait_until,
     word,
 )
+from support.chains import names
 from support.recordings import script
 
 RAW = "raw_syscalls:*"
@@ -136,6 +137,19 @@ def test_softirqs_are_joined(workload, joined):
         ("irq:softirq", "NET_RX")
     }
     assert len(found) >= 25 and 0 < sum(span["duration"] for span in found) < target.nanoseconds
+
+
+@pytest.mark.parametrize("events", ["syscalls:sys_enter_execve", RAW])
+@pytest.mark.parametrize("unwinder", ["fp", "dwarf"])
+def test_an_execs_span_has_the_frames_of_the_program_that_it_replaced(
+    workload, trace, engine, events, unwinder
+):
+    target = workload()
+    selection = ["-e", events, "--spans", "--where", "syscall == execve", "--call-graph", unwinder]
+    tracer = trace("--engine", engine, "--pid", target.pid, "--follow", *selection)
+    target.do("fork exec /bin/true")
+    (span,) = spans(tracer.stop())
+    assert names(span)[0].endswith("execve") and names(span)[-1] == "main"
 
 
 def test_loss_never_joins_the_halves_of_two_calls(workload, trace, engine):

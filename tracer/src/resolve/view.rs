@@ -8,7 +8,7 @@ use super::symbols::{Frame, Scope, Symbolizer};
 use crate::model::record::Sample;
 use crate::model::record::attr::sample::REGS_USER;
 use crate::model::tracepoint::{Arch, DecodeContext, Decoded, KernelSymbols};
-use crate::stream::machine::{Comm, Machine, Space};
+use crate::stream::machine::{Comm, Machine, Replaced, Space};
 
 /// `PERF_SAMPLE_REGS_ABI_32` and `_64`.
 const ABI_32: u64 = 1;
@@ -20,6 +20,7 @@ pub struct TaskSnapshot {
     pub comm: Option<Comm>,
     pid: Option<u32>,
     user: Option<Arc<Space>>,
+    replaced: Option<Replaced>,
     kernel: Arc<Space>,
 }
 
@@ -29,6 +30,7 @@ impl TaskSnapshot {
             comm: tid.and_then(|tid| machine.tasks.comm(tid)).cloned(),
             pid,
             user: pid.and_then(|pid| machine.maps.process(pid)).cloned(),
+            replaced: pid.and_then(|pid| machine.maps.replaced(pid)).cloned(),
             kernel: Arc::clone(machine.maps.kernel()),
         }
     }
@@ -132,21 +134,35 @@ impl<'a> SampleView<'a> {
     /// For what else can be asked about the task's addresses, such as code and source lines.
     #[inline]
     pub fn symbolizer(&mut self) -> Option<(&mut Symbolizer, Scope<'a>)> {
-        let scope = match self.symbolizes().then_some(self.task)? {
+        let mut scope = match self.symbolizes().then_some(self.task)? {
             Task::Current(machine) => Scope::of(machine, self.pid()),
             Task::Snapshot(TaskSnapshot { pid, user, kernel, .. }) => {
                 Scope { pid: *pid, user: user.as_deref(), kernel }
             }
             Task::Unknown => return None,
         };
+        scope.user = self.replaced_space().or(scope.user);
         Some((self.resolver.symbolizer.as_mut()?, scope))
+    }
+
+    /// A span has the addresses of its start, which may be those of the program before an exec.
+    #[inline]
+    fn replaced_space(&self) -> Option<&'a Space> {
+        let start = self.symbolizes().then(|| self.span())??.0?;
+        let replaced = match self.task {
+            Task::Current(machine) => machine.maps.replaced(self.pid()?),
+            Task::Snapshot(task) => task.replaced.as_ref(),
+            Task::Unknown => None,
+        };
+        replaced.filter(|exec| start < exec.time).map(|exec| &*exec.space)
     }
 
     /// For caches: what is said of a task holds while the first stays the same, and what is said of
     /// the kernel while the second does.
     #[inline]
     pub(crate) fn epochs(&self) -> (u64, u64) {
-        (self.resolver.epoch, self.resolver.kernel_epoch)
+        let Resolver { epoch, kernel_epoch, .. } = *self.resolver;
+        (if self.replaced_space().is_some() { !epoch } else { epoch }, kernel_epoch)
     }
 
     /// The numbering of syscalls that a string is decoded by.

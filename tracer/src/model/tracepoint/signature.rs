@@ -168,6 +168,11 @@ impl Format {
         self.is_syscall().then(|| half.unwrap_or(&self.name))
     }
 
+    /// Whether it is of one system call, and that runs a new program.
+    pub fn is_exec(&self) -> bool {
+        self.syscall().is_some_and(|call| execs().any(|exec| exec == call))
+    }
+
     /// The fields that follow a system call's number, each with what it is if it is an argument.
     pub fn arguments(&self) -> impl Iterator<Item = (&Field, Argument)> {
         let call = self.syscall().filter(|_| !self.name.starts_with("sys_exit_"));

@@ -12,6 +12,7 @@ use crate::event::pmu::vendor::cpuinfo;
 use crate::model::record::attr::kind;
 use crate::model::record::{Clock, Event, Header, Host};
 use crate::model::span::{self, Kind, Names};
+use crate::model::tracepoint::Format;
 use crate::query::EventRule;
 use crate::query::capture::CapturePlan;
 use crate::stream::{Batch, Replay, spans};
@@ -101,11 +102,18 @@ impl Planned {
 }
 
 /// A span has its enter's call chain, which eBPF can keep only if it takes that itself. The frames
-/// of a system call are the same at its exit.
-fn is_joined_in_kernel(request: &Request, kind: Kind, routes: [Route; 2]) -> bool {
-    routes.iter().all(|route| match kind {
-        Kind::Syscall => matches!(route, Route::Syscall(_)),
-        Kind::Interrupt | Kind::Call => route.is_relayed() && !groups::kernel_adds_chains(request),
+/// of a system call are the same at its exit, but for an exec's.
+fn is_joined_in_kernel(
+    request: &Request,
+    kind: Kind,
+    enter: &EventSpec,
+    routes: [Route; 2],
+) -> bool {
+    let is_exec = enter.format.as_deref().is_some_and(Format::is_exec);
+    routes.iter().all(|route| match (kind, route) {
+        (Kind::Syscall, Route::Syscall(Some(_))) => !is_exec || request.call_graph.is_none(),
+        (Kind::Syscall, Route::Tracepoint) => false,
+        _ => route.is_relayed() && !groups::kernel_adds_chains(request),
     })
 }
 
@@ -119,7 +127,12 @@ impl TracePlan {
             if let Some(names) = Names::of_half(&spec.name).filter(|_| request.selection.spans)
                 && let Some((enter, exit)) = position(&names.enter).zip(position(&names.exit))
             {
-                if !is_joined_in_kernel(request, names.rule.kind, [routes[enter], routes[exit]]) {
+                if !is_joined_in_kernel(
+                    request,
+                    names.rule.kind,
+                    &specs[enter],
+                    [routes[enter], routes[exit]],
+                ) {
                     own.is_half = true;
                 } else if spec.name == names.exit {
                     continue;

@@ -82,10 +82,18 @@ impl Space {
     }
 }
 
+/// What a process's last exec did away with.
+#[derive(Clone)]
+pub struct Replaced {
+    pub time: u64,
+    pub space: Arc<Space>,
+}
+
 #[derive(Clone, Default)]
 pub struct Maps {
     kernel: Arc<Space>,
     processes: FxHashMap<u32, Arc<Space>>,
+    replaced: FxHashMap<u32, Replaced>,
 }
 
 impl Maps {
@@ -96,6 +104,15 @@ impl Maps {
 
     pub fn process(&self, pid: u32) -> Option<&Arc<Space>> {
         self.processes.get(&pid)
+    }
+
+    pub fn replaced(&self, pid: u32) -> Option<&Replaced> {
+        self.replaced.get(&pid)
+    }
+
+    pub(super) fn exec(&mut self, pid: u32, time: u64) {
+        let space = self.processes.remove(&pid).unwrap_or_default();
+        self.replaced.insert(pid, Replaced { time, space });
     }
 
     pub(super) fn insert(&mut self, map: &Mmap<'_>, mode: u16) {
@@ -110,6 +127,7 @@ impl Maps {
     }
 
     pub(super) fn inherit(&mut self, child: u32, parent: u32) {
+        self.replaced.remove(&child);
         match self.processes.get(&parent).cloned() {
             Some(space) => self.processes.insert(child, space),
             None => self.processes.remove(&child),
@@ -118,10 +136,12 @@ impl Maps {
 
     pub(super) fn forget(&mut self, pid: u32) {
         self.processes.remove(&pid);
+        self.replaced.remove(&pid);
     }
 
     pub(super) fn forget_processes(&mut self) {
         self.processes.clear();
+        self.replaced.clear();
     }
 }
 

@@ -3,7 +3,7 @@
 mod maps;
 mod tasks;
 
-pub use maps::{Maps, Space};
+pub use maps::{Maps, Replaced, Space};
 pub use tasks::{Comm, Tasks, Thread};
 
 use crate::model::record::{Body, Loss, LossReason, Record, misc};
@@ -20,7 +20,7 @@ impl Machine {
         match record.body() {
             Body::Comm(comm) => {
                 if comm.exec {
-                    self.maps.forget(comm.pid);
+                    self.maps.exec(comm.pid, record.time());
                     // The thread that made the exec has left its own id, with no record of that.
                     for tid in self.tasks.others_alive(comm.pid, comm.tid) {
                         self.exit(tid);

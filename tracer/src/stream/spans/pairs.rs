@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::model::record::attr::{flag, sample};
 use crate::model::record::{Event, Header};
 use crate::model::span::{Kind, Layout, Names, Rule};
-use crate::model::tracepoint::{Field, Format, signature};
+use crate::model::tracepoint::{Field, Format};
 use crate::stream::Batch;
 
 /// One of the two events of a span.
@@ -125,8 +125,8 @@ impl Pairs {
         ensure!(events.len() < Batch::MAX_EVENTS, "--spans: there are too many events");
         let layout = Arc::new(Layout::new(&first.name, format, exit_format)?);
         let (span, rule) = (events.len(), own.rule);
-        let is_exec = |call| signature::execs().any(|exec| exec == call);
-        self.has_exec |= rule.kind == Kind::Syscall && format.syscall().is_none_or(is_exec);
+        self.has_exec |=
+            rule.kind == Kind::Syscall && (format.syscall().is_none() || format.is_exec());
         events.push(Arc::new(layout.event(span, first)));
         let key = rule.key(format, exit_format);
         let enter_index = self.routes[enter].index;

@@ -43,6 +43,12 @@ fn is_syscall(hook: Hook) -> bool {
     matches!(hook, Hook::SyscallEnter | Hook::SyscallExit)
 }
 
+/// A system call has the same frames at its exit, so it takes them only if it is kept. That does not
+/// hold for an exec, which is among the calls of `raw_syscalls`.
+fn may_keep_chain(open: &CapturePlan) -> bool {
+    open.act != Act::Open(Pairing::Syscall { is_raw: false })
+}
+
 /// A field of the [`OpenSpan`] that comes before a record.
 fn entry(record: Reg, offset: usize) -> At {
     At(record, offset as i16 - ENTRY as i16)
@@ -53,9 +59,8 @@ fn key(offset: usize) -> At {
 }
 
 impl Setting<'_> {
-    /// A system call has the same frames at its exit, so it takes them only if it is kept.
     fn kept_size(&self, open: &CapturePlan) -> u16 {
-        self.max_size(open.hook, Room::in_span(open), !is_syscall(open.hook))
+        self.max_size(open.hook, Room::in_span(open), may_keep_chain(open))
     }
 
     pub fn span_maps<'a>(&self, plans: impl Iterator<Item = &'a CapturePlan>) -> Vec<SpanMap> {
@@ -212,8 +217,14 @@ impl Generator<'_> {
         self.begin(open);
         let room = Room::in_span(open);
         open.appends.iter().for_each(|append| self.append(append, room, false));
-        if !is_syscall(open.hook) {
+        if self.setting.max_frames.is_some() && may_keep_chain(open) {
+            let past = self.code.label();
+            if is_syscall(open.hook) {
+                self.load_syscall_number(open.hook);
+                self.may_be_exec(past);
+            }
             self.chain(open.hook, room);
+            self.code.place(past);
         }
         self.stamp(open.hook);
     }
@@ -321,8 +332,12 @@ impl Generator<'_> {
         }
         self.id(Id::Thread);
         self.code.store(head!(tid), 4, R0);
-        if is_syscall(plan.hook) {
+        if self.setting.max_frames.is_some() && is_syscall(plan.hook) {
+            let has_chain = self.code.label();
+            self.code.load(R0, 2, head!(chain_len));
+            self.code.branch(R0, Cond::Ne, 0, has_chain);
             self.chain(plan.hook, Room::in_buffer(plan));
+            self.code.place(has_chain);
         }
     }
 

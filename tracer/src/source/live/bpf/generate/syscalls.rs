@@ -123,7 +123,7 @@ impl Generator<'_> {
 
     /// Jumps to the leaf of the current call. 32-bit calls have other numbers, and are left out.
     fn choose(&mut self, hook: Hook, cases: &[SyscallPlan<'_>], leaves: &[Label], other: Label) {
-        let [by_entry, by_number] = [(); 2].map(|()| self.code.label());
+        let by_number = self.code.label();
         let each = || cases.iter().zip(leaves.iter().copied());
         self.code.note("which call is it?");
         self.find_number(hook);
@@ -134,12 +134,7 @@ impl Generator<'_> {
                 .note("an exec that succeeds returns as execve, in the new program's numbering");
             self.code.load(R1, 8, self.syscall_result());
             self.code.branch(R1, Cond::Ne, 0, by_number);
-            for number in signature::execs().filter_map(|name| Arch::host()?.syscall_number(name)) {
-                self.code.branch(R0, Cond::Eq, number as i32, by_entry);
-            }
-            self.if_compat(by_entry);
-            self.code.goto(by_number);
-            self.code.place(by_entry);
+            self.may_be_exec(by_number);
             self.find_open(first.plan, other);
             self.code.load(R0, 2, head!(event));
             execs.for_each(|(it, leaf)| {
@@ -151,6 +146,17 @@ impl Generator<'_> {
         self.if_compat(other);
         let numbered = each().filter_map(|(it, leaf)| Some((it.number?.into(), leaf)));
         self.search(&Vec::from_iter(numbered), other);
+    }
+
+    /// By the number in `R0`. Any 32-bit call may be one.
+    pub(super) fn may_be_exec(&mut self, no: Label) {
+        let yes = self.code.label();
+        for number in signature::execs().filter_map(|name| Arch::host()?.syscall_number(name)) {
+            self.code.branch(R0, Cond::Eq, number as i32, yes);
+        }
+        self.if_compat(yes);
+        self.code.goto(no);
+        self.code.place(yes);
     }
 
     /// A binary search for the number in `R0`.
