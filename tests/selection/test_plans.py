@@ -230,7 +230,7 @@ def test_verbose_lists_the_program_with_its_tests_before_its_copies():
     selection = ["--engine", "bpf", "-v", "-g", "-e", OPENAT, "--where"]
     done = ptrace_live(*selection, 'flags & 1 && filename ~ "/etc/*"', "--", "true")
     listing = done.stderr.partition("syscall_enter:\n")[2]
-    steps = ["is the task selected?", "--where the s32 at 32 & 1", "fetch the fields"]
-    steps += ["call append_string", "starts with /etc/", "call bpf_ktime_get_ns"]
+    steps = ["is the task selected?", "--where the s32 at 32 & 1", "starts with /etc/"]
+    steps += ["fetch the fields", "call append_string", "call bpf_ktime_get_ns"]
     steps += ["call append_chain", "call send"]
     assert re.search(".*".join(map(re.escape, steps)), listing, re.DOTALL), done.stderr

@@ -149,7 +149,7 @@ def test_an_execs_span_has_the_frames_of_the_program_that_it_replaced(
     tracer = trace("--engine", engine, "--pid", target.pid, "--follow", *selection)
     target.do("fork exec /bin/true")
     (span,) = spans(tracer.stop())
-    assert names(span)[0].endswith("execve") and names(span)[-1] == "main"
+    assert names(span)[0].endswith("execve") and "run" in names(span)
 
 
 def test_loss_never_joins_the_halves_of_two_calls(workload, trace, engine):

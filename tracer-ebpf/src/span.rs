@@ -8,8 +8,8 @@ use crate::maps::{BLANK, CONTROL};
 use crate::sweep;
 
 /// Adds an entry that will be deleted when its span ends.
-#[unsafe(no_mangle)]
-extern "C" fn add_span(map: SpanMap, key: &SpanKey) -> Option<&'static mut OpenSpan> {
+#[inline(always)]
+fn add_span(map: SpanMap, key: &SpanKey) -> Option<&'static mut OpenSpan> {
     map.insert(key, BLANK.get(0)?);
     map.get(key)
 }
@@ -23,6 +23,22 @@ extern "C" fn add_lasting_span(map: SpanMap, key: &SpanKey) -> Option<&'static m
         span.lasts = 1;
     }
     Some(span)
+}
+
+/// The same for a system call that has a string to read again.
+#[unsafe(no_mangle)]
+extern "C" fn add_reread(map: SpanMap, key: &SpanKey) -> Option<&'static mut OpenSpan> {
+    let span = add_span(map, key)?;
+    kernel::add(&mut kernel::element(&CONTROL, 0)?.rereads, 1);
+    Some(span)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn forget_reread(map: SpanMap, key: &SpanKey) {
+    if let (Some(_), Some(control)) = (map.get(key), kernel::element(&CONTROL, 0)) {
+        kernel::add(&mut control.rereads, -1);
+        map.remove(key);
+    }
 }
 
 /// The same for a function's call. One that never returned is taken out once its task has ended.

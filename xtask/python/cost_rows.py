@@ -7,7 +7,9 @@ import os
 import signal
 import statistics
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from measure import Bench, Row
@@ -21,6 +23,20 @@ FLOOR = "a program that only returns"
 # The workload has a CPU to itself, and tracers have the others.
 ALONE = f"pin {CPUS[-1]}"
 ASIDE: dict[str, Any] = {"preexec_fn": lambda: os.sched_setaffinity(0, CPUS[:-1] or CPUS)}
+
+
+@dataclass(frozen=True)
+class Bursts:
+    count: int
+    calls: int
+    pause: float
+    choose: Callable[[list[float]], float]
+
+
+# Tens of nanoseconds show only in a burst that nothing else has disturbed. Output takes longer
+# ones, so that it includes the writes to the ring, and its reader.
+SHORT = Bursts(80, 1000, 0, min)
+LONG = Bursts(5, 100_000, 0.05, statistics.median)
 
 
 def empty_program(*tracepoints: str) -> Start:
@@ -44,20 +60,19 @@ def added_cost(
     bench: Bench,
     *tools: Start,
     steps: str = SEEKS,
-    calls: int = 100_000,
+    bursts: Bursts = SHORT,
     is_target: bool = True,
 ) -> tuple[list[float], str]:
     """The nanoseconds that each tool adds to one of the calls of `steps`; and our loss."""
-    calls = bench.size(calls)
     statuses = []
 
     def cost() -> float:
-        bursts = []
-        for _ in range(5):
-            caller.do("sleep 50")
-            caller.do(steps.format(calls))
-            bursts.append(caller.nanoseconds / calls)
-        return statistics.median(bursts)
+        times = []
+        for _ in range(bursts.count):
+            time.sleep(bursts.pause)
+            caller.do(steps.format(bursts.calls))
+            times.append(caller.nanoseconds / bursts.calls)
+        return bursts.choose(times)
 
     def added(start: Start) -> float:
         untraced = cost()
@@ -74,7 +89,7 @@ def added_cost(
 
 
 def traced(bench: Bench) -> Iterator[Row]:
-    (our, their), fault = added_cost(bench, ours, perf_record)
+    (our, their), fault = added_cost(bench, ours, perf_record, bursts=LONG)
     peer = ("`perf record -p`", their)
     yield Row("Added to each traced syscall", "ns", our, peer, at_most=0.6, fault=fault)
 
@@ -101,7 +116,7 @@ def reject(bench: Bench) -> Iterator[Row]:
     ]
     (*costs, floor), _ = added_cost(bench, *tools, empty_program("sys_enter"))
     prefix = rejecting(OPENAT, 'filename ~ "/etc/*"', 'strncmp(str(args.filename), "/etc/", 5) == 0')
-    costs += added_cost(bench, *prefix, steps="repeat {} open /no-such-file", calls=50_000)[0]
+    costs += added_cost(bench, *prefix, steps="repeat {} open /no-such-file")[0]
     rows = {"one number": 0.7, "four numbers": 0.8, "a task's name": 1, "a path's prefix": 1}
     for (title, target), our, their in zip(rows.items(), costs[::2], costs[1::2]):
         yield Row(f"Reject by {title}", "ns", our, ("bpftrace", their), at_most=target)
@@ -127,6 +142,6 @@ def stack(bench: Bench) -> Iterator[Row]:
     counting = bpftrace(f"tracepoint:{LSEEK} /pid == PID/ {{ @[ustack] = count(); }}")
     steps = "repeat 1 " * 16 + SEEKS
     tools = ours_with("-e", LSEEK, "-g"), counting
-    (our, their), fault = added_cost(bench, *tools, steps=steps, calls=40_000)
+    (our, their), fault = added_cost(bench, *tools, steps=steps, bursts=replace(LONG, calls=20_000))
     peer = ("bpftrace, count by stack", their)
     yield Row("Emit with a user stack", "ns", our, peer, at_most=1.2, fault=fault)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +32,8 @@ def bpftrace(program: str) -> Start:
         options.setdefault("stdout", subprocess.DEVNULL)
         text = program.replace("PID", str(target.pid))
         tool = Process("bpftrace", "-f", "json", "-p", target.pid, "-e", text, **options)
-        tool.expect(lambda: "poll" in Path(f"/proc/{tool.pid}/wchan").read_text(), "its main loop")
+        waiting = Path(f"/proc/{tool.pid}/wchan")
+        tool.expect(lambda: re.search("epoll|ep_poll", waiting.read_text()), "its main loop")
         return tool
 
     return start

@@ -13,7 +13,8 @@ const OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 const RAW_TRACEPOINT_OPEN: libc::c_int = 17;
 const BTF_LOAD: libc::c_int = 18;
 const LINK_CREATE: libc::c_int = 28;
-/// The attach type `BPF_PERF_EVENT`.
+/// Attach types.
+const TRACE_RAW_TP: u64 = 23;
 const PERF_EVENT: u64 = 41;
 /// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
 const RECURSION_MISSES: usize = 26;
@@ -32,10 +33,12 @@ pub enum MapType {
 #[derive(Clone, Copy)]
 pub enum ProgramType {
     /// A kprobe's or a uprobe's.
-    Probe = 2,
-    Tracepoint = 5,
-    PerfEvent = 7,
-    RawTracepoint = 17,
+    Probe,
+    Tracepoint,
+    PerfEvent,
+    RawTracepoint,
+    /// For the one raw tracepoint whose arguments have the types of this BTF id.
+    TypedTracepoint(u32),
 }
 
 /// A value whose bytes can be handed to the kernel.
@@ -94,8 +97,18 @@ pub fn load(
     types: Option<(BorrowedFd<'_>, &[[u32; 2]])>,
     log: Option<&mut String>,
 ) -> io::Result<OwnedFd> {
-    let mut attr = [0; 12];
-    attr[0] = kind as u64 | (code.len() as u64) << 32;
+    let mut attr = [0; 14];
+    let kind = match kind {
+        ProgramType::Probe => 2,
+        ProgramType::Tracepoint => 5,
+        ProgramType::PerfEvent => 7,
+        ProgramType::RawTracepoint => 17,
+        ProgramType::TypedTracepoint(id) => {
+            (attr[8], attr[13]) = (TRACE_RAW_TP << 32, u64::from(id) << 32);
+            26
+        }
+    };
+    attr[0] = kind | (code.len() as u64) << 32;
     (attr[1], attr[2]) = (code.as_ptr() as u64, c"Dual MIT/GPL".as_ptr() as u64);
     let mut text = vec![0_u8; if log.is_some() { LOG_SIZE } else { 0 }];
     if log.is_some() {
@@ -131,10 +144,10 @@ pub fn attach_to_event(
     unsafe { bpf(LINK_CREATE, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
 }
 
-/// Attaches a program to a raw tracepoint, until the returned link is closed.
-pub fn attach_raw(program: BorrowedFd<'_>, tracepoint: &str) -> io::Result<OwnedFd> {
-    let name = std::ffi::CString::new(tracepoint)?;
-    let mut attr = [name.as_ptr() as u64, number(program)];
+/// Attaches a program to a raw tracepoint, until the returned link is closed. A typed one knows which.
+pub fn attach_raw(program: BorrowedFd<'_>, tracepoint: Option<&str>) -> io::Result<OwnedFd> {
+    let name = tracepoint.map(std::ffi::CString::new).transpose()?;
+    let mut attr = [name.as_ref().map_or(0, |name| name.as_ptr() as u64), number(program)];
     // SAFETY: the kernel only reads the name, and the call returns a new descriptor.
     unsafe { bpf(RAW_TRACEPOINT_OPEN, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
 }

@@ -15,6 +15,7 @@ pub mod kind {
     pub const STRUCT: u8 = 4;
     pub const UNION: u8 = 5;
     pub const ENUM: u8 = 6;
+    pub const TYPEDEF: u8 = 8;
     pub const FUNCTION: u8 = 12;
     pub const PROTOTYPE: u8 = 13;
     pub const ENUM64: u8 = 19;
@@ -23,7 +24,7 @@ pub mod kind {
 pub struct Btf {
     file: Vec<u8>,
     strings: std::ops::Range<usize>,
-    /// The id and place of each struct, union and enum: a tenth of the kernel's types.
+    /// The id and place of each struct, union, enum and typedef: a tenth of the kernel's types.
     index: Vec<(u32, usize)>,
 }
 
@@ -60,7 +61,10 @@ impl Btf {
         // It ends early at a kind that is newer than we are.
         while at + TYPE_SIZE <= types.end {
             let (kind, Some(len)) = kind_and_length(&file, at) else { break };
-            if matches!(kind, kind::STRUCT | kind::UNION | kind::ENUM | kind::ENUM64) {
+            if matches!(
+                kind,
+                kind::STRUCT | kind::UNION | kind::ENUM | kind::ENUM64 | kind::TYPEDEF
+            ) {
                 index.push((id, at));
             }
             (id, at) = (id + 1, at + TYPE_SIZE + len);
@@ -68,7 +72,7 @@ impl Btf {
         Some(Self { file, strings, index })
     }
 
-    /// The structs, unions and enums.
+    /// The structs, unions, enums and typedefs.
     pub fn types(&self) -> impl Iterator<Item = Type<'_>> {
         self.index.iter().filter_map(|&(_, at)| self.type_at(at))
     }
@@ -76,6 +80,10 @@ impl Btf {
     /// One of [`Self::types`].
     pub fn by_id(&self, id: u32) -> Option<Type<'_>> {
         self.type_at(self.index[self.index.binary_search_by_key(&id, |entry| entry.0).ok()?].1)
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<u32> {
+        Some(self.index.iter().find(|&&(_, at)| self.is_named(word(&self.file, at), name))?.0)
     }
 
     fn type_at(&self, at: usize) -> Option<Type<'_>> {

@@ -101,6 +101,8 @@ pub struct Control {
     pub preemptible: u64,
     /// How many entries count against [`LASTING_SPANS`].
     pub lasting_spans: u64,
+    /// How many system calls have a string that is to be read again at their exit.
+    pub rereads: u64,
 }
 
 /// What a program is told by the link that runs it. The low 32 bits are the event's tag: its

@@ -75,6 +75,7 @@ operators! {
         GidAndUid = 15 "bpf_get_current_uid_gid",
         InCgroup = 37 "bpf_current_task_under_cgroup",
         Copy = 113 "bpf_probe_read_kernel",
+        CopyUserString = 114 "bpf_probe_read_user_str",
         Task = 158 "bpf_get_current_task_btf",
         Cookie = 174 "bpf_get_attach_cookie",
         UserRegisters = 175 "bpf_task_pt_regs",

@@ -52,7 +52,7 @@ fn tag(planned: &Planned) -> u32 {
 
 impl Links {
     pub(super) fn attach_raw(&mut self, program: impl AsFd, tracepoint: &str) -> Result<()> {
-        let link = bpf::attach_raw(program.as_fd(), tracepoint);
+        let link = bpf::attach_raw(program.as_fd(), Some(tracepoint));
         self.all.push(link.with_context(|| format!("eBPF cannot attach to {tracepoint}"))?);
         Ok(())
     }
@@ -103,18 +103,20 @@ impl<'a> Attacher<'a> {
                 continue;
             }
             let is_raw = self.setting.uses_raw_tracepoints;
-            let kind = if is_raw { ProgramType::RawTracepoint } else { ProgramType::Tracepoint };
+            let id = self.setting.features.syscall_hooks[usize::from(hook == Hook::SyscallExit)];
+            let kind =
+                if is_raw { ProgramType::TypedTracepoint(id) } else { ProgramType::Tracepoint };
             let program = self.setting.syscalls(hook, &mut plans);
             let program = self.loader.load(&program, kind, &format!("system calls, at {side}"))?;
-            if is_raw {
-                self.links.attach_raw(&program, side)?;
+            let link = if is_raw {
+                bpf::attach_raw(program.as_fd(), None)
             } else {
                 let attr =
                     disabled(kind::TRACEPOINT, Tracefs::open()?.format("raw_syscalls", side)?.id);
-                let link = PerfEvent::open(&attr, Scope::All, Some(self.cpu), None)
-                    .and_then(|event| bpf::attach_to_event(program.as_fd(), event.as_fd(), 0));
-                self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
-            }
+                PerfEvent::open(&attr, Scope::All, Some(self.cpu), None)
+                    .and_then(|event| bpf::attach_to_event(program.as_fd(), event.as_fd(), 0))
+            };
+            self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
             self.links.misses.watch_relay(Skipped::Syscall, program);
         }
         Ok(())

@@ -21,6 +21,8 @@ const EXCHANGE: [u64; 3] = [
 
 pub struct Features {
     pub offsets: Offsets,
+    /// The BTF ids of the raw tracepoints `sys_enter` and `sys_exit`.
+    pub syscall_hooks: [u32; 2],
     /// A program may get a stack of its own for each CPU.
     pub private_stacks: bool,
     /// An atomic exchange, which staging needs.
@@ -55,7 +57,10 @@ impl Features {
         );
         let btf = Btf::read("vmlinux")
             .context("eBPF needs a kernel that is built with CONFIG_DEBUG_INFO_BTF")?;
+        let hook =
+            |name| btf.id_of(name).with_context(|| format!("the kernel's BTF has no {name}"));
         Ok(Self {
+            syscall_hooks: [hook("btf_trace_sys_enter")?, hook("btf_trace_sys_exit")?],
             offsets: offsets::of_kernel(&btf)?,
             private_stacks: Struct::find(&btf, "bpf_prog_aux")?.offset("priv_stack_ptr").is_ok(),
             exchange: try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok(),

@@ -3,7 +3,7 @@
 use super::record::{MAX_LEN, raw};
 use super::{CONTEXT, Generator, RECORD, TASK, frame};
 use crate::model::tracepoint::{Field, Shape};
-use crate::query::capture::{Act, CapturePlan, Source};
+use crate::query::capture::{Act, CapturePlan, Data, Hook, Source};
 use crate::query::filter::{Comparison, Next, Number, Program, Test, Text};
 use crate::source::live::bpf::abi::{flag, matched};
 use crate::source::live::bpf::asm::{Alu, At, Cond, Helper, Label, R0, R1, R2, R3, R4};
@@ -59,6 +59,20 @@ impl Fields<'_> {
         }
     }
 
+    /// Where the pointer is to a system call's string, if its first bytes decide this test.
+    fn start_decides(self, test: &Test) -> Option<Source> {
+        let (Self::Unfetched(plan), Test::Text { subject: Text::Field(field), pattern }) =
+            (self, test)
+        else {
+            return None;
+        };
+        inline(pattern).filter(|_| plan.hook == Hook::SyscallEnter)?;
+        match plan.appends.iter().find(|it| usize::from(it.offset) == field.offset)?.data {
+            Data::Text { pointer } | Data::Program { pointer, .. } => plan.source_of(pointer, 8),
+            _ => None,
+        }
+    }
+
     fn text(self, field: &Field) -> Option<At> {
         let Self::Unfetched(plan) = self else { return Some(raw(field.offset as u16)) };
         match plan.source_of(field.offset as u16, field.size as u16)? {
@@ -92,7 +106,8 @@ impl Generator<'_> {
     /// Runs what can be decided from `fields`. True if that is the whole filter.
     pub(super) fn filter(&mut self, test: Option<&Program>, fields: Fields<'_>, no: Label) -> bool {
         let Some(whole) = test else { return true };
-        if let Some(program) = whole.partial(|test| fields.know(test)) {
+        let can_try = |test: &Test| fields.know(test) || fields.start_decides(test).is_some();
+        if let Some(program) = whole.partial(can_try) {
             self.steps(&program, fields, no);
         }
         whole.tests().all(|test| fields.know(test))
@@ -125,10 +140,13 @@ impl Generator<'_> {
                     self.code.goto(fails);
                 }
                 Test::Text { subject, pattern } => {
-                    match subject {
-                        Text::Comm => self.match_name(pattern, fails),
-                        Text::Field(field) => {
-                            self.match_field(field, fields, pattern, unknown, fails)
+                    match (subject, fields.start_decides(&step.test).zip(inline(pattern))) {
+                        (_, Some((pointer, (text, is_prefix)))) => {
+                            self.match_start(pointer, (&text, is_prefix), yes, fails);
+                        }
+                        (Text::Comm, _) => self.match_name(pattern, fails),
+                        (Text::Field(field), _) => {
+                            self.match_field(field, fields, pattern, unknown, fails);
                         }
                     }
                     self.code.goto(holds);
@@ -164,6 +182,16 @@ impl Generator<'_> {
             self.code.alu(R0, if signed { Alu::SignedRight } else { Alu::Right }, spare);
         }
         signed
+    }
+
+    /// Reads only what the comparison needs, and to the frame, which the kernel checks fastest.
+    fn match_start(&mut self, pointer: Source, wanted: (&[u8], bool), unread: Label, no: Label) {
+        let size = wanted.0.len() + 2;
+        self.load_source(Hook::SyscallEnter, pointer, 8);
+        let arguments = [frame::TEXT.into(), (size as i32).into(), R0.into()];
+        self.code.helper(Helper::CopyUserString, &arguments);
+        self.code.branch(R0, Cond::SignedLt, 1, unread);
+        self.compare_text(frame::TEXT, Length::Fixed(size), wanted, no);
     }
 
     fn match_name(&mut self, pattern: &Glob, no: Label) {

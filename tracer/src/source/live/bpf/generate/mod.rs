@@ -42,6 +42,8 @@ mod frame {
     pub const WAS_WATCHED: At = slot(40);
     /// A task's name.
     pub const NAME: At = slot(56);
+    /// The start of a string, at a system call's enter, where the last three are not in use yet.
+    pub const TEXT: At = NAME;
     /// The buffer that a uprobe has claimed, or 0.
     pub const BUFFER: At = slot(64);
     pub const HIT: At = slot(96);

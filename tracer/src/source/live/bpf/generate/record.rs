@@ -140,9 +140,15 @@ impl Generator<'_> {
     }
 
     pub(super) fn find_registers(&mut self, hook: Hook) {
-        if matches!(hook, Hook::SyscallEnter | Hook::SyscallExit) {
-            self.code.helper(Helper::UserRegisters, &[TASK.into()]);
-            self.code.set(REGISTERS, R0);
+        match (hook, self.setting.uses_raw_tracepoints) {
+            (Hook::SyscallEnter | Hook::SyscallExit, true) => {
+                self.code.load(REGISTERS, 8, CONTEXT.at(0_u8));
+            }
+            (Hook::SyscallEnter | Hook::SyscallExit, false) => {
+                self.code.helper(Helper::UserRegisters, &[TASK.into()]);
+                self.code.set(REGISTERS, R0);
+            }
+            _ => {}
         }
     }
 

@@ -91,8 +91,9 @@ impl Setting<'_> {
     pub fn task_exit(&self) -> Generated {
         self.program("task_exit", 0, |it, _| {
             for place in [NAMED, RAW, REREAD] {
+                let forget = if place == REREAD { "forget_reread" } else { "forget_span" };
                 it.thread_key(place);
-                it.code.call("forget_span", &[Operand::Map("SPANS"), frame::KEY.into()]);
+                it.code.call(forget, &[Operand::Map("SPANS"), frame::KEY.into()]);
             }
         })
     }
@@ -177,7 +178,7 @@ impl Generator<'_> {
         let add = match plan.act {
             Act::Open(Pairing::Call) => "add_call",
             Act::Open(_) => "add_lasting_span",
-            _ => "add_span",
+            _ => "add_reread",
         };
         self.key(plan);
         self.on_entry(Helper::Lookup, plan.hook);
@@ -190,12 +191,15 @@ impl Generator<'_> {
     }
 
     /// Ends the span whose record this is. Its key must still be in the frame.
-    fn release(&mut self, hook: Hook, record: Reg) {
+    fn release(&mut self, plan: &CapturePlan, record: Reg) {
+        if plan.act == Act::Reread {
+            return self.code.call("forget_reread", &[Operand::Map("SPANS"), frame::KEY.into()]);
+        }
         let lasts = self.code.label();
         self.code.store(entry(record, offset_of!(OpenSpan, is_open)), 4, 0);
         self.code.load(R0, 4, entry(record, offset_of!(OpenSpan, lasts)));
         self.code.branch(R0, Cond::Ne, 0, lasts);
-        self.on_entry(Helper::Delete, hook);
+        self.on_entry(Helper::Delete, plan.hook);
         self.code.place(lasts);
     }
 
@@ -316,7 +320,7 @@ impl Generator<'_> {
         self.code.goto(copied);
 
         self.code.place(unwanted);
-        self.release(plan.hook, RECORD);
+        self.release(plan, RECORD);
         self.code.goto(done);
 
         self.code.place(copied);
@@ -369,7 +373,7 @@ impl Generator<'_> {
             self.measure(kept.at(0_u8), size);
             self.code.helper(Helper::Copy, &[RECORD.into(), R2.into(), kept.into()]);
         }
-        self.release(plan.hook, kept);
+        self.release(plan, kept);
     }
 
     fn append_again(&mut self, plan: &CapturePlan) {
@@ -396,7 +400,7 @@ impl Generator<'_> {
         self.move_to_buffer(plan, size_of::<Head>() as u16 + plan.size, other);
         self.code.goto(copied);
         self.code.place(other);
-        self.release(plan.hook, RECORD);
+        self.release(plan, RECORD);
         self.code.goto(done);
         self.code.place(copied);
         self.code.store(head!(chain_len), 2, 0);

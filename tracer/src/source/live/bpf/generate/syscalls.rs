@@ -1,10 +1,13 @@
 //! The two programs that serve all system calls, and choose a plan by the call's number.
 
+use std::mem::offset_of;
+
 use super::record::{head, raw};
 use super::tasks::Id;
 use super::{CONTEXT, Generated, Generator, RECORD, REGISTERS, Setting, TASK, frame};
 use crate::model::tracepoint::{Arch, signature};
 use crate::query::capture::{Act, CapturePlan, Hook, Source};
+use crate::source::live::bpf::abi::Control;
 use crate::source::live::bpf::asm::{Alu, At, Cond, Function, Label, R0, R1, R2, R3, R4};
 
 /// With more distinct plans than this, each is a function, as a jump reaches only so far.
@@ -55,6 +58,10 @@ impl Generator<'_> {
     /// Runs the one of these plans that is for the current call, and sends its record.
     fn stage(&mut self, hook: Hook, cases: &[SyscallPlan<'_>]) {
         let [built, done] = [(); 2].map(|()| self.code.label());
+        if cases[0].plan.act == Act::Reread {
+            self.code.note("is there any string to read again?");
+            self.unless_control(offset_of!(Control, rereads), done);
+        }
         // Each distinct plan, and whether it is for 32-bit calls.
         let mut variants: Vec<(&CapturePlan, bool, Label)> = Vec::new();
         let mut variant = |code: &mut Function, plan, is_compat| {

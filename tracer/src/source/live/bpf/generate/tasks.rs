@@ -85,9 +85,14 @@ impl Generator<'_> {
 
     pub(super) fn running(&mut self, no: Label) {
         self.code.note("has the trace started?");
-        self.code.push(Op::Value(R1, "CONTROL", offset_of!(Control, running) as u32));
+        self.unless_control(offset_of!(Control, running), no);
+    }
+
+    /// Jumps if this word of the [`Control`] is 0.
+    pub(super) fn unless_control(&mut self, offset: usize, to: Label) {
+        self.code.push(Op::Value(R1, "CONTROL", offset as u32));
         self.code.load(R1, 8, R1.at(0_u8));
-        self.code.branch(R1, Cond::Eq, 0, no);
+        self.code.branch(R1, Cond::Eq, 0, to);
     }
 
     /// Goes on if there are no values, or if `test` jumps to the label that it is given for one.
