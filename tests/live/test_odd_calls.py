@@ -20,6 +20,7 @@ from support import (
 )
 from support.recordings import script
 
+SIGRETURN = "syscalls:sys_*_rt_sigreturn"
 WAYS = ["bpf", "perf", "record", "perf record", "record --spans"]
 
 
@@ -49,9 +50,9 @@ def spans_of(request, tmp_path):
     return spans
 
 
-@pytest.mark.parametrize("events", ["syscalls:sys_*_mkdirat", "raw_syscalls:*"])
+@pytest.mark.parametrize("events", [f"{SIGRETURN},syscalls:sys_*_mkdirat", "raw_syscalls:*"])
 def test_calls_that_seccomp_refuses_are_spans(spans_of, events):
-    flags = ["--where", "syscall == mkdirat && ret < 0"]
+    flags = ["--where", "ret < 0 && (syscall == mkdirat || ret == -1)"]
     spans = spans_of(events, flags, build("odd_calls"), "refused")
     assert [(span["type"], span["decoded"]["errno"], span["duration"] > 0) for span in spans] == [
         *[("span", "ENOENT", True)] * 2,

@@ -138,7 +138,9 @@ def test_every_shape_of_program_loads_and_runs(workload, trace, is_nested, flags
         spaces = f"/proc/{outside}/ns"
         prefix = ["nsenter", f"--pid={spaces}/pid_for_children", f"--mount={spaces}/mnt"]
     target = workload(prefix)
-    calls = [f"syscalls:sys_*_{call}" for call in "lseek openat write execve* renameat2".split()]
+    calls = [
+        f"syscalls:sys_*_{call}" for call in ["lseek", "openat", "write", "execve*", "renameat2"]
+    ]
     probes = [f"uprobe:{program}:seek", f"uretprobe:{program}:seek"]
     probes += ["kprobe:ksys_write", "kretprobe:ksys_write"] * IN_GUEST
     others = ["raw_syscalls:*", "irq:softirq_e*", RENAME, EXEC, "sched:sched_wakeup", "page-faults"]
@@ -152,7 +154,12 @@ def test_every_shape_of_program_loads_and_runs(workload, trace, is_nested, flags
         present |= {"kspan:ksys_write"} if IN_GUEST else set()
     else:
         expected = {LSEEK: 3, "syscalls:sys_exit_write": 2, "uretprobe:@:seek": 1}
-        present = {"raw_syscalls:sys_enter", "irq:softirq_exit", "syscalls:sys_enter_execve", OPENAT}
+        present = {
+            "raw_syscalls:sys_enter",
+            "irq:softirq_exit",
+            "syscalls:sys_enter_execve",
+            OPENAT,
+        }
         present |= {"kretprobe:ksys_write"} if IN_GUEST else set()
     assert expected.items() <= found.items() and present | {RENAME, EXEC} <= set(found), found
 

@@ -1,6 +1,6 @@
 // System calls whose enter and exit do not come as a plain pair. The first argument says which:
 //
-//   refused          two calls that fail by themselves, then three that seccomp refuses
+//   refused          two calls that fail by themselves, a signal's handler, then three that seccomp refuses
 //   blocked          installs a filter, prints a line, and waits in a call that SIGUSR1 fails
 //   thread-exec PATH a second thread runs PATH
 //   cold-exec FILE   children run the path that FILE holds, from a page that is not resident: with
@@ -72,6 +72,8 @@ int main(int argc, char **argv) {
     if (!strcmp(what, "refused")) {
         for (int n = 0; n < 2; n++) syscall(SYS_mkdirat, AT_FDCWD, "/missing/own", n);
         refuse(SYS_mkdirat);
+        signal(SIGUSR1, ignore);
+        raise(SIGUSR1);
         for (int n = 2; n < 5; n++) syscall(SYS_mkdirat, AT_FDCWD, "/missing/refused", n);
     } else if (!strcmp(what, "blocked")) {
         refuse(SYS_mkdirat);

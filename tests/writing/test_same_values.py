@@ -2,7 +2,6 @@
 
 import os
 import re
-import struct
 
 import duckdb
 import perf
@@ -23,7 +22,9 @@ def plain(value):
         return {key: member for key, member in members.items() if member not in (None, {})}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return int(value, 16) if isinstance(value, str) and re.fullmatch("0x[0-9a-f]+", value) else value
+    return (
+        int(value, 16) if isinstance(value, str) and re.fullmatch("0x[0-9a-f]+", value) else value
+    )
 
 
 def from_json(path, *flags):

@@ -14,7 +14,7 @@ from typing import Any
 
 from measure import Bench, Row
 from support import CPUS, LSEEK, Process, Tracer, Workload, build
-from tools import LOSS, Start, bpftrace, bpftrace_printing, ours, perf_record
+from tools import LOSS, Start, bpftrace, bpftrace_printing, ours, perf_record, strace
 
 OPENAT = "syscalls:sys_enter_openat"
 SEEKS = "seek 1000 {}"
@@ -64,7 +64,7 @@ def added_cost(
     is_target: bool = True,
 ) -> tuple[list[float], str]:
     """The nanoseconds that each tool adds to one of the calls of `steps`; and our loss."""
-    statuses = []
+    statuses: list[int] = []
 
     def cost() -> float:
         times = []
@@ -115,7 +115,9 @@ def reject(bench: Bench) -> Iterator[Row]:
         *rejecting(LSEEK, 'COMM ~ "nginx*"', 'strncmp(comm, "nginx", 5) == 0'),
     ]
     (*costs, floor), _ = added_cost(bench, *tools, empty_program("sys_enter"))
-    prefix = rejecting(OPENAT, 'filename ~ "/etc/*"', 'strncmp(str(args.filename), "/etc/", 5) == 0')
+    prefix = rejecting(
+        OPENAT, 'filename ~ "/etc/*"', 'strncmp(str(args.filename), "/etc/", 5) == 0'
+    )
     costs += added_cost(bench, *prefix, steps="repeat {} open /no-such-file")[0]
     rows = {"one number": 0.7, "four numbers": 0.8, "a task's name": 1, "a path's prefix": 1}
     for (title, target), our, their in zip(rows.items(), costs[::2], costs[1::2]):
@@ -136,6 +138,10 @@ def span(bench: Bench) -> Iterator[Row]:
     title = "A span under `--min-duration`"
     yield Row(title, "ns", our, ("bpftrace, the same work", their), at_most=0.8)
     yield Row(title, "ns", our, ("two programs that only return", floor))
+
+    failures = ours_with("-e", "syscalls:*", "--spans", "--where", "ret < 0")
+    (our, their), fault = added_cost(bench, failures, strace, bursts=replace(SHORT, count=3))
+    yield Row("A failing call, printed", "ns", our, ("`strace -fTZ`", their), fault=fault)
 
 
 def stack(bench: Bench) -> Iterator[Row]:

@@ -25,6 +25,12 @@ def perf_record(target: Workload, **options: Any) -> Process:
     return PerfRecord(Path("/dev/null"), "-m", "16M", "-p", target.pid, "-e", LSEEK, **options)
 
 
+def strace(target: Workload, **options: Any) -> Process:
+    tool = Process("strace", "-fTZ", "-o", "/dev/null", "-p", target.pid, **options)
+    tool.expect(lambda: "attached" in tool.stderr, "its target")
+    return tool
+
+
 def bpftrace(program: str) -> Start:
     """`PID` in the program stands for the target's."""
 

@@ -246,8 +246,8 @@ mod tests {
     fn numbers_read_as_the_standard_library_writes_them() {
         let edges = (0..20).map(|power| 10_u64.pow(power)).chain((0..64).map(|power| 1 << power));
         let edges = edges.flat_map(|edge| [edge - 1, edge, edge + 1, edge.wrapping_neg()]);
-        let lanes = (0..10_000).map(|lane| lane * 10_001);
-        for number in edges.chain(lanes) {
+        let halves = (0..10_000).map(|half| half * 10_001);
+        for number in edges.chain(halves) {
             let mut buffer = Buffer::default();
             buffer.pen::<NUMBER>().unsigned(number);
             buffer.pen::<NUMBER>().signed(number as i64);

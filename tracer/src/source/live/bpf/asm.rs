@@ -108,6 +108,9 @@ pub enum Reference<'a> {
     Call(&'a str),
 }
 
+/// Instructions, and what some of them refer to.
+pub type Assembled<'a> = (Vec<u64>, Vec<(usize, Reference<'a>)>);
+
 pub struct Function {
     pub name: String,
     ops: Vec<Op>,
@@ -259,8 +262,8 @@ impl Function {
         self
     }
 
-    /// The instructions, and what some of them refer to. `None` if a jump is too far for eBPF.
-    pub fn assemble(&self) -> Option<(Vec<u64>, Vec<(usize, Reference<'_>)>)> {
+    /// `None` if a jump is too far for eBPF.
+    pub fn assemble(&self) -> Option<Assembled<'_>> {
         let (mut code, mut references) = (Vec::new(), Vec::new());
         let (mut places, mut jumps) = (vec![0; self.labels], Vec::new());
         let width = |size: u8| [0x10, 0x08, 0x00, 0x18][size.ilog2() as usize];
@@ -371,7 +374,8 @@ mod tests {
         function.place(end);
         function.exit(0);
         let function = function.finish();
-        let expected = [0xffffffff_0003_0115, 0x7_0000_0218, 0x100_0000_0000, 0x8_2163, 0xb7, 0x95];
+        let expected =
+            [0xffff_ffff_0003_0115, 0x7_0000_0218, 0x100_0000_0000, 0x8_2163, 0xb7, 0x95];
         assert_eq!(function.assemble().unwrap().0, expected);
         let text = "f:\n    if r1 == -1 goto L0\n    r2 = 0x10000000007\n    *(u32 *)(r1+8) = r2\n  \
                     L0:\n    r0 = 0\n    exit";

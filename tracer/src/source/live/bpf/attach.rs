@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 
-use super::generate::{Setting, SyscallPlan};
+use super::generate::{Generation, SyscallPlan};
 use super::loader::Loader;
 use super::misses::{Misses, Skipped};
 use crate::event::{EventSpec, Tracefs};
@@ -33,7 +33,7 @@ pub struct Links {
 pub(super) struct Attacher<'a> {
     pub loader: &'a mut Loader,
     pub links: &'a mut Links,
-    pub setting: &'a Setting<'a>,
+    pub generation: &'a Generation<'a>,
     /// One that is online, for the perf events that programs are attached through.
     pub cpu: u32,
     /// Events with the same plan share its program.
@@ -102,11 +102,11 @@ impl<'a> Attacher<'a> {
             if plans.is_empty() {
                 continue;
             }
-            let is_raw = self.setting.uses_raw_tracepoints;
-            let id = self.setting.features.syscall_hooks[usize::from(hook == Hook::SyscallExit)];
+            let is_raw = self.generation.uses_raw_tracepoints;
+            let id = self.generation.features.syscall_hooks[usize::from(hook == Hook::SyscallExit)];
             let kind =
                 if is_raw { ProgramType::TypedTracepoint(id) } else { ProgramType::Tracepoint };
-            let program = self.setting.syscalls(hook, &mut plans);
+            let program = self.generation.syscalls(hook, &mut plans);
             let program = self.loader.load(&program, kind, &format!("system calls, at {side}"))?;
             let link = if is_raw {
                 bpf::attach_raw(program.as_fd(), None)
@@ -129,7 +129,9 @@ impl<'a> Attacher<'a> {
                 let attr = disabled(spec.attr.kind, spec.attr.config);
                 let event = PerfEvent::open(&attr, Scope::All, Some(self.cpu), None);
                 self.attach(planned, (spec, plan), event, 0)?;
-                if let (false, Some(format)) = (self.setting.features.counts_misses, &spec.format) {
+                if let (false, Some(format)) =
+                    (self.generation.features.counts_misses, &spec.format)
+                {
                     let program = match counter.take() {
                         Some(loaded) => loaded,
                         None => self.loader.load_fixed("count_raw_runs")?,
@@ -163,7 +165,7 @@ impl<'a> Attacher<'a> {
                     _ => (ProgramType::Tracepoint, Skipped::Tracepoint),
                 };
                 let name = spec.name.escape_debug().to_string();
-                let program = self.loader.load(&self.setting.event(plan), kind, &name)?;
+                let program = self.loader.load(&self.generation.event(plan), kind, &name)?;
                 let place = self.links.misses.watch_relay(skipped, program);
                 self.loaded.push((plan, place));
                 place

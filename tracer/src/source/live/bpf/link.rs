@@ -10,7 +10,7 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::abi::{Automaton, GLOB_CHUNK, PATH_MAX};
-use super::asm::{Function, Reference, instruction};
+use super::asm::{Assembled, Function, Reference, instruction};
 use crate::sys::btf::kind;
 
 /// The kernel's limit on the functions of a program, and ours on its instructions: the time that
@@ -52,8 +52,6 @@ pub struct Linked {
     /// Each function's first instruction, and its type in `btf`.
     pub functions: Vec<[u32; 2]>,
 }
-
-type Assembled<'a> = (Vec<u64>, Vec<(usize, Reference<'a>)>);
 
 impl Library {
     pub fn parse(object: &'static [u8]) -> Result<Self> {

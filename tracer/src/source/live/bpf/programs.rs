@@ -1,4 +1,4 @@
-//! Setting up the programs of a trace, and steering them while they run.
+//! Generation up the programs of a trace, and steering them while they run.
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -10,7 +10,7 @@ use super::abi::{Control, PID_LIMIT, PROBE_BUFFERS, Stage, mark};
 use super::attach::{Attacher, Links};
 use super::counters::Counters;
 use super::features::Features;
-use super::generate::Setting;
+use super::generate::Generation;
 use super::loader::Loader;
 use super::stages::Stages;
 use super::wakeup::Wakeup;
@@ -85,7 +85,7 @@ impl Programs {
         }
         set_marks(&loader.share("MARKS", PID_LIMIT as usize)?, request, targets);
 
-        let setting = Setting {
+        let generation = Generation {
             selection: &request.selection,
             config: &config,
             features: &features,
@@ -93,19 +93,19 @@ impl Programs {
             max_frames: groups::frames_for_ebpf(request),
             uses_raw_tracepoints: !preemptible,
         };
-        setting.span_maps(captures()).into_iter().try_for_each(|map| loader.add_map(map))?;
+        generation.span_maps(captures()).into_iter().try_for_each(|map| loader.add_map(map))?;
         if captures().any(|it| it.hook == Hook::SyscallExit && it.act != Act::Emit) {
             let load =
-                || loader.load(&setting.task_exit(), ProgramType::RawTracepoint, "ending tasks");
+                || loader.load(&generation.task_exit(), ProgramType::RawTracepoint, "ending tasks");
             links.attach_copies(None, ("sched_process_exit", preemptible), load)?;
         }
         let gate = (plan.wanted().any(|planned| planned.route == Route::Gated))
-            .then(|| loader.load(&setting.gate(), ProgramType::PerfEvent, "sampling events"))
+            .then(|| loader.load(&generation.gate(), ProgramType::PerfEvent, "sampling events"))
             .transpose()?;
         let mut attacher = Attacher {
             loader: &mut loader,
             links: &mut links,
-            setting: &setting,
+            generation: &generation,
             cpu,
             loaded: Vec::new(),
         };

@@ -195,7 +195,7 @@ impl Generator<'_> {
     }
 
     fn match_name(&mut self, pattern: &Glob, no: Label) {
-        let comm = TASK.at(self.setting.config.offsets.task_comm);
+        let comm = TASK.at(self.generation.config.offsets.task_comm);
         if let Some((text, is_prefix)) = inline(pattern) {
             return self.compare_text(comm, Length::Fixed(16), (&text, is_prefix), no);
         }

@@ -53,7 +53,7 @@ mod frame {
 pub const DATA: &str = "DATA";
 
 /// What all programs of a trace depend on.
-pub struct Setting<'a> {
+pub struct Generation<'a> {
     pub selection: &'a Selection,
     pub config: &'a Config,
     pub features: &'a Features,
@@ -72,7 +72,7 @@ pub struct Generated {
 }
 
 struct Generator<'a> {
-    setting: &'a Setting<'a>,
+    generation: &'a Generation<'a>,
     /// The function that is being written, and those that are finished.
     code: Function,
     called: Vec<Function>,
@@ -83,7 +83,7 @@ struct Generator<'a> {
     is_compat: bool,
 }
 
-impl Setting<'_> {
+impl Generation<'_> {
     /// The program for a tracepoint or a probe. Its cookie says which event it serves.
     pub fn event(&self, plan: &CapturePlan) -> Generated {
         // A tracepoint's program that gives 0 hides the event from every perf user.
@@ -131,7 +131,7 @@ impl Setting<'_> {
         body: impl FnOnce(&mut Generator<'_>, Label),
     ) -> Generated {
         let mut generator = Generator {
-            setting: self,
+            generation: self,
             code: Function::new(name),
             called: Vec::new(),
             data: Vec::new(),
@@ -181,7 +181,7 @@ impl Generator<'_> {
     /// The kernel may give a program one stack for each CPU, which a uprobe that is preempted would
     /// share with the next. It does not for one that has a tail call, even if that is never made.
     fn keep_stack(&mut self) {
-        if self.setting.features.private_stacks {
+        if self.generation.features.private_stacks {
             let past = self.code.label();
             self.code.note("keep to the task's own stack");
             self.code.set(R0, 0);
@@ -193,7 +193,7 @@ impl Generator<'_> {
 
     /// Fills in the frame's [`Hit`] and its tag.
     fn hit(&mut self, is_user: bool, is_go: bool, place: ProbePlace, no: Label) {
-        let offsets = &self.setting.config.offsets;
+        let offsets = &self.generation.config.offsets;
         let part = |offset: usize| frame::HIT.plus(offset as u64);
         self.selected(no);
         self.code.helper(Helper::Cookie, &[CONTEXT.into()]);

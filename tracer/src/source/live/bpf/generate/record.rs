@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use super::filter::Fields;
 use super::tasks::Id;
-use super::{CONTEXT, Generator, RECORD, REGISTERS, Setting, TASK, frame};
+use super::{CONTEXT, Generation, Generator, RECORD, REGISTERS, TASK, frame};
 use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Source};
 use crate::query::filter::{Test, Text};
 use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag};
@@ -77,7 +77,7 @@ impl Room {
     }
 }
 
-impl Setting<'_> {
+impl Generation<'_> {
     /// The most bytes that are written to build a record, from its head on.
     pub(super) fn max_size(&self, hook: Hook, room: Room, has_chain: bool) -> u16 {
         let frames = self.max_frames.filter(|_| has_chain);
@@ -140,7 +140,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn find_registers(&mut self, hook: Hook) {
-        match (hook, self.setting.uses_raw_tracepoints) {
+        match (hook, self.generation.uses_raw_tracepoints) {
             (Hook::SyscallEnter | Hook::SyscallExit, true) => {
                 self.code.load(REGISTERS, 8, CONTEXT.at(0_u8));
             }
@@ -154,7 +154,7 @@ impl Generator<'_> {
 
     /// Puts a source in `R0`: `size` bytes of the tracepoint's record, or else a whole word.
     pub(super) fn load_source(&mut self, hook: Hook, source: Source, size: u8) {
-        let offsets = &self.setting.config.offsets;
+        let offsets = &self.generation.config.offsets;
         let in_hit = |offset: usize| frame::HIT.plus(offset as u64);
         let place = match (source, hook) {
             (Source::Record(offset), _) => return self.code.load(R0, size, CONTEXT.at(offset)),
@@ -219,7 +219,7 @@ impl Generator<'_> {
         self.code.alu(R0, Alu::Right, 16);
         self.code.alu(R0, Alu::And, 0xffff);
         self.code.store(raw(0), 4, R0);
-        self.code.load(R0, 4, TASK.at(self.setting.config.offsets.task_pid));
+        self.code.load(R0, 4, TASK.at(self.generation.config.offsets.task_pid));
         self.code.store(raw(4), 4, R0);
         self.fetch(plan);
     }
@@ -248,7 +248,7 @@ impl Generator<'_> {
                 self.code.load(R0, 8, frame::HIT.plus(offset_of!(Hit, ip) as u64))
             }
             Hook::SyscallEnter | Hook::SyscallExit => {
-                self.code.load(R0, 8, REGISTERS.at(self.setting.config.offsets.regs_ip));
+                self.code.load(R0, 8, REGISTERS.at(self.generation.config.offsets.regs_ip));
             }
         }
         self.code.store(head!(ip), 8, R0);
@@ -323,7 +323,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn chain(&mut self, hook: Hook, room: Room) {
-        let Some(frames) = self.setting.max_frames else { return };
+        let Some(frames) = self.generation.max_frames else { return };
         let limits = [room.max_len(), frames, has_kernel_frames(hook).into()];
         let [max_len, frames, has_kernel] = limits.map(|limit| i32::from(limit).into());
         self.code
@@ -351,11 +351,11 @@ impl Generator<'_> {
             Act::Emit | Act::Close { .. } => "send",
         };
         let size_of =
-            |plan: &&CapturePlan| self.setting.max_size(plan.hook, Room::in_buffer(plan), true);
+            |plan: &&CapturePlan| self.generation.max_size(plan.hook, Room::in_buffer(plan), true);
         let max_size = plans.iter().map(size_of).max().unwrap_or(0);
         let is_fixed = |plan: &&CapturePlan| plan.appends.is_empty() && size_of(plan) == max_size;
         self.code.note("send the record");
-        if self.setting.max_frames.is_none() && plans.iter().all(is_fixed) {
+        if self.generation.max_frames.is_none() && plans.iter().all(is_fixed) {
             self.code.set(R3, i32::from(max_size));
         } else {
             self.measure(RECORD.at(0_u8), max_size);

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use super::filter::Fields;
 use super::record::{Room, head, raw};
 use super::tasks::Id;
-use super::{CONTEXT, Generated, Generator, RECORD, REGISTERS, Setting, TASK, frame};
+use super::{CONTEXT, Generated, Generation, Generator, RECORD, REGISTERS, TASK, frame};
 use crate::query::capture::{Act, CapturePlan, Hook, Pairing, Source};
 use crate::query::filter::{Number, Test};
 use crate::source::live::bpf::abi::{Head, LASTING_SPANS, OpenSpan, SpanKey, flag};
@@ -58,7 +58,7 @@ fn key(offset: usize) -> At {
     frame::KEY.plus(offset as u64)
 }
 
-impl Setting<'_> {
+impl Generation<'_> {
     fn kept_size(&self, open: &CapturePlan) -> u16 {
         self.max_size(open.hook, Room::in_span(open), may_keep_chain(open))
     }
@@ -117,7 +117,7 @@ impl Generator<'_> {
         let [owner, place, id] =
             [offset_of!(SpanKey, owner), offset_of!(SpanKey, place), offset_of!(SpanKey, id)]
                 .map(key);
-        let offsets = &self.setting.config.offsets;
+        let offsets = &self.generation.config.offsets;
         match pairing {
             Pairing::Syscall { is_raw } => {
                 return self.thread_key(if is_raw { RAW } else { NAMED });
@@ -205,7 +205,7 @@ impl Generator<'_> {
 
     /// Puts in `R0` how often the task has left a CPU.
     fn count_switches(&mut self) {
-        let offsets = &self.setting.config.offsets;
+        let offsets = &self.generation.config.offsets;
         self.code.load(R0, 8, TASK.at(offsets.task_nvcsw));
         self.code.load(R1, 8, TASK.at(offsets.task_nivcsw));
         self.code.alu(R0, Alu::Add, R1);
@@ -221,7 +221,7 @@ impl Generator<'_> {
         self.begin(open);
         let room = Room::in_span(open);
         open.appends.iter().for_each(|append| self.append(append, room, false));
-        if self.setting.max_frames.is_some() && may_keep_chain(open) {
+        if self.generation.max_frames.is_some() && may_keep_chain(open) {
             let past = self.code.label();
             if is_syscall(open.hook) {
                 self.load_syscall_number(open.hook);
@@ -280,7 +280,14 @@ impl Generator<'_> {
         let [none, full, found, unwanted, copied] = [(); 5].map(|()| self.code.label());
         self.find_open(plan, if is_syscall(plan.hook) { none } else { done });
         if let Pairing::Syscall { is_raw } = pairing {
-            self.is_same_call(open, is_raw, unwanted);
+            let [other, same] = [(); 2].map(|()| self.code.label());
+            self.is_same_call(open, is_raw, other);
+            self.code.goto(same);
+            self.code.place(other);
+            self.code.note("it is that of a call with no exit of its own, such as rt_sigreturn");
+            self.release(plan, RECORD);
+            self.code.goto(none);
+            self.code.place(same);
         }
         if matches!(plan.hook, Hook::SyscallExit | Hook::Probe { is_user: false, .. }) {
             self.code.note("to skip an exit and the next enter, another task must have run twice");
@@ -316,7 +323,7 @@ impl Generator<'_> {
         if !tests_duration {
             self.time_span(plan);
         }
-        self.move_to_buffer(plan, self.setting.kept_size(open), unwanted);
+        self.move_to_buffer(plan, self.generation.kept_size(open), unwanted);
         self.code.goto(copied);
 
         self.code.place(unwanted);
@@ -336,7 +343,7 @@ impl Generator<'_> {
         }
         self.id(Id::Thread);
         self.code.store(head!(tid), 4, R0);
-        if self.setting.max_frames.is_some() && is_syscall(plan.hook) {
+        if self.generation.max_frames.is_some() && is_syscall(plan.hook) {
             let has_chain = self.code.label();
             self.code.load(R0, 2, head!(chain_len));
             self.code.branch(R0, Cond::Ne, 0, has_chain);

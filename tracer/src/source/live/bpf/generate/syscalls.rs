@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use super::record::{head, raw};
 use super::tasks::Id;
-use super::{CONTEXT, Generated, Generator, RECORD, REGISTERS, Setting, TASK, frame};
+use super::{CONTEXT, Generated, Generation, Generator, RECORD, REGISTERS, TASK, frame};
 use crate::model::tracepoint::{Arch, signature};
 use crate::query::capture::{Act, CapturePlan, Hook, Source};
 use crate::source::live::bpf::abi::Control;
@@ -37,7 +37,7 @@ impl SyscallPlan<'_> {
     }
 }
 
-impl Setting<'_> {
+impl Generation<'_> {
     /// The plans all have this hook.
     pub fn syscalls(&self, hook: Hook, plans: &mut [SyscallPlan<'_>]) -> Generated {
         let name = if hook == Hook::SyscallEnter { "syscall_enter" } else { "syscall_exit" };
@@ -180,7 +180,7 @@ impl Generator<'_> {
     }
 
     fn if_compat(&mut self, to: Label) {
-        let offsets = &self.setting.config.offsets;
+        let offsets = &self.generation.config.offsets;
         self.code.load(R1, 4, TASK.at(offsets.task_compat));
         self.code.branch(R1, Cond::Shares, offsets.compat_mask as i32, to);
     }
@@ -188,8 +188,8 @@ impl Generator<'_> {
     /// The raw tracepoint of an exit does not tell the number, so that needs `REGISTERS`. It is read
     /// anew for each use, as the verifier would check all that follows once for each known value.
     pub(super) fn load_syscall_number(&mut self, hook: Hook) {
-        if hook == Hook::SyscallExit && self.setting.uses_raw_tracepoints {
-            self.code.load(R0, 4, REGISTERS.at(self.setting.config.offsets.regs_syscall));
+        if hook == Hook::SyscallExit && self.generation.uses_raw_tracepoints {
+            self.code.load(R0, 4, REGISTERS.at(self.generation.config.offsets.regs_syscall));
             self.code.alu(R0, Alu::Left, 32);
             self.code.alu(R0, Alu::SignedRight, 32);
         } else {
@@ -199,14 +199,14 @@ impl Generator<'_> {
 
     /// The same, where `REGISTERS` has not been found.
     fn find_number(&mut self, hook: Hook) {
-        if hook == Hook::SyscallExit && self.setting.uses_raw_tracepoints {
+        if hook == Hook::SyscallExit && self.generation.uses_raw_tracepoints {
             self.find_registers(hook);
         }
         self.load_syscall_number(hook);
     }
 
     pub(super) fn syscall_result(&self) -> At {
-        CONTEXT.at(if self.setting.uses_raw_tracepoints { 8_u8 } else { 16 })
+        CONTEXT.at(if self.generation.uses_raw_tracepoints { 8_u8 } else { 16 })
     }
 
     /// Whether the record that `enter` kept is of the call that is ending.
@@ -245,7 +245,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn has_seccomp(&mut self, no: Label) {
-        match self.setting.config.offsets.task_seccomp_mode {
+        match self.generation.config.offsets.task_seccomp_mode {
             0 => self.code.goto(no),
             offset => {
                 self.code.load(R0, 4, TASK.at(offset));

@@ -17,7 +17,7 @@ pub(super) enum Id {
 impl Generator<'_> {
     /// Puts the current task's id in `R0`, as the tracer's pid namespace has it.
     pub(super) fn id(&mut self, id: Id) {
-        let config = self.setting.config;
+        let config = self.generation.config;
         if config.nested != 0 {
             self.code.call("nested_ids", &[]);
             if id == Id::Process {
@@ -44,7 +44,7 @@ impl Generator<'_> {
 
     /// `--pid`, `--tid` and `--follow`.
     pub(super) fn selected(&mut self, no: Label) {
-        let (config, yes) = (self.setting.config, self.code.label());
+        let (config, yes) = (self.generation.config, self.code.label());
         self.code.note("is the task selected?");
         self.id(Id::Process);
         if config.by_id == 0 {
@@ -61,12 +61,12 @@ impl Generator<'_> {
 
     /// The same for a tracepoint, with `--involving`.
     pub(super) fn selected_or_involved(&mut self, subject: Option<u16>, no: Label) {
-        let involving = self.setting.config.involving != 0;
+        let involving = self.generation.config.involving != 0;
         let (other, yes) = (self.code.label(), self.code.label());
         if !involving {
             self.selected(no);
         }
-        if !self.setting.features.counts_misses {
+        if !self.generation.features.counts_misses {
             self.code.call("count_relay_run", &[]);
         }
         if involving {
@@ -107,7 +107,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn on_selected_cpu(&mut self, no: Label) {
-        let cpus = &self.setting.selection.cpus;
+        let cpus = &self.generation.selection.cpus;
         let Some(&last) = cpus.iter().max() else { return };
         let mut table = vec![0; (last as usize + 1).next_multiple_of(8)];
         cpus.iter().for_each(|&cpu| table[cpu as usize] = 1);
@@ -121,8 +121,8 @@ impl Generator<'_> {
     }
 
     pub(super) fn has_name(&mut self, no: Label) {
-        let comm = TASK.at(self.setting.config.offsets.task_comm);
-        self.any("--comms", &self.setting.selection.comms, no, |it, name, yes| {
+        let comm = TASK.at(self.generation.config.offsets.task_comm);
+        self.any("--comms", &self.generation.selection.comms, no, |it, name, yes| {
             let (name, next) = (&name[..name.len().min(Selection::MAX_COMM)], it.code.label());
             it.compare_text(comm, Length::Fixed(16), (name, false), next);
             it.code.goto(yes);
@@ -131,7 +131,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn has_owner(&mut self, no: Label) {
-        let uids = &self.setting.selection.uids;
+        let uids = &self.generation.selection.uids;
         if !uids.is_empty() {
             self.code.helper(Helper::GidAndUid, &[]);
             self.code.alu(R0, Alu::Left, 32);
@@ -141,7 +141,7 @@ impl Generator<'_> {
             let uid = it.code.number(uid.into(), R1);
             it.code.branch(R0, Cond::Eq, uid, yes);
         });
-        let cgroups = Vec::from_iter(0..self.setting.cgroups as i32);
+        let cgroups = Vec::from_iter(0..self.generation.cgroups as i32);
         self.any("--cgroup", &cgroups, no, |it, &index, yes| {
             it.code.helper(Helper::InCgroup, &[Operand::Map("CGROUPS"), index.into()]);
             it.code.branch(R0, Cond::Eq, 1, yes);
