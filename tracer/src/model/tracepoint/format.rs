@@ -108,10 +108,12 @@ impl Format {
         }
     }
 
-    /// The kernel declares all memory that it copies for a syscall as `char[]`.
+    /// The kernel declares all memory that it copies for a syscall as `char[]`. The usual name
+    /// also counts, so that a call newer than our table gives nothing away.
     fn is_buffer(&self, field: &Field, argument: &str) -> bool {
         let is_memory = |kind| matches!(kind, Argument::Input | Argument::Memory);
-        self.arguments().any(|(own, kind)| own.name == argument && is_memory(kind))
+        argument == "buf"
+            || self.arguments().any(|(own, kind)| own.name == argument && is_memory(kind))
             || ["__print_dynamic_array(", "__print_array(__get_dynamic_array("]
                 .iter()
                 .any(|helper| self.print_fmt.contains(&format!("{helper}{}", field.name)))

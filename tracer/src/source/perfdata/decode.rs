@@ -68,7 +68,7 @@ impl Appender {
             (Appended::Sample, sample.time())
         } else {
             let record = Record::new(bytes, event, 0);
-            (classify(&record), record.sample_id().time)
+            (classify(&record), record.sample_id().time.or_else(|| throttle_time(&record)))
         };
         if let Appended::No | Appended::LostTotal(_) = appended {
             return Ok(appended);
@@ -81,6 +81,12 @@ impl Appender {
         run.push(Key::new(time, event.index), bytes);
         Ok(appended)
     }
+}
+
+/// A throttle record has a time of its own, for a file whose records have no trailer.
+fn throttle_time(record: &Record<'_>) -> Option<u64> {
+    let is_throttle = matches!(record.kind(), kind::THROTTLE | kind::UNTHROTTLE);
+    record.payload().first_chunk().filter(|_| is_throttle).map(|time| u64::from_ne_bytes(*time))
 }
 
 #[inline]
