@@ -10,7 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import IN_GUEST, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
+from support import IN_GUEST, PARANOID, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
 from support.build import GUEST_WORKLOADS  # noqa: E402
 from support.mounts import mount_tracefs_privately  # noqa: E402
 
@@ -128,6 +128,14 @@ def cleanup():
     """An ExitStack that closes when the test ends."""
     with contextlib.ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def paranoid_2(cleanup):
+    """Debian's kernels start at 3, where they want CAP_SYS_ADMIN. Only a guest's is ours to set."""
+    if IN_GUEST:
+        cleanup.callback(PARANOID.write_text, PARANOID.read_text())
+        PARANOID.write_text("2")
 
 
 def starter(kind):

@@ -219,10 +219,7 @@ def test_the_descriptor_limit_is_raised_or_named(workload, trace):
 
 
 @pytest.mark.guest
-def test_a_refusal_names_the_capability_and_the_sysctl(cleanup):
-    paranoid = Path("/proc/sys/kernel/perf_event_paranoid")
-    cleanup.callback(paranoid.write_text, paranoid.read_text())
-    paranoid.write_text("2")
+def test_a_refusal_names_the_capability_and_the_sysctl(paranoid_2):
     powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
     error = ptrace_live("stat", "-e", "cs", "--", "true", prefix=powerless, status=1).stderr
     assert "CAP_PERFMON" in error and "perf_event_paranoid, now 2" in error

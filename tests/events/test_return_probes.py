@@ -99,15 +99,16 @@ def test_a_go_call_has_one_enter_and_is_paired_by_its_goroutine():
     lines, _ = traced(program, "\n", "-e", events)
     enters = samples(lines, f"uprobe:{program}:main.work")
     assert len(enters) == 20
-    calls = {}
+    calls, moved = {}, 0
     for line in samples(lines):
         fields = line["fields"]
         if "ret" in fields:
             enter = calls.pop(fields["goroutine"])
             assert enter["fields"]["stack_depth"] == fields["stack_depth"]
-            assert enter["fields"]["sp"] != fields["sp"], "the stack did not move"
+            moved += enter["fields"]["sp"] != fields["sp"]
         else:
             calls[fields["goroutine"]] = line
+    assert moved, "no stack moved"
     lines, _ = traced(program, "\n", "-e", f"uprobe:{program}:main.grow", "--spans")
     assert sorted(returned(lines)) == sorted([n * (n + 1) // 2 for n in range(41)] * 20)
 

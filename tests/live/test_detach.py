@@ -7,6 +7,7 @@ import pytest
 
 from support import (
     LSEEK,
+    PARANOID,
     RENAME,
     build,
     json_lines,
@@ -129,10 +130,10 @@ def test_a_thread_that_takes_the_selected_id_is_not_missed_silently(workload, tr
     assert detached(tracer.stop()) == [target.pid]
 
 
-@pytest.mark.live
+@(pytest.mark.live if PARANOID.read_text() == "2\n" else pytest.mark.guest)
 @pytest.mark.parametrize("prefix", [[], POWERLESS])
 @pytest.mark.parametrize("before", [[], ["fork"], ["thread"]])
-def test_stat_says_that_it_was_cut_off(set_gid, prefix, before):
+def test_stat_says_that_it_was_cut_off(set_gid, paranoid_2, prefix, before):
     stat = ["stat", "--fail-on-loss", "-e", "task-clock", "--", build("driven"), *before, "exec"]
     whole = ptrace_live(*stat, "self", "spin", 1, prefix=prefix)
     assert not of_type(json_lines(whole.stdout), "lost")

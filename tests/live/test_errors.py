@@ -126,11 +126,7 @@ def test_without_btf_auto_falls_back(workload, trace):
 
 
 @pytest.mark.guest
-def test_little_lockable_memory(workload, trace, cleanup, engine):
-    # Above 2, Debian's kernels want CAP_SYS_ADMIN.
-    paranoid = Path("/proc/sys/kernel/perf_event_paranoid")
-    cleanup.callback(paranoid.write_text, paranoid.read_text())
-    paranoid.write_text("2")
+def test_little_lockable_memory(workload, trace, paranoid_2, engine):
     target = workload()
     arguments = ["--engine", engine, "--pid", target.pid, "-e", LSEEK]
     prefix = ["prlimit", "--memlock=65536", *only("perfmon", "bpf")]

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from support import CPUS, LSEEK, RENAME, Tracer, numbers, of_type, ptrace_live, samples
+from support import CPUS, IN_GUEST, LSEEK, RENAME, Tracer, numbers, of_type, ptrace_live, samples
 
 KERNEL = 1 << 63
 
@@ -31,7 +31,8 @@ def test_lists_and_globs_name_each_event_once(workload, trace, engine):
 def test_every_syscall_at_once_with_few_descriptors(workload, trace):
     target = workload()
     target.settle()
-    limit = max(64, 52 + 4 * os.cpu_count())
+    # A kernel that preempts eBPF programs, as one guest's does, gets several copies of some.
+    limit = max(64, 52 + 4 * os.cpu_count()) + 16 * IN_GUEST
     tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", f"--nofile={limit}"])
     target.do("seek 1000 3 udp 2 open /no/such/file")
     seen = counts(tracer.stop())

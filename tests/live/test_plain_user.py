@@ -7,19 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from support import BINARY, IN_GUEST, build, json_lines, of_type, run, samples
+from support import BINARY, PARANOID, build, json_lines, of_type, run, samples
 
-# Debian's kernels start at 3, and only a guest's sysctl is ours to change.
-PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
 pytestmark = pytest.mark.live if PARANOID.read_text() == "2\n" else pytest.mark.guest
 
 
 @pytest.fixture
-def nobody(cleanup):
+def nobody(cleanup, paranoid_2):
     """Runs ptrace-live as nobody, in a folder that has `driven`."""
-    if IN_GUEST:
-        cleanup.callback(PARANOID.write_text, PARANOID.read_text())
-        PARANOID.write_text("2")
     folder = cleanup.enter_context(tempfile.TemporaryDirectory())
     os.chown(folder, 65534, 65534)
     for program in (BINARY, build("driven")):

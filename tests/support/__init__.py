@@ -8,7 +8,7 @@ def test_calls_are_traced(workload, trace, engine):
 """
 
 from .build import build
-from .environment import BINARY, CPUS, IN_GUEST, ROOT, TIMEOUT, kernel_at_least, scaled
+from .environment import BINARY, CPUS, IN_GUEST, PARANOID, ROOT, TIMEOUT, kernel_at_least, scaled
 from .perf import PerfRecord, PerfStat, perf
 from .process import Process, run, wait_until
 from .tracer import Line, Tracer, json_lines, lost, of_type, ptrace_live, samples
@@ -19,6 +19,7 @@ __all__ = [
     "CPUS",
     "IN_GUEST",
     "LSEEK",
+    "PARANOID",
     "RENAME",
     "ROOT",
     "TIMEOUT",

@@ -9,6 +9,8 @@ BINARY = Path(os.environ.get("PTRACE_LIVE") or ROOT / "target/debug/ptrace-live"
 
 IN_GUEST = "PTRACE_LIVE_GUEST" in os.environ
 
+PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
+
 CPUS = sorted(os.sched_getaffinity(0))
 
 TIMEOUT = 180 if IN_GUEST else 90

@@ -54,7 +54,8 @@ def test_a_parent_keeps_its_forks_but_nothing_of_its_children(family, tmp_path):
     ptrace_live("filter", "-i", path, "-o", small, "--pid", pids["mother"])
     forks = of_type(script(small, "--task-events"), "fork")
     assert [fork["pid"] for fork in forks] == [pids["stranger"], pids["wanted"]]
-    assert not re.search(b"stranger|wanted", small.read_bytes())
+    # perf also stores the source lines of any eBPF program that is loaded, such as `is_wanted`.
+    assert not re.search(b"(?<!_)(stranger|wanted)", small.read_bytes())
 
 
 def test_every_kind_of_selection_gives_what_script_gives(family, tmp_path):

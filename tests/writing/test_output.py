@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import BINARY, LSEEK, json_lines, numbers, perf, ptrace_live, run, samples, word
+from support import BINARY, LSEEK, build, json_lines, numbers, perf, ptrace_live, run, samples, word
 
 HOSTILE = {
     b'a"b\\c': r'a"b\\c',
@@ -59,8 +59,10 @@ def test_text_has_the_words_of_perf_script(record):
     assert [row.split() for row in ours] == [row.split() for row in perfs]
 
 
-def test_output_is_whole_or_the_failure_is_reported(record, spawn):
-    command = [BINARY, "script", "-i", record(LSEEK, f"seek 1000 {CALLS}")]
+def test_output_is_whole_or_the_failure_is_reported(tmp_path, spawn):
+    path = tmp_path / "perf.data"
+    ptrace_live("record", "-o", path, "-e", LSEEK, "--", build("driven"), "seek", 1000, CALLS)
+    command = [BINARY, "script", "-i", path]
 
     reading, writing = os.pipe()
     os.set_blocking(writing, False)

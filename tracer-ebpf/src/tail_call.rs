@@ -38,7 +38,7 @@ pub fn follow(cookie: u64, frame: &Frame, caller: u64, is_wanted: bool) -> bool 
     if cookie & cookie::OPENS != 0 {
         let (task, tid) = (kernel::current_task(), kernel::pid_and_tid() as u32);
         let call = TailCall { caller, task, tid, is_jumping: 1 };
-        let insert = || TAIL_CALLS.insert(frame, &call, 0).is_ok();
+        let insert = || TAIL_CALLS.insert(frame, call, 0).is_ok();
         let make_room =
             || sweep::run(sweep::TAIL_CALLS, || kernel::for_each(&TAIL_CALLS, forget_if_left));
         if is_wanted && !insert() && !(make_room() && insert()) {

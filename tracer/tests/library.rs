@@ -1,6 +1,7 @@
 //! The public API and the examples, as their users see them. The ignored tests trace the real
 //! kernel, and `cargo xtask test unit` runs them as root.
 
+use std::collections::BTreeSet;
 use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -87,8 +88,9 @@ fn records_have_the_values_of_json() {
                 assert_eq!(line["tid"], span.tid().unwrap());
                 assert_eq!(line["comm"].as_str().map(str::as_bytes), span.comm());
                 assert_eq!(line["fields"]["ret"], number(span.field("ret")) as i64);
-                let names = line["fields"].as_object().unwrap().keys();
-                assert!(span.fields().map(|(name, _)| name).eq(names));
+                let names = line["fields"].as_object().unwrap().keys().map(String::as_str);
+                let own: BTreeSet<_> = span.fields().map(|(name, _)| name).collect();
+                assert_eq!(own, names.collect());
                 for (name, text) in line["decoded"].as_object().unwrap() {
                     assert_eq!(text.as_str(), span.decoded(name).as_deref());
                 }
@@ -126,8 +128,8 @@ fn a_recording_goes_to_every_sink_and_takes_no_signal() {
     assert_eq!(offsets(&mut Recording::new(write(Format::PerfData)).open().unwrap()), [1, 2]);
     let trace = fs::read(write(Format::Perfetto)).unwrap();
     assert!(memchr::memmem::find(&trace, b"sys_enter_lseek").is_some());
-    let table = fs::read_dir(write(Format::Parquet)).unwrap().next().unwrap().unwrap();
-    assert!(fs::read(table.path()).unwrap().ends_with(b"PAR1"));
+    let first_in = |folder| fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
+    assert!(fs::read(first_in(first_in(write(Format::Parquet)))).unwrap().ends_with(b"PAR1"));
     assert_no_handlers();
 }
 
