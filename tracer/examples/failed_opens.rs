@@ -15,7 +15,7 @@ fn main() -> ptrace_live::Result<()> {
         match record {
             Record::Sample(mut call) => {
                 let path = call.decoded("filename").unwrap_or_default();
-                println!("{path:?}: {}", call.decoded("ret").unwrap_or_default());
+                println!("{path:?}: {}", call.decoded("errno").unwrap_or_default());
             }
             Record::Lost { count, reason, .. } => eprintln!("lost {count:?}: {}", reason.name()),
             _ => {}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::model::record::{
     Body, CommChange, Loss, LossReason, SampleId, Switch, TaskChange, misc,
 };
+use crate::model::span;
 use crate::model::tracepoint::Value;
 use crate::resolve::{Resolver, SampleView, symbols};
 use crate::stream::Item;
@@ -141,7 +142,9 @@ impl<'a> Sample<'a> {
 
     /// All that JSON has under `fields`, by name.
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
-        self.0.fields().filter_map(|(field, value)| Some((field.name.as_str(), value?)))
+        let duration = self.0.tracepoint().and_then(|(format, _)| span::duration_field(format));
+        let fields = self.0.fields().filter(move |&(field, _)| Some(field) != duration);
+        fields.filter_map(|(field, value)| Some((field.name.as_str(), value?)))
     }
 
     /// What JSON has under `decoded` by this name: the name of a constant, or a string that a field
