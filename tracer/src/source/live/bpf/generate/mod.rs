@@ -164,6 +164,7 @@ impl Generator<'_> {
     /// Gives a register the address of a table.
     fn table(&mut self, to: Reg, table: Vec<u8>) {
         let offset = *self.tables.entry(table).or_insert_with_key(|table| {
+            self.data.resize(self.data.len().next_multiple_of(8), 0);
             self.data.extend(table);
             (self.data.len() - table.len()) as u32
         });

@@ -12,6 +12,8 @@ use crate::source::live::bpf::asm::{Alu, At, Cond, Function, Label, R0, R1, R2, 
 
 /// With more distinct plans than this, each is a function, as a jump reaches only so far.
 const MAX_INLINE_PLANS: usize = 4;
+/// More calls than this are looked up in a table, as the verifier follows each branch of a search.
+const MAX_SEARCHED_CALLS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct SyscallPlan<'a> {
@@ -19,6 +21,13 @@ pub struct SyscallPlan<'a> {
     /// `None` for `raw_syscalls`.
     pub number: Option<u16>,
     pub tag: u32,
+}
+
+/// Where the code for one call sets its tag, and where the code that it shares with others starts.
+struct Leaf<'a> {
+    case: SyscallPlan<'a>,
+    start: Label,
+    plan: Label,
 }
 
 /// The order in which plans run. A call has at most one of each rank.
@@ -72,19 +81,23 @@ impl Generator<'_> {
                 label
             })
         };
-        let leaves: Vec<Label> = cases.iter().map(|_| self.code.label()).collect();
+        let leaves = Vec::from_iter(cases.iter().map(|&case| Leaf {
+            case,
+            start: self.code.label(),
+            plan: variant(&mut self.code, case.plan, false),
+        }));
         if cases[0].number.is_some() {
-            self.choose(hook, cases, &leaves, done);
+            self.choose(hook, &leaves, done);
         }
-        for (case, &leaf) in cases.iter().zip(&leaves) {
-            let native = variant(&mut self.code, case.plan, false);
-            self.code.place(leaf);
+        // Those that nothing jumps to are dropped with all other dead code.
+        for Leaf { case, start, plan } in leaves {
+            self.code.place(start);
             self.code.store(frame::TAG, 8, case.tag as i32);
             if case.number.is_none() {
                 let compat = variant(&mut self.code, case.plan, true);
                 self.if_compat(compat);
             }
-            self.code.goto(native);
+            self.code.goto(plan);
         }
         for &(plan, is_compat, label) in &variants {
             self.code.place(label);
@@ -129,9 +142,9 @@ impl Generator<'_> {
     }
 
     /// Jumps to the leaf of the current call. 32-bit calls have other numbers, and are left out.
-    fn choose(&mut self, hook: Hook, cases: &[SyscallPlan<'_>], leaves: &[Label], other: Label) {
+    fn choose(&mut self, hook: Hook, leaves: &[Leaf<'_>], other: Label) {
         let by_number = self.code.label();
-        let each = || cases.iter().zip(leaves.iter().copied());
+        let each = || leaves.iter().map(|leaf| (leaf.case, leaf.start));
         self.code.note("which call is it?");
         self.find_number(hook);
         let mut execs =
@@ -151,8 +164,31 @@ impl Generator<'_> {
         }
         self.code.place(by_number);
         self.if_compat(other);
+        if leaves.len() > MAX_SEARCHED_CALLS {
+            return self.look_up(leaves, other);
+        }
         let numbered = each().filter_map(|(it, leaf)| Some((it.number?.into(), leaf)));
         self.search(&Vec::from_iter(numbered), other);
+    }
+
+    /// Finds the tag and the plan of the number in `R0`. Plans count from 1, so 0 is none.
+    fn look_up(&mut self, sorted: &[Leaf<'_>], other: Label) {
+        let (mut plans, mut rows) = (Vec::<(i32, Label)>::new(), Vec::<[u32; 2]>::new());
+        for Leaf { case, plan, .. } in sorted {
+            let known = plans.iter().position(|it| it.1 == *plan);
+            let place = known.unwrap_or(plans.len());
+            plans.extend(known.is_none().then_some((place as i32 + 1, *plan)));
+            rows.resize(case.number.unwrap_or(0).into(), [0; 2]);
+            rows.push([case.tag, place as u32 + 1]);
+        }
+        self.code.branch(R0, Cond::Ge, rows.len() as i32, other);
+        self.table(R1, rows.iter().flatten().flat_map(|word| word.to_ne_bytes()).collect());
+        self.code.alu(R0, Alu::Left, 3);
+        self.code.alu(R1, Alu::Add, R0);
+        self.code.load(R0, 4, R1.at(0_u8));
+        self.code.store(frame::TAG, 8, R0);
+        self.code.load(R0, 4, R1.at(4_u8));
+        self.search(&plans, other);
     }
 
     /// By the number in `R0`. Any 32-bit call may be one.
