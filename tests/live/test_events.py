@@ -1,6 +1,7 @@
 """What -e accepts when tracing: globs, sampling events, modifiers, groups and terms."""
 
 import os
+import re
 from collections import Counter
 
 import pytest
@@ -32,12 +33,23 @@ def test_every_syscall_at_once_with_few_descriptors(workload, trace):
     target = workload()
     target.settle()
     # A kernel that preempts eBPF programs, as one guest's does, gets several copies of some.
-    limit = max(64, 52 + 4 * os.cpu_count()) + 16 * IN_GUEST
+    limit = max(64, 52 + 4 * os.cpu_count()) + 32 * IN_GUEST
     tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", f"--nofile={limit}"])
     target.do("seek 1000 3 udp 2 open /no/such/file")
     seen = counts(tracer.stop())
     for call, count in {"lseek": 3, "sendto": 2, "recvfrom": 2, "openat": 1, "bind": 1}.items():
         assert seen[f"syscalls:sys_enter_{call}"] == seen[f"syscalls:sys_exit_{call}"] == count
+
+
+@pytest.mark.live
+def test_the_descriptor_limit_that_is_advised_is_enough(workload, trace):
+    target = workload()
+    arguments = ["--pid", target.pid, "-e", LSEEK]
+    message = ptrace_live(*arguments, prefix=["prlimit", "--nofile=32"], status=1).stderr
+    limit = re.search(r"ulimit -n (\d+)", message)[1]
+    tracer = trace(*arguments, prefix=["prlimit", f"--nofile={limit}"])
+    target.do("mark 1000 1")
+    assert numbers(tracer.stop(), 1000) == [1]
 
 
 def test_the_perf_engine_raises_a_soft_descriptor_limit_and_names_a_hard_one(workload, trace):

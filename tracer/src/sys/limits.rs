@@ -20,9 +20,11 @@ pub fn reserve_descriptors(count: u64) -> Result<()> {
     let needed = count + in_use() + RESERVE;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if let Some(limit) = maximum.filter(|&limit| limit < needed) {
+        // The later steps of a start need more, so the advice leaves room.
+        let ample = (needed + 512).next_multiple_of(1024);
         bail!(
-            "this needs {needed} open files, and the limit (RLIMIT_NOFILE) is {limit}; raise it \
-             with `ulimit -n {needed}`"
+            "this needs {needed} open files or more, and the limit (RLIMIT_NOFILE) is {limit}; \
+             raise it with `ulimit -n {ample}`"
         );
     }
     if current.is_some_and(|limit| limit < needed + 1024) {
