@@ -6,7 +6,18 @@ from collections import Counter
 
 import pytest
 
-from support import CPUS, IN_GUEST, LSEEK, RENAME, Tracer, numbers, of_type, ptrace_live, samples
+from support import (
+    CPUS,
+    IN_GUEST,
+    LSEEK,
+    RENAME,
+    Tracer,
+    kernel_at_least,
+    numbers,
+    of_type,
+    ptrace_live,
+    samples,
+)
 
 KERNEL = 1 << 63
 
@@ -33,7 +44,8 @@ def test_every_syscall_at_once_with_few_descriptors(workload, trace):
     target = workload()
     target.settle()
     # A kernel that preempts eBPF programs, as one guest's does, gets several copies of some.
-    limit = max(64, 52 + 4 * os.cpu_count()) + 32 * IN_GUEST
+    copies = 32 * (IN_GUEST and kernel_at_least(7, 2))
+    limit = max(64, 52 + 4 * os.cpu_count()) + copies
     tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", f"--nofile={limit}"])
     target.do("seek 1000 3 udp 2 open /no/such/file")
     seen = counts(tracer.stop())

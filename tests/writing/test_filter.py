@@ -15,13 +15,14 @@ FORMS = {"file": [], "zstd": ["-z"]}
 @pytest.fixture(scope="module")
 def family(tmp_path_factory):
     """perf's recording of a parent and two children, each with a name and a binary of its own."""
+    # perf also stores the source lines of loaded eBPF programs, so these are no words of ours.
     folder = tmp_path_factory.mktemp("family")
-    for name in ("mother", "wanted", "stranger"):
+    for name in ("mother", "darling", "stranger"):
         shutil.copy(build("driven"), folder / name)
     path = folder / "all.data"
     steps = (
         f"fork exec {folder}/stranger seek 2000 5 spin 20\n"
-        f"fork exec {folder}/wanted seek 1000 5 spin 20 thread name helper seek 1001 3\n"
+        f"fork exec {folder}/darling seek 1000 5 spin 20 thread name helper seek 1001 3\n"
         "seek 3000 2\n"
     )
     events = ["-e", LSEEK, "-e", "cpu-clock", "--sample-cpu", "--no-bpf-event"]
@@ -33,19 +34,19 @@ def family(tmp_path_factory):
 @pytest.mark.parametrize("form", FORMS)
 def test_one_process_resolves_as_before_and_no_other_is_left(family, tmp_path, form):
     path, pids = family
-    small, wanted = tmp_path / "small.data", pids["wanted"]
-    ptrace_live("filter", "-i", path, "-o", small, "--pid", wanted, *FORMS[form])
+    small, darling = tmp_path / "small.data", pids["darling"]
+    ptrace_live("filter", "-i", path, "-o", small, "--pid", darling, *FORMS[form])
 
     lines = script(small, "-g")
-    assert lines == script(path, "-g", "--pid", wanted)
+    assert lines == script(path, "-g", "--pid", darling)
     assert numbers(lines, 1000) == [0, 1, 2, 3, 4]
     # Until its exec returns, its frames are in its parent's maps, which only perf still applies.
     later = ["--time", "{}.{:09},".format(*divmod(samples(lines, LSEEK)[0]["time"], 10**9))]
-    assert perf_lines(small, *later) == perf_lines(path, "--pid", wanted, *later)
-    assert tasks_in(small) == {wanted}
+    assert perf_lines(small, *later) == perf_lines(path, "--pid", darling, *later)
+    assert tasks_in(small) == {darling}
     assert b"stranger" not in small.read_bytes()
     assert "stranger" not in perf("buildid-list", "-i", small).stdout
-    assert re.search(r"[0-9a-f]{40} .*/wanted", perf("buildid-list", "-i", small).stdout)
+    assert re.search(r"[0-9a-f]{40} .*/darling", perf("buildid-list", "-i", small).stdout)
 
 
 def test_a_parent_keeps_its_forks_but_nothing_of_its_children(family, tmp_path):
@@ -53,9 +54,8 @@ def test_a_parent_keeps_its_forks_but_nothing_of_its_children(family, tmp_path):
     small = tmp_path / "small.data"
     ptrace_live("filter", "-i", path, "-o", small, "--pid", pids["mother"])
     forks = of_type(script(small, "--task-events"), "fork")
-    assert [fork["pid"] for fork in forks] == [pids["stranger"], pids["wanted"]]
-    # perf also stores the source lines of any eBPF program that is loaded, such as `is_wanted`.
-    assert not re.search(b"(?<!_)(stranger|wanted)", small.read_bytes())
+    assert [fork["pid"] for fork in forks] == [pids["stranger"], pids["darling"]]
+    assert not re.search(b"stranger|darling", small.read_bytes())
 
 
 def test_every_kind_of_selection_gives_what_script_gives(family, tmp_path):
@@ -91,9 +91,9 @@ def test_the_output_is_private_and_spares_what_was_there(family, tmp_path):
     ptrace_live("filter", "-o", data, "-e", "no:such", cwd=tmp_path, status=2)
     assert not old.exists()
 
-    ptrace_live("filter", "-o", data, "--pid", pids["wanted"], cwd=tmp_path)
+    ptrace_live("filter", "-o", data, "--pid", pids["darling"], cwd=tmp_path)
     assert stat.S_IMODE(data.stat().st_mode) == 0o600
-    assert tasks_in(data) == {pids["wanted"]}
+    assert tasks_in(data) == {pids["darling"]}
     assert "onto the input" in ptrace_live("filter", "-i", old, "-o", data, status=2).stderr
     assert old.read_bytes() == path.read_bytes()
 

@@ -25,7 +25,7 @@ extern "C" fn add_lasting_span(map: SpanMap, key: &SpanKey) -> Option<&'static m
     Some(span)
 }
 
-/// The same for a system call that has a string to read again.
+/// Adds an entry for a system call that has a string to read again.
 #[unsafe(no_mangle)]
 extern "C" fn add_reread(map: SpanMap, key: &SpanKey) -> Option<&'static mut OpenSpan> {
     let span = add_span(map, key)?;
@@ -41,7 +41,7 @@ extern "C" fn forget_reread(map: SpanMap, key: &SpanKey) {
     }
 }
 
-/// The same for a function's call. One that never returned is taken out once its task has ended.
+/// Adds one for a function's call. One that never returned is taken out once its task has ended.
 #[unsafe(no_mangle)]
 extern "C" fn add_call(map: SpanMap, key: &SpanKey) -> Option<&'static mut OpenSpan> {
     add_span(map, key).or_else(|| {

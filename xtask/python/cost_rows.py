@@ -64,14 +64,15 @@ def added_cost(
     is_target: bool = True,
 ) -> tuple[list[float], str]:
     """The nanoseconds that each tool adds to one of the calls of `steps`; and our loss."""
+    calls = bench.size(bursts.calls)
     statuses: list[int] = []
 
     def cost() -> float:
         times = []
         for _ in range(bursts.count):
             time.sleep(bursts.pause)
-            caller.do(steps.format(bursts.calls))
-            times.append(caller.nanoseconds / bursts.calls)
+            caller.do(steps.format(calls))
+            times.append(caller.nanoseconds / calls)
         return bursts.choose(times)
 
     def added(start: Start) -> float:

@@ -1,4 +1,4 @@
-//! Generation up the programs of a trace, and steering them while they run.
+//! Setting up the programs of a trace, and steering them while they run.
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

@@ -109,7 +109,7 @@ impl Generator<'_> {
     pub(super) fn on_selected_cpu(&mut self, no: Label) {
         let cpus = &self.generation.selection.cpus;
         let Some(&last) = cpus.iter().max() else { return };
-        let mut table = vec![0; (last as usize + 1).next_multiple_of(8)];
+        let mut table = vec![0; last as usize + 1];
         cpus.iter().for_each(|&cpu| table[cpu as usize] = 1);
         self.code.note("-C");
         self.code.helper(Helper::Cpu, &[]);
