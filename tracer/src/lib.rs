@@ -1,7 +1,8 @@
 //! An eBPF-assisted live tracer for Linux whose samples are perf's own.
 //!
 //! A [`Selection`] says what is wanted. A [`Trace`] of the running machine or a [`Recording`] makes a
-//! [`Session`] of it, whose [`Record`]s you go through or write to an [`Output`]. [`Stat`] counts.
+//! [`Session`] of it, whose [`Record`]s you go through or write to an [`Output`]. A [`Summary`]
+//! groups them instead, and [`Stat`] counts.
 //!
 //! ```
 //! use ptrace_live::{Record, Recording, Selection, SymbolOptions};
@@ -57,9 +58,10 @@ pub use model::record::{CallGraph, Engine, LossReason};
 pub use model::tracepoint::{List, Value};
 pub use resolve::symbols::SymbolOptions;
 pub use session::{
-    Count, Counters, Error, ErrorKind, Format, Frame, Output, Record, Recording, Result, Sample,
-    Selection, Session, Sink, Stat, Trace,
+    Count, Counters, Error, ErrorKind, Format, Frame, Group, Groups, Output, Record, Recording,
+    Result, Sample, Selection, Session, Sink, Stat, Summary, Trace,
 };
+pub use sink::summary::KeyValue;
 pub use source::live::Stopper;
 pub use stream::Totals;
 pub use warning::Warning;

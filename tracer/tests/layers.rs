@@ -8,19 +8,20 @@ use regex_lite::Regex;
 /// Bottom to top, a layer on each line. A file belongs to the longest entry that its path starts with.
 const LIBRARY: &str = "
     error warning text
-    model::wire model::tracepoint model::record model::perfdata model::span model::itrace model
+    model::wire model::tracepoint model::record model::perfdata model::span model::itrace
+    model::summary model
     sys
     binary binary::returns
     event::pmu event
-    query::filter query query::capture
+    query::filter query query::summary query::capture
     tracee
     stream::machine stream stream::spans
     resolve::symbols resolve
     source::perfdata source::itrace source::dlfilter source::live source
     count::metrics count::counters count
-    sink::perfdata sink::print sink::export sink
-    session::evlist session
-    cli internal lib main";
+    sink::perfdata sink::summary sink::print sink::export sink
+    session::evlist session session::summary
+    cli::top cli internal lib main";
 
 /// Likewise, for tracer-py.
 const BINDINGS: &str = "

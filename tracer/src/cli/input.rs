@@ -28,6 +28,13 @@ pub struct InputArgs {
     /// The same as --comms
     #[arg(short = 'c', value_name = "NAME,...", value_parser = comms(), help_heading = "Selection")]
     short_comms: Vec<List<Vec<u8>>>,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+/// What selects in a recording, and not in a trace.
+#[derive(clap::Args)]
+pub struct ReadingArgs {
     /// These times: seconds as in 12.5,13 with either end open, or shares as in 10%/2 or 0%-10%
     #[arg(long, value_name = "START,STOP", help_heading = "Selection")]
     time: Option<TimeSpec>,
@@ -55,6 +62,20 @@ impl InputArgs {
 
     /// The recording at `path`, with these arguments.
     pub fn recording(&self, path: &Path, shown: PrintOptions) -> Recording {
+        self.reading.recording(path, self.selection(), shown)
+    }
+
+    /// That of the one recording.
+    pub fn path(&self) -> Result<&Path> {
+        match self.paths() {
+            [path] => Ok(path),
+            _ => Err(usage("this command reads one recording; give -i once")),
+        }
+    }
+}
+
+impl ReadingArgs {
+    pub fn recording(&self, path: &Path, selection: Selection, shown: PrintOptions) -> Recording {
         let options = FileOptions {
             time: self.time.clone(),
             dlfilter: DlfilterOptions {
@@ -64,14 +85,6 @@ impl InputArgs {
             progress: io::stderr().is_terminal(),
             ..FileOptions::default()
         };
-        Recording { path: path.into(), selection: self.selection(), options, shown }
-    }
-
-    /// That of the one recording.
-    pub fn path(&self) -> Result<&Path> {
-        match self.paths() {
-            [path] => Ok(path),
-            _ => Err(usage("this command reads one recording; give -i once")),
-        }
+        Recording { path: path.into(), selection, options, shown }
     }
 }

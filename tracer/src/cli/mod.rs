@@ -11,6 +11,7 @@ mod script;
 mod selection;
 mod show;
 mod stat;
+mod summarize;
 mod trace;
 
 use std::ffi::OsString;
@@ -57,6 +58,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
+    /// Group events, and give each group's count, sum, percentiles and histogram
+    Summarize(summarize::SummarizeArgs),
     /// Trace into a perf.data file
     Record(record::RecordArgs),
     /// Print a recording, or run a Python script over it
@@ -125,6 +128,7 @@ fn dispatch(cli: Cli, arguments: &[OsString]) -> Result<u8> {
     };
     match cli.command {
         None => trace::run(cli.trace, cli.output),
+        Some(Command::Summarize(args)) => summarize::run(&args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Script(args)) => script::run(args, arguments),
         Some(Command::Filter(args)) => filter::run(args),

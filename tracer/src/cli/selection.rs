@@ -125,10 +125,7 @@ impl FromArgMatches for EventArgs {
             places.zip(matches.get_many(id).into_iter().flatten()).collect()
         };
         let events = placed("event");
-        let choice = |&(_, text): &(usize, &String)| EventChoice {
-            patterns: vec![text.clone()],
-            filter: None,
-        };
+        let choice = |&(_, text): &(usize, &String)| EventChoice::of(text);
         let mut parsed = Self { choices: events.iter().map(choice).collect(), filter: None };
         for (place, text) in placed("where") {
             let filter = match events.iter().rposition(|&(event, _)| event < place) {

@@ -29,6 +29,12 @@ pub struct ShowArgs {
     /// Name the function and the binary of each sample's `ip`
     #[arg(long)]
     symbols: bool,
+    #[command(flatten)]
+    chains: ChainArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ChainArgs {
     /// Call chains, by frame pointers
     #[arg(short = 'g')]
     call_chains: bool,
@@ -52,9 +58,18 @@ impl ShowArgs {
             switch_events: self.switch_events,
             buffers: self.buffers,
             symbols: self.symbols,
+            ..self.chains.options()
+        }
+    }
+}
+
+impl ChainArgs {
+    pub fn options(&self) -> PrintOptions {
+        PrintOptions {
             call_graph: self.call_graph.or(self.call_chains.then_some(CallGraph::Fp)),
             symbol: self.symbol.options(),
             warnings: super::to_stderr(),
+            ..PrintOptions::default()
         }
     }
 }

@@ -37,17 +37,37 @@ pub(super) const LOSS: u8 = 3;
 #[derive(clap::Args)]
 pub struct TraceArgs {
     #[command(flatten)]
-    selection: SelectionArgs,
-    #[command(flatten)]
-    capture: CaptureArgs,
+    live: LiveArgs,
     #[command(flatten)]
     show: ShowArgs,
+}
+
+/// What to trace and how, whatever becomes of the samples.
+#[derive(clap::Args)]
+pub struct LiveArgs {
+    #[command(flatten)]
+    pub selection: SelectionArgs,
+    #[command(flatten)]
+    capture: CaptureArgs,
     /// A command to trace from its exec; with -p, -t, -a or --cgroup, to trace for as long as it runs
     #[arg(last = true, value_name = "COMMAND", help_heading = None)]
     command: Vec<OsString>,
     #[arg(skip)]
     more_events: Vec<EventChoice>,
 }
+
+/// The ids of the flags that mean nothing to a recording.
+pub const LIVE_ONLY: [&str; 9] = [
+    "engine",
+    "freq",
+    "count",
+    "duration",
+    "max_events",
+    "mmap_pages",
+    "force_uretprobe",
+    "verbose",
+    "command",
+];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tracing")]
@@ -99,25 +119,7 @@ impl TraceArgs {
 
     /// Traces these events too, unless an `-e` already does.
     pub fn add_event(&mut self, pattern: &str) {
-        self.more_events.push(EventChoice { patterns: vec![pattern.into()], filter: None });
-    }
-
-    fn trace(&self) -> Result<Trace> {
-        let (mut selection, capture) = (self.selection.selection(), &self.capture);
-        let request = Request {
-            command: self.selection.tasks.command(&self.command, &mut selection),
-            selection,
-            more_events: self.more_events.clone(),
-            engine: capture.engine,
-            sampling: capture.freq.map(Sampling::Frequency).or(capture.count.map(Sampling::Period)),
-            ring_size: capture.mmap_pages,
-            duration: capture.duration,
-            force_uretprobe: capture.force_uretprobe,
-            verbose: capture.verbose,
-            ..Request::default()
-        };
-        let trace = Trace { request, shown: self.options(), max_samples: capture.max_events };
-        if trace.is_empty() { Err(usage(EXAMPLES)) } else { Ok(trace) }
+        self.live.more_events.push(EventChoice::of(pattern));
     }
 
     pub fn write(&self, output: Output<'_>, maps: bool) -> Result<u8> {
@@ -132,18 +134,50 @@ impl TraceArgs {
         maps: bool,
         write: impl FnOnce(&mut Session) -> Result<()>,
     ) -> Result<u8> {
-        let mut trace = self.trace()?;
-        trace.request = Request { to_stdout, maps, signals: true, ..trace.request };
+        let mut trace = self.live.trace(self.options());
+        if trace.is_empty() {
+            return Err(usage(EXAMPLES));
+        }
+        trace.request = Request { to_stdout, maps, ..trace.request };
         let mut session = trace.open()?;
-        let (outcome, totals) = (write(&mut session), session.totals());
+        let outcome = write(&mut session);
+        self.live.conclude(&mut session, outcome)
+    }
+}
+
+impl LiveArgs {
+    pub fn trace(&self, shown: PrintOptions) -> Trace {
+        let (mut selection, capture) = (self.selection.selection(), &self.capture);
+        let request = Request {
+            command: self.selection.tasks.command(&self.command, &mut selection),
+            selection,
+            more_events: self.more_events.clone(),
+            engine: capture.engine,
+            sampling: capture.freq.map(Sampling::Frequency).or(capture.count.map(Sampling::Period)),
+            ring_size: capture.mmap_pages,
+            duration: capture.duration,
+            force_uretprobe: capture.force_uretprobe,
+            verbose: capture.verbose,
+            signals: true,
+            ..Request::default()
+        };
+        Trace { request, shown, max_samples: capture.max_events }
+    }
+
+    /// Says how a trace went, and gives the exit status.
+    pub fn conclude(&self, session: &mut Session, outcome: Result<()>) -> Result<u8> {
+        let totals = session.totals();
         match outcome {
             Err(error) if !(session.is_launched && super::is_closed_pipe(&error)) => {
                 return Err(error);
             }
             _ => note!("{}", closing_line(&totals, session.live().map_or(0, |it| it.ring_size))),
         }
-        let failed = self.capture.fail_on_loss && totals.lost_anything();
-        Ok(if failed { LOSS } else { session.exit_status().unwrap_or(0) })
+        Ok(if self.fails_for(&totals) { LOSS } else { session.exit_status().unwrap_or(0) })
+    }
+
+    pub fn fails_for(&self, totals: &Totals) -> bool {
+        self.capture.fail_on_loss && totals.lost_anything()
     }
 }
 

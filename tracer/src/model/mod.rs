@@ -4,5 +4,6 @@ pub mod itrace;
 pub mod perfdata;
 pub mod record;
 pub mod span;
+pub mod summary;
 pub mod tracepoint;
 pub mod wire;

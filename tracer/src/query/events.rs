@@ -38,6 +38,16 @@ impl EventRule {
         rules(selection, &header.events, header.arch(), &mut BindErrors::new())
     }
 
+    /// The events whose samples can come out of a stream that has these rules.
+    pub fn selected<'a>(
+        rules: &[Self],
+        selection: &Selection,
+        header: &'a Header,
+    ) -> Vec<&'a Event> {
+        let candidates = candidates(&header.events, selection.spans).0.into_iter();
+        candidates.filter(|it| rules[it.place] != Self::Drop).map(|it| it.event).collect()
+    }
+
     fn new(condition: &Condition, event: &Event) -> Result<Self> {
         let target = event.format.as_ref().map_or(Target::HOST, |format| format.target);
         Ok(match (condition, condition.tests()) {
@@ -103,7 +113,7 @@ fn rules(
     bind_errors: &mut BindErrors,
 ) -> Result<Vec<EventRule>> {
     let (candidates, halves) = candidates(events, selection.spans);
-    let everything = [EventChoice { patterns: vec!["*".into()], filter: None }];
+    let everything = [EventChoice::of("*")];
     let is_narrowed = !selection.events.is_empty();
     // What each `-e` that names an event asks of it.
     let mut alternatives = vec![Vec::new(); events.len()];

@@ -6,6 +6,7 @@ mod events;
 pub mod filter;
 pub mod involving;
 pub mod parse;
+pub mod summary;
 pub mod time;
 
 use std::ops::RangeInclusive;
@@ -46,6 +47,12 @@ pub struct EventChoice {
     /// Event names or globs. The live source puts the exact names of what it opened here.
     pub patterns: Vec<String>,
     pub filter: Option<String>,
+}
+
+impl EventChoice {
+    pub fn of(pattern: &str) -> Self {
+        Self { patterns: vec![pattern.into()], ..Self::default() }
+    }
 }
 
 impl Selection {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::cgroups::Cgroups;
 use super::memo::Memo;
 use super::symbols::{SymbolOptions, Symbolizer};
 use crate::model::record::{Header, kind, misc};
@@ -33,6 +34,7 @@ pub struct Resolver {
     pub(super) kernel_epoch: u64,
     /// By process.
     pub(super) is_32_bit: Memo<bool>,
+    pub(super) cgroups: Cgroups,
     /// The last text that was decoded.
     pub(super) text: Vec<u8>,
 }
@@ -40,8 +42,17 @@ pub struct Resolver {
 impl Resolver {
     /// Until it has begun a stream, it takes samples to be of this machine, and knows no symbols.
     pub fn new(options: ResolveOptions) -> Self {
-        let (symbolizer, is_32_bit, text) = Default::default();
-        Self { arch: Arch::host(), symbolizer, options, epoch: 0, kernel_epoch: 0, is_32_bit, text }
+        let (symbolizer, is_32_bit, cgroups, text) = Default::default();
+        Self {
+            arch: Arch::host(),
+            symbolizer,
+            options,
+            epoch: 0,
+            kernel_epoch: 0,
+            is_32_bit,
+            cgroups,
+            text,
+        }
     }
 
     /// Forgets any earlier stream. Fails if a file that the options name is not there.
@@ -49,6 +60,7 @@ impl Resolver {
         let symbolizer = Symbolizer::new(&self.options.symbols, header)?;
         self.symbolizer = Some(symbolizer.watching_binaries(self.options.symbolizes));
         self.arch = header.arch();
+        self.cgroups = Cgroups::new(header.live);
         self.epoch += 1;
         self.kernel_epoch += 1;
         Ok(())
@@ -62,6 +74,7 @@ impl Resolver {
         }
         let in_kernel = item.record.misc() & misc::MODE_MASK == misc::KERNEL;
         match item.record.kind() {
+            kind::CGROUP => self.cgroups.observe(&item.record),
             kind::KSYMBOL => self.kernel_epoch += 1,
             kind::MMAP | kind::MMAP2 if in_kernel => self.kernel_epoch += 1,
             _ => {}

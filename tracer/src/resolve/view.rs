@@ -7,7 +7,7 @@ use super::Resolver;
 use super::symbols::{Frame, Scope, Symbolizer};
 use crate::model::record::Sample;
 use crate::model::record::attr::sample::REGS_USER;
-use crate::model::tracepoint::{Arch, DecodeContext, Decoded, KernelSymbols};
+use crate::model::tracepoint::{Arch, DecodeContext, Decoded, Field, KernelSymbols};
 use crate::stream::machine::{Comm, Machine, Replaced, Space};
 
 /// `PERF_SAMPLE_REGS_ABI_32` and `_64`.
@@ -84,6 +84,15 @@ impl<'a> SampleView<'a> {
             Task::Snapshot(task) => task.comm.as_ref().map(Comm::bytes),
             Task::Unknown => None,
         }
+    }
+
+    /// The id of its task's cgroup, with the path if that is known.
+    pub fn cgroup(&mut self) -> Option<(u64, Option<&[u8]>)> {
+        let fetched = self
+            .tracepoint()
+            .and_then(|(format, raw)| format.field(Field::CGROUP)?.unsigned(raw, format.target));
+        let id = fetched.or_else(|| self.rest().cgroup)?;
+        Some((id, self.resolver.cgroups.path(id)))
     }
 
     /// One of its format's [`decoded`](crate::model::tracepoint::Format::decoded) strings.

@@ -9,6 +9,7 @@ mod output;
 mod record;
 mod recording;
 mod selection;
+pub mod summary;
 mod trace;
 
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ pub use output::{Format, Output};
 pub use record::{Frame, Record, Sample};
 pub use recording::Recording;
 pub use selection::Selection;
+pub use summary::{Group, Groups, Summary};
 pub use trace::Trace;
 
 use crate::error::usage;

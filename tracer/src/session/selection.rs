@@ -36,7 +36,7 @@ impl Selection {
 
     /// Events in perf's syntax, as after `-e`: lists, globs, groups, modifiers and probes.
     pub fn events(mut self, list: &str) -> Self {
-        self.0.events.push(EventChoice { patterns: vec![list.into()], filter: None });
+        self.0.events.push(EventChoice::of(list));
         self
     }
 

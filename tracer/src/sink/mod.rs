@@ -3,3 +3,4 @@
 pub mod export;
 pub mod perfdata;
 pub mod print;
+pub mod summary;

@@ -17,7 +17,8 @@ pub use order::Order;
 pub use selector::Selector;
 pub use totals::Totals;
 
-use crate::model::record::{Body, Header, Record};
+use crate::model::record::{Body, Event, Header, Record};
+use crate::model::summary::SummaryRecord;
 use crate::query::Selection;
 use crate::stream::machine::Machine;
 
@@ -147,6 +148,11 @@ impl Stream {
         &self.header
     }
 
+    /// The events that can have a selected sample.
+    pub fn selected_events(&self) -> Vec<&Event> {
+        self.selector.events(&self.header)
+    }
+
     pub fn machine(&self) -> &Machine {
         &self.machine
     }
@@ -215,6 +221,8 @@ impl Stream {
         if sample.is_none() {
             if let (Body::Lost(loss), true) = (record.body(), self.selected) {
                 self.totals.count_loss(loss);
+            } else if let Some(SummaryRecord::Sum(sum)) = SummaryRecord::of(&record) {
+                self.totals.samples_by_event[usize::from(key.event)] += sum.bucket.count;
             }
             return Ok(true);
         }

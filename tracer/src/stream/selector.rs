@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::machine::{Comm, Machine};
 use super::owner::Owners;
 use super::{Key, checked};
-use crate::model::record::{Body, Header, LossReason, Record, Sample, TaskChange, kind};
+use crate::model::record::{Body, Event, Header, LossReason, Record, Sample, TaskChange, kind};
 use crate::query::{EventRule, OwnerProbe, Selection, involving};
 
 pub struct Selector {
@@ -67,6 +67,10 @@ impl Selector {
     pub fn extend(&mut self, header: &Header) -> Result<()> {
         self.rules = EventRule::for_each(&self.selection, header)?;
         Ok(())
+    }
+
+    pub fn events<'a>(&self, header: &'a Header) -> Vec<&'a Event> {
+        EventRule::selected(&self.rules, &self.selection, header)
     }
 
     #[inline]

@@ -19,6 +19,8 @@ pub struct Totals {
     pub of_unknown_tasks: u64,
     /// Samples in which a filter could not read what it tests, whether it kept them or not.
     pub unreadable: u64,
+    /// When a live trace stopped.
+    pub(crate) ended: Option<u64>,
     lost: [u64; LossReason::ALL.len()],
     gaps: [u64; LossReason::ALL.len()],
 }
@@ -67,7 +69,20 @@ impl Totals {
         self.uncounted_gaps > 0 || self.lost.iter().any(|&count| count > 0)
     }
 
-    pub(super) fn count_loss(&mut self, loss: Loss) {
+    /// Takes in those of another stream, whose events then follow its own.
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.samples_by_event.extend(&other.samples_by_event);
+        self.late += other.late;
+        self.uncounted_gaps += other.uncounted_gaps;
+        self.unpaired += other.unpaired;
+        self.of_unknown_tasks += other.of_unknown_tasks;
+        self.unreadable += other.unreadable;
+        let (own, more) =
+            (self.lost.iter_mut().chain(&mut self.gaps), other.lost.iter().chain(&other.gaps));
+        own.zip(more).for_each(|(own, more)| *own = own.saturating_add(*more));
+    }
+
+    pub(crate) fn count_loss(&mut self, loss: Loss) {
         let lost = &mut self.lost[loss.reason as usize];
         match loss.count {
             Some(count) => *lost = lost.saturating_add(count),

@@ -1,4 +1,4 @@
-//! Durations and sizes as users type them.
+//! Durations and sizes, as users type them and as they read them.
 
 use std::time::Duration;
 
@@ -50,9 +50,47 @@ pub fn show_size(bytes: u64) -> String {
     format!("{}{unit}", bytes >> shift)
 }
 
+/// With a comma after each thousand.
+pub fn grouped(number: i128) -> String {
+    let mut text = number.to_string();
+    let digits = text.trim_start_matches('-').len();
+    let end = text.len();
+    (3..digits).step_by(3).for_each(|from_end| text.insert(end - from_end, ','));
+    text
+}
+
+/// To three digits, in the largest unit that leaves a whole part. Each has its ratio to the last.
+fn rounded(number: i128, base: &str, larger: &[(f64, &str)]) -> String {
+    let (mut scaled, mut unit) = (number as f64, None);
+    for &(ratio, name) in larger {
+        if scaled.abs() < 999.5 {
+            break;
+        }
+        (scaled, unit) = (scaled / ratio, Some(name));
+    }
+    let decimals = [9.995, 99.95].into_iter().filter(|&bound| scaled.abs() < bound).count();
+    unit.map_or_else(|| format!("{number} {base}"), |unit| format!("{scaled:.decimals$} {unit}"))
+}
+
+pub fn readable_time(nanoseconds: i128) -> String {
+    rounded(nanoseconds, "ns", &[(1e3, "µs"), (1e3, "ms"), (1e3, "s")])
+}
+
+pub fn readable_size(bytes: i128) -> String {
+    rounded(bytes, "B", &["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].map(|name| (1024.0, name)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_for_people() {
+        assert_eq!([0, 999, -1000, 1234567].map(grouped), ["0", "999", "-1,000", "1,234,567"]);
+        let times = [999, 1000, 99_960, 999_600, 5_000_000_000_000].map(readable_time);
+        assert_eq!(times, ["999 ns", "1.00 µs", "100 µs", "1.00 ms", "5000 s"]);
+        assert_eq!([-5, 1000, 3 << 20].map(readable_size), ["-5 B", "0.98 KiB", "3.00 MiB"]);
+    }
 
     #[test]
     fn durations_and_sizes() {

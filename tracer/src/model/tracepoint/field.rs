@@ -54,7 +54,7 @@ pub enum Kind {
 pub enum Role {
     /// One of the fields that users see.
     Value,
-    /// `common_type` and `common_pid`, which repeat what the sample says.
+    /// `common_type`, `common_pid` and the like, which repeat what is known of the sample.
     Header,
     /// `__X_val`: the NUL-terminated string that a syscall's argument `X` points to.
     String,
@@ -63,6 +63,10 @@ pub enum Role {
 }
 
 impl Field {
+    /// What eBPF adds to the records of a summary: the task's name and its cgroup's id.
+    pub const COMM: &str = "common_task_comm";
+    pub const CGROUP: &str = "common_cgroup";
+
     pub fn new(
         c_type: &str,
         name: &str,
@@ -80,7 +84,7 @@ impl Field {
             shape,
             common: name.starts_with("common_"),
             kind: Kind::Text,
-            role: if matches!(name, "common_type" | "common_pid") {
+            role: if matches!(name, "common_type" | "common_pid" | Self::COMM | Self::CGROUP) {
                 Role::Header
             } else {
                 Role::Value
@@ -184,6 +188,23 @@ impl Field {
             None if pointer => Kind::Pointers(self.element(target)),
             None => Kind::Integers(self.element(target)),
         }
+    }
+
+    /// An element of a fixed array of numbers, as a field of its own.
+    pub fn at(&self, index: usize) -> Option<Self> {
+        let (kind, size) = match (self.kind, self.shape) {
+            (Kind::Integers(int), Shape::Array) => (Kind::Integer(int), usize::from(int.size)),
+            (Kind::Pointers(int), Shape::Array) => (Kind::Pointer(int), usize::from(int.size)),
+            _ => return None,
+        };
+        (index < self.size / size).then(|| Self {
+            name: format!("{}[{index}]", self.name),
+            offset: self.offset + index * size,
+            shape: Shape::Scalar,
+            size,
+            kind,
+            ..self.clone()
+        })
     }
 
     /// For a [`Role::String`] or [`Role::Buffer`], the name of the argument that points to it.

@@ -128,6 +128,11 @@ impl Format {
         self.fields.iter().find(|field| field.name == name)
     }
 
+    /// The string of a system call's first file name.
+    pub fn path(&self) -> Option<&Field> {
+        self.fields.iter().find(|field| field.role == Role::String)
+    }
+
     /// The fields that users see, each name once.
     pub fn visible_fields(&self) -> impl Iterator<Item = &Field> {
         self.visible.iter().map(|&at| &self.fields[at])

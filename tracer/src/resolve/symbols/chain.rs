@@ -16,6 +16,18 @@ pub struct CallSite {
     pub returned: bool,
 }
 
+impl CallSite {
+    /// For caches: what, besides its address, its name depends on. `epochs` are a view's.
+    #[inline]
+    pub(crate) fn epochs(self, pid: Option<u32>, (epoch, kernel_epoch): (u64, u64)) -> (u64, u64) {
+        let task = pid.map_or(0, |pid| u64::from(pid) + 1) << 16;
+        match self.mode {
+            misc::KERNEL => (kernel_epoch, u64::MAX),
+            mode => (epoch, task | u64::from(mode) << 1 | u64::from(self.returned)),
+        }
+    }
+}
+
 impl Symbolizer {
     #[inline]
     pub fn name<'a>(&'a mut self, scope: Scope<'a>, site: CallSite) -> Frame<'a> {

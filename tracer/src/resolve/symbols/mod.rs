@@ -104,6 +104,23 @@ impl<'a> Frame<'a> {
         self.symbol.map(|symbol| symbol.name.as_bytes())
     }
 
+    /// Its function, or else its binary in brackets, as flame graphs have it.
+    pub fn label<'b>(&self, room: &'b mut Vec<u8>) -> &'b [u8]
+    where
+        'a: 'b,
+    {
+        match (self.name(), self.dso) {
+            (Some(name), _) | (None, Some(name @ [b'[', ..])) => name,
+            (None, Some(dso)) => {
+                let name = dso.rsplit(|&byte| byte == b'/').next().unwrap_or(dso);
+                room.clear();
+                room.extend(b"[".iter().chain(name).chain(b"]"));
+                room
+            }
+            (None, None) => b"[unknown]",
+        }
+    }
+
     /// How far into its symbol it lies.
     pub fn offset(&self) -> Option<u64> {
         self.symbol.map(|symbol| symbol.offset)

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::label;
 use crate::error::usage;
 use crate::model::record::{Event, Header, Sample};
 use crate::model::tracepoint::{Field, Kind, Value};
@@ -128,7 +127,7 @@ impl<W: Write> Sink for Folded<W> {
         let mut add = |frame: &Frame<'_>, labels: &mut Vec<u8>| {
             starts.push(labels.len());
             labels.push(b';');
-            escape(label(frame, line), labels);
+            escape(frame.label(line), labels);
         };
         sample.callchain(|frame| add(frame, labels));
         if labels.is_empty()

@@ -6,6 +6,7 @@ pub(crate) mod escape;
 mod json;
 mod line;
 mod stdout;
+pub mod summary;
 mod text;
 
 use std::io::Write;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use crate::model::record::{CallGraph, Engine};
+use crate::query::summary::SummaryQuery;
 use crate::query::{EventChoice, Selection};
 use crate::warning::Warnings;
 
@@ -13,6 +14,10 @@ pub struct Request {
     pub selection: Selection,
     /// Events to add to the selection, unless it has them.
     pub more_events: Vec<EventChoice>,
+    /// What is made of the samples, if only their sums are wanted.
+    pub summary: Option<SummaryQuery>,
+    /// The stream ends after a number of samples, so it must see each one.
+    pub counts_samples: bool,
     /// `None` chooses for each event.
     pub engine: Option<Engine>,
     pub sampling: Option<Sampling>,

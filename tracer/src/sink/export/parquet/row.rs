@@ -10,7 +10,6 @@ use crate::model::span;
 use crate::model::tracepoint::{Field, Kind, Value};
 use crate::resolve::SampleView;
 use crate::resolve::extras::{self, Scalar, Visitor};
-use crate::sink::export::label;
 use crate::stream::Item;
 
 /// A field that has one of these names is `field_NAME`, whichever of them its table has. Any other
@@ -78,7 +77,7 @@ impl<'a> Row<'a> {
         let [.., labels, ips, offsets, dsos] = &mut self.table.columns[..self.at] else { return };
         let mut room = Vec::new();
         sample.callchain(|frame| {
-            labels.text(Some(label(frame, &mut room)));
+            labels.text(Some(frame.label(&mut room)));
             ips.number(Some(frame.ip));
             offsets.number(frame.offset());
             dsos.text(frame.dso);

@@ -14,7 +14,6 @@ use proto::{Data, DebugAnnotation, INSTANT, SLICE_BEGIN, SLICE_END, Scalar, Trac
 use sched::Scheduler;
 use trace::Trace;
 
-use super::label;
 use crate::model::record::{Body, Header, Sample};
 use crate::model::span;
 use crate::model::tracepoint::Value;
@@ -195,7 +194,7 @@ fn instant(track_uuid: u64, mut sample: SampleView<'_>) -> TrackEvent {
         own.extend(annotations(names.map(|(name, text)| (name, text.map(Value::Text)))));
     }
     let (mut array_values, mut room) = (Vec::new(), Vec::new());
-    sample.callchain(|frame| array_values.push(annotation(Value::Text(label(frame, &mut room)))));
+    sample.callchain(|frame| array_values.push(annotation(Value::Text(frame.label(&mut room)))));
     if !array_values.is_empty() {
         own.push(named("callchain", DebugAnnotation { array_values, ..Default::default() }));
     }

@@ -3,22 +3,18 @@
 use std::fmt::Display;
 
 use super::object::Originals;
-use crate::model::record::misc;
 use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
-use crate::resolve::symbols::{CallSite, Frame};
+use crate::resolve::symbols::Frame;
 use crate::sink::print::buffer::{Buffer, NUMBER};
 
 /// The text of a frame is kept up to this length, which bounds the memory.
 const MAX_KEPT: usize = 900;
 
-/// What, besides its address, a frame's text depends on: the epoch, and the task and the mode.
-type Epochs = (u64, u64);
-
 #[derive(Default)]
 pub struct Frames {
     /// By address. The text is empty for a frame that must be named each time.
-    kept: Memo<Buffer, Epochs, 12>,
+    kept: Memo<Buffer, (u64, u64), 12>,
 }
 
 impl Frames {
@@ -31,26 +27,20 @@ impl Frames {
         if let Some(frame) = view.frame() {
             write_names(&frame, "dso", out, originals);
         }
-        let (sample, (epoch, kernel_epoch)) = (**view, view.epochs());
+        let (sample, epochs) = (**view, view.epochs());
         let Some((symbolizer, scope)) = view.symbolizer() else { return };
         let start = out.len();
         out.key("callchain");
         let (list, mut depth) = (out.len(), 0);
-        let task = scope.pid.map_or(0, |pid| u64::from(pid) + 1) << 16;
         let has_chain = symbolizer.walk(scope, &sample, |symbolizer, site| {
-            let CallSite { mode, ip, returned } = site;
-            let epochs = match mode {
-                misc::KERNEL => (kernel_epoch, u64::MAX),
-                _ => (epoch, task | u64::from(mode) << 1 | u64::from(returned)),
-            };
-            let (kept, is_stale) = self.kept.slot(ip, epochs);
+            let (kept, is_stale) = self.kept.slot(site.ip, site.epochs(scope.pid, epochs));
             if !is_stale && kept.len() > 0 {
                 symbolizer.count_kept_name();
                 out.append(kept);
             } else {
                 let (frame, start) = (symbolizer.name(scope, site), out.len());
                 out.push(b",{\"ip\":");
-                out.pen::<NUMBER>().address(ip);
+                out.pen::<NUMBER>().address(site.ip);
                 let exact =
                     write_names(&frame, format_args!("callchain.{depth}.dso"), out, originals);
                 out.push(b"}");

@@ -4,11 +4,13 @@ mod decoded;
 mod extras;
 mod fields;
 mod frames;
+mod group;
 mod object;
 
 use decoded::DecodedStrings;
 use fields::Fields;
 use frames::Frames;
+pub use group::report;
 use object::{Members, Originals};
 
 use super::buffer::Buffer;

@@ -120,7 +120,7 @@ pub struct Key {
     /// `,"name":`
     pub text: Buffer,
     /// Its name in `bytes`, escaped.
-    original: String,
+    pub original: String,
 }
 
 impl Key {

@@ -1,0 +1,175 @@
+//! `ptrace-live summarize`, and what `top` shares with it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::termios::tcgetwinsize;
+
+use super::input::ReadingArgs;
+use super::show::ChainArgs;
+use super::trace::{LIVE_ONLY, LOSS, LiveArgs};
+use crate::error::usage;
+use crate::note;
+use crate::query::summary::{DEFAULT_MAX_GROUPS, Grouping, SummaryQuery};
+use crate::session::{Groups, Recording, Summary, Trace};
+use crate::sink::perfdata::Output as Place;
+use crate::sink::print::summary::ReportPrinter;
+use crate::sink::print::{PrintOptions, Style};
+use crate::text::units;
+
+const EXAMPLES: &str = "\
+say what to summarize with -e, or give a recording with -i, for example:
+
+  ptrace-live summarize -p 1234 -e 'syscalls:*' --spans --by syscall    its slowest calls
+  ptrace-live summarize -p 1234 -e syscalls:read --value ret            the sizes of its reads
+  ptrace-live summarize -p 1234 -e span:off-cpu --by stack -d 10s       where it blocks
+  ptrace-live summarize -i perf.data --by symbol                        the hot functions
+
+`ptrace-live list` shows the events, and `ptrace-live summarize --help` the options.";
+
+#[derive(clap::Args)]
+#[command(mut_arg("time", |it| it.requires("input")), mut_arg("dlfilter", |it| it.requires("input")))]
+pub struct SummarizeArgs {
+    /// Group by these: any field, or event (the default), syscall, errno, path, comm, pid, tid, cpu,
+    /// cgroup, host, symbol, dso, stack, ustack or kstack
+    #[arg(long, value_name = "KEY,...")]
+    pub by: Vec<String>,
+    /// The numeric field to add up; for spans, their duration unless given
+    #[arg(long, value_name = "FIELD")]
+    pub value: Option<String>,
+    /// Give rows for each interval of this length, as in 1s
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = units::duration)]
+    interval: Option<Duration>,
+    /// Show only the N largest rows, and the rest as one
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Keep at most N groups in an interval; the events of further ones are counted as one row
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_GROUPS)]
+    max_groups: usize,
+    /// Read this recording instead of tracing; repeat it to merge several
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = LIVE_ONLY)]
+    pub input: Vec<PathBuf>,
+    #[command(flatten)]
+    pub live: LiveArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Write to this file instead of to stdout
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    pub output: PathBuf,
+    /// Tables for people, or JSON lines
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: Style,
+    /// In text, a histogram under every row
+    #[arg(long)]
+    histograms: bool,
+    /// Also a first `meta` line and a last `summary` line
+    #[arg(long)]
+    meta: bool,
+    #[command(flatten)]
+    pub chains: ChainArgs,
+}
+
+pub fn run(args: &SummarizeArgs) -> Result<u8> {
+    let (place, shown) = (args.place()?, args.output.chains.options());
+    let groups = match args.input.is_empty() {
+        true => args.summary().open_trace(args.trace(shown, &place, EXAMPLES)?)?,
+        false => args.summary().open_files(args.recordings(&shown))?,
+    };
+    args.print(groups, &place, args.interval.is_some())
+}
+
+impl SummarizeArgs {
+    pub fn summary(&self) -> Summary {
+        let grouping =
+            Grouping { keys: self.by.clone(), value: self.value.clone(), ..Grouping::default() };
+        let Self { interval, max_groups, limit, .. } = *self;
+        Summary(SummaryQuery { groupings: vec![grouping], interval, max_groups, limit })
+    }
+
+    pub fn place(&self) -> Result<Place> {
+        let place = Place::new(&self.output.output)?;
+        place.spare(&self.input).map(|()| place)
+    }
+
+    fn trace(&self, shown: PrintOptions, place: &Place, examples: &str) -> Result<Trace> {
+        let mut trace = self.live.trace(shown);
+        trace.request.to_stdout = matches!(place, Place::Stdout);
+        if trace.is_empty() { Err(usage(examples)) } else { Ok(trace) }
+    }
+
+    pub fn recordings(&self, shown: &PrintOptions) -> Vec<Recording> {
+        let selection = self.live.selection.selection();
+        let recording =
+            |path: &PathBuf| self.reading.recording(path, selection.clone(), shown.clone());
+        self.input.iter().map(recording).collect()
+    }
+
+    pub fn printer<'a>(&self, out: &'a File, has_intervals: bool) -> ReportPrinter<&'a File> {
+        let OutputArgs { format: style, histograms, .. } = self.output;
+        ReportPrinter { out, style, histograms, origin: has_intervals.then_some(None) }
+    }
+
+    /// Prints each report, and gives the exit status. A trace's intervals are in a file as they come.
+    pub fn print(&self, mut groups: Groups, place: &Place, has_intervals: bool) -> Result<u8> {
+        let file = place.create()?;
+        let out = file.as_file().try_clone()?;
+        let (mut printer, mut file) = (self.printer(&out, has_intervals), Some(file));
+        groups.launch(true)?;
+        if let Some(file) = file.take_if(|_| has_intervals && self.input.is_empty()) {
+            file.expose()?.into_iter().for_each(|rotation| rotation.settle());
+        }
+        let mut is_whole = false;
+        let mut print_all = || {
+            let has_meta = self.output.meta;
+            if has_meta {
+                printer.meta(groups.header())?;
+            }
+            let mut end = None;
+            let outcome = loop {
+                match groups.next_report() {
+                    Ok(Some(report)) => {
+                        printer.report(&report, width(&out))?;
+                        end = Some(report.end.unwrap_or(0));
+                    }
+                    last => break last.map(drop),
+                }
+            };
+            if let Some(end) = end.filter(|_| has_meta) {
+                printer.summary(groups.header(), &groups.totals(), end)?;
+            }
+            is_whole = end.is_some();
+            outcome
+        };
+        let outcome = print_all();
+        file.filter(|_| is_whole).map_or(Ok(()), |file| file.commit())?;
+        self.conclude(&mut groups, outcome)
+    }
+
+    pub fn conclude(&self, groups: &mut Groups, outcome: Result<()>) -> Result<u8> {
+        if self.input.is_empty() {
+            return self.live.conclude(groups.session(), outcome);
+        }
+        let totals = groups.totals();
+        totals
+            .losses_in_words()
+            .inspect(|losses| note!("ptrace-live: the input has gaps; {losses}"));
+        outcome.map(|()| if self.live.fails_for(&totals) { LOSS } else { 0 })
+    }
+}
+
+/// That of the terminal, and no limit for any other file.
+pub fn width(out: &File) -> usize {
+    tcgetwinsize(out)
+        .ok()
+        .filter(|size| size.ws_col > 0)
+        .map_or(usize::MAX, |size| size.ws_col.into())
+}
