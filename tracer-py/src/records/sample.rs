@@ -3,6 +3,7 @@
 use std::cell::Ref;
 
 use ptrace_live::internal::model::itrace::Synthesized;
+use ptrace_live::internal::model::span;
 use ptrace_live::internal::resolve::symbols::Frame;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
@@ -122,6 +123,12 @@ impl SampleEvent {
     #[getter]
     fn start(slf: This) -> PyResult<Option<u64>> {
         Ok(Self::held(slf)?.sample().span().and_then(|(start, _)| start))
+    }
+
+    /// Whether it is a span that was still open at the end.
+    #[getter]
+    fn unfinished(slf: This) -> PyResult<bool> {
+        Ok(span::is_unfinished(Self::held(slf)?.sample().event()))
     }
 
     /// The name of its event.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
-use crate::query::{EventChoice, Selection, parse};
+use crate::query::{Selection, Unfinished, parse};
+use crate::session;
 use crate::source::live::Command;
 use crate::text::units;
 
@@ -28,6 +29,9 @@ pub struct TaskArgs {
     /// These threads
     #[arg(short, long, value_name = "N,...", value_parser = parse::ids)]
     tid: Vec<List<u32>>,
+    /// These processes and all their descendants, present and future
+    #[arg(long, value_name = "PID,...", value_parser = parse::ids, conflicts_with = "no_follow")]
+    tree: Vec<List<u32>>,
     /// Also the processes that the selected ones start (the default for a COMMAND)
     #[arg(long, overrides_with = "no_follow")]
     follow: bool,
@@ -47,7 +51,7 @@ pub struct TaskArgs {
     #[arg(long, value_name = "USER,...", value_parser = parse::uids)]
     uid: Vec<List<u32>>,
     /// The whole machine, less the tracer itself (the default without a COMMAND)
-    #[arg(short = 'a', long, conflicts_with_all = ["pid", "tid"])]
+    #[arg(short = 'a', long, conflicts_with_all = ["pid", "tid", "tree"])]
     all_cpus: bool,
 }
 
@@ -59,9 +63,10 @@ impl TaskArgs {
             values
         };
         Selection {
-            pids: sorted(self.pid.concat()),
+            pids: sorted([self.pid.concat(), self.tree.concat()].concat()),
+            trees: self.tree.concat(),
             tids: sorted(self.tid.concat()),
-            follow: self.follow,
+            follow: self.follow || !self.tree.is_empty(),
             cpus: sorted(self.cpu.concat()),
             comms: self.comms.concat(),
             cgroups: self.cgroup.clone(),
@@ -74,7 +79,8 @@ impl TaskArgs {
     pub fn command(&self, words: &[OsString], selection: &mut Selection) -> Option<Command> {
         let mut command = (!words.is_empty()).then(|| Command::beside(selection, words))?;
         command.is_target &= !self.all_cpus;
-        selection.follow = self.follow || command.is_target && !self.no_follow;
+        selection.follow =
+            self.follow || !self.tree.is_empty() || command.is_target && !self.no_follow;
         Some(command)
     }
 }
@@ -93,49 +99,59 @@ pub struct SelectionArgs {
     /// Join each enter with its exit into one span
     #[arg(long)]
     spans: bool,
-    /// Only spans that last at least this long, as in 1ms
-    #[arg(long, value_name = "TIME", requires = "spans", value_parser = units::duration)]
+    /// Only spans that last at least this long, as in 1ms; implies --spans
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
     min_duration: Option<Duration>,
+    /// Also, or only, the spans that are still open at the end; implies --spans
+    #[arg(long, value_enum, value_name = "only", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "also", ignore_case = true, hide_possible_values = true)]
+    unfinished: Option<Unfinished>,
+    /// How many spans of each pair can be open at once; further starts are counted as lost
+    #[arg(long, value_name = "N")]
+    max_open_spans: Option<u32>,
 }
 
 impl SelectionArgs {
     /// Each `-e` is one pattern here, as the user typed it.
     pub fn selection(&self) -> Selection {
         Selection {
-            events: self.events.choices.clone(),
-            filter: self.events.filter.clone(),
+            events: self.events.0.events.clone(),
+            filter: self.events.0.filter.clone(),
             involving: self.involving,
-            spans: self.spans,
+            spans: self.spans || self.min_duration.is_some() || self.unfinished.is_some(),
+            unfinished: self.unfinished,
+            max_open_spans: self.max_open_spans,
             min_duration: self.min_duration,
             ..self.tasks.selection()
         }
     }
 }
 
-/// `-e` and `--where`, whose order matters.
-struct EventArgs {
-    choices: Vec<EventChoice>,
-    filter: Option<String>,
-}
+/// `-e`, `--where`, `--until` and `--on`, whose order matters.
+struct EventArgs(Selection);
 
 impl FromArgMatches for EventArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let placed = |id| -> Vec<(usize, &String)> {
+        type Add = fn(session::Selection, &str) -> session::Selection;
+        let flags: [(&str, Add); 4] = [
+            ("event", session::Selection::events),
+            ("where", session::Selection::filter),
+            ("until", session::Selection::until),
+            ("on", session::Selection::on),
+        ];
+        let mut given: Vec<(usize, &String, Add)> = Vec::new();
+        for (id, add) in flags {
             let places = matches.indices_of(id).into_iter().flatten();
-            places.zip(matches.get_many(id).into_iter().flatten()).collect()
-        };
-        let events = placed("event");
-        let choice = |&(_, text): &(usize, &String)| EventChoice::of(text);
-        let mut parsed = Self { choices: events.iter().map(choice).collect(), filter: None };
-        for (place, text) in placed("where") {
-            let filter = match events.iter().rposition(|&(event, _)| event < place) {
-                Some(before) => &mut parsed.choices[before].filter,
-                None => &mut parsed.filter,
-            };
-            *filter =
-                Some(filter.take().map_or(text.clone(), |first| format!("({first}) && ({text})")));
+            given.extend(
+                places
+                    .zip(matches.get_many(id).into_iter().flatten())
+                    .map(|(at, text)| (at, text, add)),
+            );
         }
-        Ok(parsed)
+        given.sort_by_key(|&(place, ..)| place);
+        Ok(Self(
+            given.into_iter().fold(session::Selection::new(), |it, (_, text, add)| add(it, text)).0,
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -152,11 +168,13 @@ impl Args for EventArgs {
         let filter = repeated("where").visible_alias("filter").value_name("EXPR");
         command
             .arg(
-                event.help("Events, in perf's syntax: lists, globs, groups, modifiers, pmu/terms/"),
+                event.help("Events, in perf's syntax: lists, globs, groups, modifiers, pmu/terms/; or spans, as in syscalls:read or span:off-cpu"),
             )
             .arg(
-                filter.help("Samples whose fields match; applies to the -e before it, else to all"),
+                filter.help("Samples whose fields match; applies to the -e or --until before it, else to all"),
             )
+            .arg(repeated("until").value_name("EVENT").help("Spans from the -e before it to this event, in the same thread"))
+            .arg(repeated("on").value_name("KEY[=KEY],...").help("Match -e with its --until by these fields instead, in any task"))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {

@@ -22,5 +22,5 @@ pub use explain::{explain_open_error, is_unsupported, open_error, refusal_cause}
 pub use generic::attr_name;
 pub use open::DEFAULT_FREQUENCY;
 pub use spec::{EventSpec, Probe, ProbeSite, Tool};
-pub use syntax::split_list;
+pub use syntax::{split_items, split_list};
 pub use tracefs::Tracefs;

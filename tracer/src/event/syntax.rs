@@ -10,6 +10,8 @@ use crate::text::list;
 const MAX_LIST: usize = 1 << 17;
 
 const PROBE_PREFIXES: [&str; 4] = ["uprobe:", "uretprobe:", "kprobe:", "kretprobe:"];
+/// These name no event, but their slashes are a path's too.
+const SPAN_PREFIXES: [&str; 3] = ["uspan:", "kspan:", "span:"];
 
 /// One item of a list.
 #[derive(Debug, PartialEq, Eq)]
@@ -59,7 +61,7 @@ pub fn with_modifiers(event: &str, more: &str) -> String {
 
 /// The length of the event that `text` starts with.
 fn event_len(text: &str) -> Result<usize, &'static str> {
-    if is_probe(text) {
+    if is_probe(text) || SPAN_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
         // A space before the function is part of the binary's path.
         let in_path = |at| text.starts_with('u') && text[..at].matches(':').count() < 2;
         let ends = |&(at, letter): &(usize, char)| match letter {
@@ -121,12 +123,20 @@ fn item(text: &str) -> Result<ListItem<'_>, &'static str> {
 }
 
 pub fn items(list: &str) -> Result<Vec<ListItem<'_>>> {
+    let items = split_items(list)?.into_iter().map(item);
+    items.collect::<Result<_, _>>().map_err(|why| bad_list(list, why))
+}
+
+/// The text of each event and of each group.
+pub fn split_items(list: &str) -> Result<Vec<&str>> {
     if list.len() > MAX_LIST {
         return Err(usage(format!("an event list can have at most {MAX_LIST} bytes")));
     }
-    list::split(list, item_len)
-        .and_then(|items| items.into_iter().map(item).collect())
-        .map_err(|why| usage(format!("bad event list '{list}': {why}")))
+    list::split(list, item_len).map_err(|why| bad_list(list, why))
+}
+
+fn bad_list(list: &str, why: &str) -> anyhow::Error {
+    usage(format!("bad event list '{list}': {why}"))
 }
 
 /// The events of an `-e` list, globs unexpanded. A group gives its members, each with the group's

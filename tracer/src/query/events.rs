@@ -7,11 +7,11 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::filter::{Comparison, Condition, Filter, Number, Program, Test};
-use super::{EventChoice, Selection};
+use super::{EventChoice, Selection, Unfinished};
 use crate::error::usage;
 use crate::event::split_list;
 use crate::model::record::{Event, Header};
-use crate::model::span::{self, Names};
+use crate::model::span::{self, Names, Side};
 use crate::model::tracepoint::{Arch, Target};
 use crate::text::glob::Glob;
 
@@ -38,17 +38,28 @@ impl EventRule {
         rules(selection, &header.events, header.arch(), &mut BindErrors::new())
     }
 
+    /// The same for what comes out of a stream. Finished spans may be watched for and not be wanted.
+    pub fn for_output(selection: &Selection, header: &Header) -> Result<Vec<Self>> {
+        let mut rules = Self::for_each(selection, header)?;
+        if selection.unfinished == Some(Unfinished::Only) {
+            let finished =
+                header.events.iter().filter(|it| span::is_span(it) && !span::is_unfinished(it));
+            finished.for_each(|event| rules[event.index] = Self::Drop);
+        }
+        Ok(rules)
+    }
+
     /// The events whose samples can come out of a stream that has these rules.
     pub fn selected<'a>(
         rules: &[Self],
         selection: &Selection,
         header: &'a Header,
     ) -> Vec<&'a Event> {
-        let candidates = candidates(&header.events, selection.spans).0.into_iter();
+        let candidates = candidates(&header.events, selection).0.into_iter();
         candidates.filter(|it| rules[it.place] != Self::Drop).map(|it| it.event).collect()
     }
 
-    fn new(condition: &Condition, event: &Event) -> Result<Self> {
+    pub(super) fn new(condition: &Condition, event: &Event) -> Result<Self> {
         let target = event.format.as_ref().map_or(Target::HOST, |format| format.target);
         Ok(match (condition, condition.tests()) {
             (Condition::Always(true), _) => Self::Keep,
@@ -79,7 +90,8 @@ pub(super) fn dropped_by_filters(selection: &Selection, header: &Header) -> Vec<
         rules(selection, &header.events, header.arch(), &mut bind_errors).unwrap_or_default();
     let mut by_reason: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for (&place, why) in &bind_errors {
-        if rules.get(place) == Some(&EventRule::Drop) {
+        if rules.get(place) == Some(&EventRule::Drop) && !span::is_unfinished(&header.events[place])
+        {
             let name = header.events[place].name.escape_debug().to_string();
             by_reason.entry(why).or_default().push(name);
         }
@@ -112,7 +124,7 @@ fn rules(
     arch: Option<Arch>,
     bind_errors: &mut BindErrors,
 ) -> Result<Vec<EventRule>> {
-    let (candidates, halves) = candidates(events, selection.spans);
+    let (candidates, halves) = candidates(events, selection);
     let everything = [EventChoice::of("*")];
     let is_narrowed = !selection.events.is_empty();
     // What each `-e` that names an event asks of it.
@@ -123,14 +135,22 @@ fn rules(
         } else {
             candidates.iter().collect()
         };
-        for (candidate, condition) in fitting(choice.filter.as_deref(), named, arch, bind_errors)? {
+        let mut filters = Vec::from_iter(choice.filter.as_deref());
+        for pair in selection.pairs.iter().filter(|pair| choice.patterns.contains(&pair.name)) {
+            filters.extend(pair.conditions(events, arch)?.1);
+        }
+        let filter = filters.into_iter().map(String::from).reduce(|a, b| format!("({a}) && ({b})"));
+        for (candidate, condition) in fitting(filter.as_deref(), named, arch, bind_errors)? {
             alternatives[candidate.place].push(condition);
         }
     }
     let chosen = candidates.iter().filter(|candidate| !alternatives[candidate.place].is_empty());
     let chosen = fitting(selection.filter.as_deref(), chosen.collect(), arch, bind_errors)?;
-    if selection.min_duration.is_some() && !chosen.iter().any(|(it, _)| span::is_span(it.event)) {
-        return Err(usage("--min-duration is for spans, and none of the selected events is one"));
+    let for_spans = selection.min_duration.map(|_| "--min-duration");
+    if let Some(flag) = for_spans.or(selection.unfinished.map(|_| "--unfinished"))
+        && !chosen.iter().any(|(it, _)| span::is_span(it.event))
+    {
+        return Err(usage(format!("{flag} is for spans, and none of the selected events is one")));
     }
     let is_open = !is_narrowed && selection.filter.is_none();
     let mut rules = vec![if is_open { EventRule::Keep } else { EventRule::Drop }; events.len()];
@@ -138,6 +158,20 @@ fn rules(
         let own = Condition::any(std::mem::take(&mut alternatives[*place]));
         let condition = Condition::all([long_enough(selection, event), common, own]);
         rules[*place] = EventRule::new(&condition, event)?;
+    }
+    for pair in &selection.pairs {
+        let [start, end] = pair.conditions(events, arch)?.0;
+        for (place, event) in events.iter().enumerate() {
+            rules[place] =
+                match Side::of(&event.name).filter(|_| pair.sides().any(|it| *it == event.name)) {
+                    Some(Side::Start) => EventRule::new(&start, event)?,
+                    Some(Side::End) => EventRule::new(&end, event)?,
+                    Some(Side::Both) => {
+                        EventRule::new(&Condition::any([start.clone(), end.clone()]), event)?
+                    }
+                    None => continue,
+                };
+        }
     }
     for (half, span) in halves {
         rules[half] =
@@ -147,8 +181,16 @@ fn rules(
 }
 
 /// The events that can have samples, and the places of each half and of its span.
-fn candidates(events: &[Arc<Event>], joined: bool) -> (Vec<Candidate<'_>>, Vec<(usize, usize)>) {
-    let spans = events.iter().enumerate().filter(|(_, event)| joined && span::is_span(event));
+fn candidates<'a>(
+    events: &'a [Arc<Event>],
+    selection: &Selection,
+) -> (Vec<Candidate<'a>>, Vec<(usize, usize)>) {
+    let is_joined = |event: &Event| {
+        span::is_span(event)
+            && !span::is_unfinished(event)
+            && Names::of_span(&event.name).is_some_and(|names| selection.joins(&names))
+    };
+    let spans = events.iter().enumerate().filter(|(_, event)| is_joined(event));
     let spans: FxHashMap<&str, usize> =
         spans.map(|(place, event)| (bare(&event.name), place)).collect();
     let (mut candidates, mut halves) = (Vec::new(), Vec::new());
@@ -163,7 +205,11 @@ fn candidates(events: &[Arc<Event>], joined: bool) -> (Vec<Candidate<'_>>, Vec<(
             halves.push((place, span));
             continue;
         }
-        candidates.push(Candidate { place, event, names });
+        candidates.extend(Side::of(&event.name).is_none().then_some(Candidate {
+            place,
+            event,
+            names,
+        }));
     }
     (candidates, halves)
 }
@@ -189,6 +235,14 @@ fn is_probe(name: &str) -> bool {
     name.split_once(':').is_some_and(|(kind, _)| kind.ends_with("probe") || kind.ends_with("span"))
 }
 
+/// Tells whether a name fits a glob, with or without its modifiers and terms.
+pub(super) fn matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
+    let glob = Glob::new(pattern.as_bytes());
+    move |name| {
+        [name, without_modifiers(name), bare(name)].iter().any(|it| glob.matches(it.as_bytes()))
+    }
+}
+
 /// The candidates that any of the patterns names. Each pattern may be a list or a group.
 fn named<'a, 'b>(
     patterns: &[String],
@@ -209,13 +263,7 @@ fn named<'a, 'b>(
             continue;
         }
         for pattern in split_list(list).unwrap_or_else(|_| vec![list.clone()]) {
-            let glob = Glob::new(pattern.as_bytes());
-            let fits = |name: &str| {
-                [name, without_modifiers(name), bare(name)]
-                    .iter()
-                    .any(|it| glob.matches(it.as_bytes()))
-            };
-            if !mark(&|name| name == pattern) && !mark(&fits) {
+            if !mark(&|name| name == pattern) && !mark(&matcher(&pattern)) {
                 return Err(usage(unknown_event(&pattern, candidates)));
             }
         }

@@ -5,7 +5,9 @@ pub mod capture;
 mod events;
 pub mod filter;
 pub mod involving;
+pub mod pair;
 pub mod parse;
+mod recorded;
 pub mod summary;
 pub mod time;
 
@@ -14,8 +16,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use events::EventRule;
+use pair::{Pair, Until};
 
 use crate::model::record::Header;
+use crate::model::span::{Names, Side};
 
 /// Different fields must all match, and the values of one are alternatives. An empty one matches
 /// everything. `pids` and `tids` count as one field.
@@ -23,6 +27,8 @@ use crate::model::record::Header;
 pub struct Selection {
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
+    /// Those of `pids` whose present descendants are selected too.
+    pub trees: Vec<u32>,
     /// Also the processes that selected tasks start.
     pub follow: bool,
     /// Also what other tasks cause to the selected ones.
@@ -37,16 +43,32 @@ pub struct Selection {
     pub filter: Option<String>,
     /// Join each enter with its exit, and select among the spans.
     pub spans: bool,
+    /// The spans that `events` name, which are joined anyway. The source fills this in.
+    pub named_spans: Vec<String>,
+    /// Likewise, the spans between any two events.
+    pub pairs: Vec<Pair>,
+    /// How many spans of each pair can be open at once.
+    pub max_open_spans: Option<u32>,
+    pub unfinished: Option<Unfinished>,
     pub min_duration: Option<Duration>,
     pub times: Vec<RangeInclusive<u64>>,
 }
 
-/// One `-e`, with the `--where` that follows it.
+/// Whether the spans that are still open at the end come with the others, or alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Unfinished {
+    Also,
+    Only,
+}
+
+/// One `-e`, with the `--where` and the `--until` that follow it.
 #[derive(Clone, Debug, Default)]
 pub struct EventChoice {
     /// Event names or globs. The live source puts the exact names of what it opened here.
     pub patterns: Vec<String>,
     pub filter: Option<String>,
+    pub until: Option<Until>,
 }
 
 impl EventChoice {
@@ -58,6 +80,32 @@ impl EventChoice {
 impl Selection {
     /// The longest name that the kernel keeps for a task.
     pub const MAX_COMM: usize = 15;
+
+    /// Narrows the last event or `--until`, or all events if there is none yet.
+    pub fn add_filter(&mut self, expression: &str) {
+        let filter = match self.events.last_mut() {
+            Some(EventChoice { until: Some(until), .. }) => &mut until.filter,
+            Some(last) => &mut last.filter,
+            None => &mut self.filter,
+        };
+        let both = filter.take().map(|first| format!("({first}) && ({expression})"));
+        *filter = both.or_else(|| Some(expression.into()));
+    }
+
+    pub fn has_spans(&self) -> bool {
+        self.spans || !self.named_spans.is_empty() || !self.pairs.is_empty()
+    }
+
+    /// Whether an enter and its exit come out as this span. Those that a pair uses stay apart.
+    pub fn joins(&self, names: &Names) -> bool {
+        let is_used =
+            |half: &String| self.pairs.iter().any(|pair| pair.sides().any(|it| it == half));
+        self.named_spans.contains(&names.span)
+            || self.spans
+                && Side::of(&names.span).is_none()
+                && !is_used(&names.enter)
+                && !is_used(&names.exit)
+    }
 
     pub fn has_ids(&self) -> bool {
         !self.pids.is_empty() || !self.tids.is_empty()

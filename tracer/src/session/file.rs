@@ -4,7 +4,6 @@ use std::thread::available_parallelism;
 
 use anyhow::{Result, bail};
 
-use crate::event::split_list;
 use crate::model::itrace::traced_event;
 use crate::model::record::Header;
 use crate::model::record::attr::sample;
@@ -40,10 +39,6 @@ pub struct FileOptions {
 pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Result<Stream> {
     let warnings = &options.warnings;
     let mut selection = selection.clone();
-    for choice in &mut selection.events {
-        let lists = choice.patterns.iter().map(|list| split_list(list));
-        choice.patterns = lists.collect::<Result<Vec<_>>>()?.concat();
-    }
     let relative = options.time.as_ref().is_some_and(TimeSpec::is_relative);
     let mut recording = Recording::open(input)?;
     let implied = options.itrace.as_ref().is_some_and(|itrace| itrace.implied);
@@ -86,8 +81,9 @@ pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Resul
         source = itrace::wrap(source, aux, itrace, &options.symbols, warnings)?;
     }
     check_sampled(&selection, source.header(), &recording.name)?;
-    if selection.spans {
-        source = spans::join(source, warnings)?;
+    selection.find_spans(source.header())?;
+    if selection.has_spans() {
+        source = spans::join(source, &selection, warnings)?;
     } else if options.annotate_spans {
         source = spans::annotate(source)?;
     }

@@ -120,11 +120,13 @@ impl Keywords {
         self.refuse_both(&[
             ("pid", it.0.has_ids()),
             ("tid", it.0.has_ids()),
+            ("tree", it.0.has_ids()),
             ("cpu", !it.0.cpus.is_empty()),
             ("comms", !it.0.comms.is_empty()),
             ("cgroup", !it.0.cgroups.is_empty()),
             ("uid", !it.0.uids.is_empty()),
             ("events", !it.0.events.is_empty()),
+            ("until", !it.0.events.is_empty()),
             ("min_duration", it.0.min_duration.is_some()),
         ])?;
         // A filter that comes before every event applies to all of them.
@@ -132,6 +134,11 @@ impl Keywords {
         it = self.all("where", str::parse::<String>)?.iter().fold(it, |it, text| it.filter(text));
         it.0.events = events;
         it = self.all("events", str::parse::<String>)?.iter().fold(it, |it, list| it.events(list));
+        it = self.all("until", str::parse::<String>)?.iter().fold(it, |it, event| it.until(event));
+        it = self.all("on", str::parse::<String>)?.iter().fold(it, |it, keys| it.on(keys));
+        it =
+            self.all("max_open_spans", str::parse)?.into_iter().fold(it, Selection::max_open_spans);
+        it = self.all("tree", parse::ids)?.concat().into_iter().fold(it, Selection::tree);
         it = self.all("pid", parse::ids)?.concat().into_iter().fold(it, Selection::pid);
         it = self.all("tid", parse::ids)?.concat().into_iter().fold(it, Selection::tid);
         it = self.all("cpu", parse::cpus)?.concat().into_iter().fold(it, Selection::cpu);
@@ -145,7 +152,12 @@ impl Keywords {
         it.0.involving |= self.is_on("involving")?;
         it.0.spans |= self.is_on("spans")?;
         let least = self.all("min_duration", units::duration)?.pop();
-        refuse_if(least.is_some() && !it.0.spans, "min_duration needs spans")?;
+        it = match self.0.extract_if(.., |it| it.0 == "unfinished").last().map(|it| it.1) {
+            None | Some(Argument::Switch(None | Some(false))) => it,
+            Some(Argument::Switch(Some(true))) => it.unfinished(),
+            Some(Argument::Words(words)) if words == ["only"] => it.only_unfinished(),
+            Some(_) => return Err(usage("unfinished takes True, False or 'only'")),
+        };
         Ok(least.into_iter().fold(it, Selection::min_duration))
     }
 
@@ -153,7 +165,9 @@ impl Keywords {
     fn reach(&mut self, it: &Selection) -> Result<(Option<bool>, bool)> {
         let (follow, is_whole) = (self.switch("follow")?, self.is_on("all_cpus")?);
         refuse_if(is_whole && it.0.has_ids(), "all_cpus cannot be used with pid or tid")?;
-        Ok((if self.is_on("no_follow")? { Some(false) } else { follow }, is_whole))
+        let follow = if self.is_on("no_follow")? { Some(false) } else { follow };
+        refuse_if(follow == Some(false) && !it.0.trees.is_empty(), "tree always follows")?;
+        Ok((follow, is_whole))
     }
 
     fn show(&mut self, it: &mut PrintOptions) -> Result<()> {

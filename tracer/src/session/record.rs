@@ -100,6 +100,11 @@ impl<'a> Sample<'a> {
         self.0.span().map(|(_, duration)| Duration::from_nanos(duration))
     }
 
+    /// Whether it is a span that was still open at the end, and so has lasted at least its duration.
+    pub fn is_unfinished(&self) -> bool {
+        span::is_unfinished(self.0.event())
+    }
+
     /// Its process.
     pub fn pid(&self) -> Option<u32> {
         self.0.pid()

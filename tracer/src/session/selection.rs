@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::query::{self, EventChoice};
+use crate::query::{self, EventChoice, Unfinished};
 
 /// Which events, of which tasks. It means the same live, in a recording and to counters.
 ///
@@ -41,12 +41,48 @@ impl Selection {
     }
 
     /// Samples whose fields match, as after `--where`. It applies to the [`events`](Self::events)
-    /// before it, or else to all.
+    /// or [`until`](Self::until) before it, or else to all.
     pub fn filter(mut self, expression: &str) -> Self {
-        let filter = self.0.events.last_mut().map_or(&mut self.0.filter, |last| &mut last.filter);
-        let both = filter.take().map(|first| format!("({first}) && ({expression})"));
-        *filter = both.or_else(|| Some(expression.into()));
+        self.0.add_filter(expression);
         self
+    }
+
+    /// Makes spans from the one event before it to this one, in the same thread.
+    pub fn until(mut self, event: &str) -> Self {
+        let is_taken =
+            |last: &EventChoice| last.until.as_ref().is_some_and(|it| !it.event.is_empty());
+        // That leaves a pair with no start, which is refused when it is opened.
+        if self.0.events.last().is_some_and(is_taken) {
+            self.0.events.push(EventChoice::default());
+        }
+        self.last_pair().event = event.into();
+        self
+    }
+
+    /// Matches the two events of [`until`](Self::until) by these fields instead, as in `ret=arg0`.
+    pub fn on(mut self, keys: &str) -> Self {
+        self.last_pair().on.push(keys.into());
+        self
+    }
+
+    fn last_pair(&mut self) -> &mut query::pair::Until {
+        if self.0.events.is_empty() {
+            self.0.events.push(EventChoice::default());
+        }
+        let last = self.0.events.len() - 1;
+        self.0.events[last].until.get_or_insert_default()
+    }
+
+    /// How many spans of each pair can be open at once. Further starts are counted as lost.
+    pub fn max_open_spans(mut self, spans: u32) -> Self {
+        self.0.max_open_spans = Some(spans);
+        self
+    }
+
+    /// This process and all its descendants, present and future. It implies [`follow`](Self::follow).
+    pub fn tree(mut self, pid: u32) -> Self {
+        insert(&mut self.0.trees, pid);
+        self.pid(pid).follow()
     }
 
     /// Every thread of this process, including threads that start later.
@@ -102,6 +138,18 @@ impl Selection {
     pub fn spans(mut self) -> Self {
         self.0.spans = true;
         self
+    }
+
+    /// Also the spans that are still open at the end. It implies [`spans`](Self::spans).
+    pub fn unfinished(mut self) -> Self {
+        self.0.unfinished = Some(Unfinished::Also);
+        self.spans()
+    }
+
+    /// The same, without the spans that end.
+    pub fn only_unfinished(mut self) -> Self {
+        self.0.unfinished = Some(Unfinished::Only);
+        self.spans()
     }
 
     /// Only spans that last at least this long. It implies [`spans`](Self::spans).

@@ -53,6 +53,10 @@ impl Owners {
     }
 
     pub(super) fn sample(&mut self, sample: &Sample<'_>) -> bool {
+        if let Some(tid) = sample.tid().filter(|_| self.probe.is_some()) {
+            // The kernel has judged all live samples, but those about another task than it ran.
+            return self.verdicts.get(&tid).copied().unwrap_or_else(|| self.thread(tid));
+        }
         let owned = sample.rest().cgroup.is_some_and(|id| self.cgroup_ids.contains(&id));
         self.verdicts.extend(sample.tid().map(|tid| (tid, owned)));
         owned

@@ -1,7 +1,7 @@
 //! The user-space evaluator of a [`Selection`].
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::machine::{Comm, Machine};
 use super::owner::Owners;
@@ -16,7 +16,9 @@ pub struct Selector {
     tids: FxHashSet<u32>,
     /// Processes that are selected because they were followed.
     followed: FxHashSet<u32>,
-    /// How many of those there may be before the ones that are long gone are dropped.
+    /// With `--tree` in a recording: the processes that were there at its start, by their parents.
+    children: FxHashMap<u32, Vec<u32>>,
+    /// How many followed ones there may be before the ones that are long gone are dropped.
     prune_at: usize,
     /// Processes that are never selected: the tracer and the readers of its output.
     excluded: Vec<u32>,
@@ -44,10 +46,11 @@ impl Selector {
         excluded: Vec<u32>,
     ) -> Result<Self> {
         Ok(Self {
-            rules: EventRule::for_each(selection, header)?,
+            rules: EventRule::for_output(selection, header)?,
             pids: selection.pids.iter().copied().collect(),
             tids: selection.tids.iter().copied().collect(),
             followed: FxHashSet::default(),
+            children: FxHashMap::default(),
             prune_at: 0,
             takes_any_task: excluded.is_empty() && !selection.has_tasks(),
             excluded,
@@ -65,7 +68,7 @@ impl Selector {
 
     /// Takes in the events that a source added to its header.
     pub fn extend(&mut self, header: &Header) -> Result<()> {
-        self.rules = EventRule::for_each(&self.selection, header)?;
+        self.rules = EventRule::for_output(&self.selection, header)?;
         Ok(())
     }
 
@@ -162,6 +165,8 @@ impl Selector {
             Body::Fork(task) => {
                 if !record.is_snapshot() {
                     self.fork(&task, machine);
+                } else if !self.live && !self.selection.trees.is_empty() && task.pid == task.tid {
+                    self.found_child(&task);
                 }
                 self.task(Some(task.ppid), Some(task.ptid), machine)
                     || self.task(Some(task.pid), Some(task.tid), machine)
@@ -191,6 +196,18 @@ impl Selector {
         if self.followed.len() > self.prune_at {
             self.followed.retain(|&pid| machine.tasks.knows_process(pid));
             self.prune_at = 2 * self.followed.len() + 8192;
+        }
+    }
+
+    /// A child may be listed ahead of its parent.
+    fn found_child(&mut self, task: &TaskChange) {
+        if !self.selection.trees.contains(&task.ppid) && !self.followed.contains(&task.ppid) {
+            return self.children.entry(task.ppid).or_default().push(task.pid);
+        }
+        let mut found = vec![task.pid];
+        while let Some(pid) = found.pop() {
+            self.followed.insert(pid);
+            found.extend(self.children.remove(&pid).into_iter().flatten());
         }
     }
 

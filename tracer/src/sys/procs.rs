@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use procfs::FromRead;
 use procfs::process::Stat;
+use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
 
 use super::kernel;
@@ -40,6 +41,24 @@ pub fn children(pid: u32, tid: Option<u32>) -> Vec<u32> {
     let read = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok();
     let lists: String = threads.into_iter().filter_map(read).collect();
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok().map(|stat| stat.ppid as u32)
+}
+
+/// The children of these processes, their children and so on; but not the `spared`, nor theirs.
+pub fn descendants(roots: &[u32], spared: &[u32]) -> Vec<u32> {
+    let mut children: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
+    for pid in all().into_iter().filter(|pid| !spared.contains(pid)) {
+        parent(pid).inspect(|&parent| children.entry(parent).or_default().push(pid));
+    }
+    let (mut found, mut parents) = (Vec::new(), roots.to_vec());
+    while let Some(own) = parents.pop().map(|pid| children.remove(&pid).unwrap_or_default()) {
+        found.extend(&own);
+        parents.extend(own);
+    }
+    found
 }
 
 /// The first number on a line of a thread's `status` file, such as `Tgid` or `Uid`.

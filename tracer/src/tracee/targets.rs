@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
 
 use super::cgroups::Cgroups;
 use crate::error::usage;
@@ -15,6 +16,8 @@ use crate::sys::procs::{self, Target};
 pub struct Targets {
     /// The processes and threads that were named, or the command.
     pub tasks: Vec<Target>,
+    /// The processes among those that `--tree` found.
+    pub descendants: Vec<u32>,
     /// Processes that a whole-machine trace leaves out; the tracer is the first.
     pub excluded: Vec<u32>,
     /// The directories of the selected cgroups, none of them inside another.
@@ -22,6 +25,8 @@ pub struct Targets {
     /// Our pids differ from the kernel's own.
     pub nested: bool,
     cgroup_paths: Option<Cgroups>,
+    /// Those that a tree leaves out, for the same reasons.
+    spared: Vec<u32>,
 }
 
 impl Targets {
@@ -57,7 +62,7 @@ impl Targets {
         tasks.retain(|task| task.tid.is_none() || !selection.pids.contains(&task.pid));
 
         let mut excluded = Vec::new();
-        if !selection.has_ids() {
+        if !selection.has_ids() || !selection.trees.is_empty() {
             excluded.push(std::process::id());
             if to_stdout && selection.comms.is_empty() {
                 excluded.extend(pipeline());
@@ -71,7 +76,39 @@ impl Targets {
         };
         let cgroups =
             cgroup_paths.iter().flat_map(Cgroups::directories).map(open).collect::<Result<_>>()?;
-        Ok(Self { tasks, excluded, cgroups, nested, cgroup_paths })
+        let spared = if selection.has_ids() { std::mem::take(&mut excluded) } else { Vec::new() };
+        let descendants = Vec::new();
+        let mut targets =
+            Self { tasks, descendants, excluded, cgroups, nested, cgroup_paths, spared };
+        targets.grow_trees(&selection.trees);
+        Ok(targets)
+    }
+
+    /// Adds the descendants of these processes that it lacks, and gives them.
+    pub fn grow_trees(&mut self, roots: &[u32]) -> Vec<Target> {
+        if roots.is_empty() {
+            return Vec::new();
+        }
+        let whole = self.tasks.iter().filter(|task| task.tid.is_none());
+        let known: FxHashSet<u32> = whole.map(|task| task.pid).collect();
+        let found = procs::descendants(&[roots, &self.descendants].concat(), &self.spared);
+        let new = found.into_iter().filter(|pid| !known.contains(pid));
+        let new: Vec<Target> = new.filter_map(|pid| Target::find(pid, None)).collect();
+        self.descendants.extend(new.iter().map(|task| task.pid));
+        self.tasks.retain(|task| task.tid.is_none() || !self.descendants.contains(&task.pid));
+        self.tasks.extend(&new);
+        new
+    }
+
+    /// How many living children of the selected processes are not selected.
+    pub fn children_left_out(&self) -> usize {
+        let selected = self.processes();
+        let whole = self.tasks.iter().filter(|task| task.tid.is_none());
+        let children = whole.flat_map(|task| procs::children(task.pid, None));
+        let is_other = |pid: &u32| {
+            !selected.contains(pid) && !self.spared.contains(pid) && *pid != std::process::id()
+        };
+        children.filter(is_other).filter_map(|pid| Target::find(pid, None)).count()
     }
 
     /// The path of each of [`cgroups`](Self::cgroups).

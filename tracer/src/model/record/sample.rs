@@ -205,6 +205,11 @@ impl<'a> Sample<'a> {
         cursor.take(len as usize)
     }
 
+    /// The bytes that follow its raw data.
+    pub fn after_raw(&self) -> Option<&'a [u8]> {
+        self.bytes.get(self.raw()?.as_ptr_range().end.addr() - self.bytes.as_ptr().addr()..)
+    }
+
     pub fn rest(&self) -> SampleRest<'a> {
         let mut rest = SampleRest::default();
         rest.complete = self.walk(&mut rest).is_some();

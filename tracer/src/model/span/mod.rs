@@ -3,7 +3,9 @@
 
 mod layout;
 mod names;
+mod pair;
 
-pub use layout::{DURATION, Layout, Move, duration_field, is_span};
+pub use layout::{DURATION, Layout, Move, duration_field, is_span, is_unfinished};
 pub(crate) use names::{Kind, Rule};
-pub use names::{Names, partner};
+pub use names::{Names, Side, partner};
+pub use pair::{PAIR_SYSTEM, PairFields};

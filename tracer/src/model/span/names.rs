@@ -95,13 +95,37 @@ impl Names {
     }
 }
 
-/// Splits `system:name` from the `:u` or `/term/` that follows it.
+/// Splits `system:name` from the `:u`, `/term/` or `@start` that follows it.
 fn split_modifiers(name: &str) -> (&str, &str) {
     let start = name.find(':').map_or(0, |colon| colon + 1);
-    name.split_at(name[start..].find([':', '/']).map_or(name.len(), |end| start + end))
+    name.split_at(name[start..].find([':', '/', '@']).map_or(name.len(), |end| start + end))
 }
 
 /// The name of the other half, if `name` is that of an enter or an exit.
 pub fn partner(name: &str) -> Option<String> {
     Names::of_half(name).map(|names| if names.enter == name { names.exit } else { names.enter })
+}
+
+/// What an event is to a pair. A trace opens such an event for the pair alone, as `NAME@start`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Start,
+    End,
+    Both,
+}
+
+impl Side {
+    const SUFFIXES: [(Self, &str); 3] =
+        [(Self::Start, "start"), (Self::End, "end"), (Self::Both, "pair")];
+
+    pub fn of(name: &str) -> Option<Self> {
+        let suffix = name.rsplit_once('@')?.1.trim_end_matches(|c: char| c.is_ascii_digit());
+        Self::SUFFIXES.into_iter().find_map(|(side, own)| (own == suffix).then_some(side))
+    }
+
+    /// `pair` counts from 0.
+    pub fn name(self, event: &str, pair: usize) -> String {
+        let number = if pair == 0 { String::new() } else { (pair + 1).to_string() };
+        format!("{event}@{}{number}", Self::SUFFIXES[self as usize].1)
+    }
 }

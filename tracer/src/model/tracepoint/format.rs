@@ -120,12 +120,26 @@ impl Format {
     }
 
     /// True for the events of one syscall, as opposed to `raw_syscalls` and all others.
-    pub(super) fn is_syscall(&self) -> bool {
+    pub fn is_syscall(&self) -> bool {
         self.system == "syscalls"
     }
 
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
+    }
+
+    /// A field as users type it: `NAME`, `fields.NAME`, or an element as in `args[0]`. Letter case
+    /// counts only where it must.
+    pub fn lookup(&self, text: &str) -> Option<Field> {
+        let text = text.strip_prefix("fields.").unwrap_or(text);
+        let named = |name: &str| {
+            let exact = self.visible_fields().find(|field| field.name == name);
+            exact.or_else(|| self.visible_fields().find(|it| it.name.eq_ignore_ascii_case(name)))
+        };
+        match text.strip_suffix(']').and_then(|text| text.split_once('[')) {
+            Some((array, index)) => named(array)?.at(index.parse().ok()?),
+            None => named(text).cloned(),
+        }
     }
 
     /// The string of a system call's first file name.

@@ -72,7 +72,16 @@ fn appends(format: &Format, buffers: bool) -> Vec<Append> {
 impl CapturePlan {
     fn emitting(hook: Hook, format: &Format, fetches: Vec<Fetch>, buffers: bool) -> Self {
         let (size, appends) = (format.fixed_size() as u16, appends(format, buffers));
-        Self { hook, size, fetches, appends, test: None, act: Act::Emit, any_cpu: false }
+        Self {
+            hook,
+            size,
+            fetches,
+            appends,
+            test: None,
+            act: Act::Emit,
+            any_cpu: false,
+            any_task: false,
+        }
     }
 
     /// Copies a tracepoint's record. `buffers` also takes the data that a system call is given.

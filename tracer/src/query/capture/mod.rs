@@ -23,6 +23,8 @@ pub struct CapturePlan {
     pub act: Act,
     /// It is half of a span that is joined later, so `-C` does not apply yet.
     pub any_cpu: bool,
+    /// It ends a span that another task may have started, so no task is left out.
+    pub any_task: bool,
 }
 
 /// Where a plan runs.
@@ -178,7 +180,7 @@ impl CapturePlan {
             }
             Kind::Call => Pairing::Call,
         };
-        let fetches = layout.moves.iter().map(|moved| {
+        let fetches = layout.moves()[1].iter().map(|moved| {
             let (offset, size) = (moved.to as u16, moved.size as u16);
             Some(Fetch { offset, size, source: exit.source_of(moved.from as u16, size)? })
         });

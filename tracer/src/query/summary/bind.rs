@@ -103,7 +103,7 @@ fn of_format(name: &str, format: &Format) -> Result<KeySource, Unfit> {
         }
         _ => {}
     }
-    let field = field(name, format).ok_or(Unfit::Absent)?;
+    let field = format.lookup(name).ok_or(Unfit::Absent)?;
     let is_bounded = field.shape == Shape::Scalar || field.shape == Shape::Array && field.size > 0;
     if field.kind != Kind::Text && !(is_bounded && field.size <= MAX_ARRAY) {
         return Err(Unfit::TooLarge);
@@ -119,25 +119,11 @@ fn of_format(name: &str, format: &Format) -> Result<KeySource, Unfit> {
 pub(super) fn value(name: Option<&str>, event: &Event) -> Result<Field, Unfit> {
     let format = event.format.as_deref().ok_or(Unfit::Absent)?;
     let field = match name {
-        Some(name) => field(name, format),
+        Some(name) => format.lookup(name),
         None => span::duration_field(format).cloned(),
     };
     match field.ok_or(Unfit::Absent)? {
         field @ Field { kind: Kind::Integer(_), .. } => Ok(field),
         _ => Err(Unfit::NoNumber),
-    }
-}
-
-/// `NAME`, `fields.NAME`, or an element as in `args[0]`. Letter case counts only where it must.
-fn field(text: &str, format: &Format) -> Option<Field> {
-    let text = text.strip_prefix("fields.").unwrap_or(text);
-    let named = |name: &str| {
-        let exact = format.visible_fields().find(|field| field.name == name);
-        exact
-            .or_else(|| format.visible_fields().find(|field| field.name.eq_ignore_ascii_case(name)))
-    };
-    match text.strip_suffix(']').and_then(|text| text.split_once('[')) {
-        Some((array, index)) => named(array)?.at(index.parse().ok()?),
-        None => named(text).cloned(),
     }
 }

@@ -36,14 +36,20 @@ pub struct Restriction {
 }
 
 impl Restriction {
-    pub fn new(selection: Selection, warnings: Warnings) -> Result<Self> {
-        if selection.spans || !selection.uids.is_empty() {
-            let flag = if selection.spans { "--spans" } else { "--uid" };
+    pub fn new(mut selection: Selection, warnings: Warnings) -> Result<Self> {
+        let has_pair = selection.events.iter().any(|choice| choice.until.is_some());
+        let refused = [
+            (selection.spans, "--spans"),
+            (has_pair, "--until"),
+            (!selection.uids.is_empty(), "--uid"),
+        ];
+        if let Some((_, flag)) = refused.into_iter().find(|(is_given, _)| *is_given) {
             return Err(usage(format!("{flag} cannot apply to an evlist; trace with perf.live")));
         }
         let narrows =
             selection.has_tasks() || tests_events(&selection) || !selection.cpus.is_empty();
         let targets = narrows.then(|| Targets::find(&selection, false)).transpose()?;
+        selection.pids.extend(targets.iter().flat_map(|targets| &targets.descendants));
         Ok(Self { selection: Selection { cgroups: Vec::new(), ..selection }, targets, warnings })
     }
 

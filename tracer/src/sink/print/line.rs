@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::model::record::attr::flag;
 use crate::model::record::{Event, Header, LossReason};
+use crate::model::span::{self, Side};
 use crate::stream::Totals;
 
 const SCHEMA: u32 = 1;
@@ -13,7 +14,11 @@ pub struct Line(pub Map<String, Value>);
 impl Line {
     pub fn meta(header: &Header, time: u64) -> Self {
         let event = |event: &Event| {
-            known(json!({"name": event.name, "engine": event.engine.map(|engine| engine.name())}))
+            known(json!({
+                "name": event.name,
+                "unfinished": span::is_unfinished(event).then_some(true),
+                "engine": event.engine.map(|engine| engine.name()),
+            }))
         };
         Self(known(json!({
             "type": "meta",
@@ -32,6 +37,7 @@ impl Line {
         let event = |event: &Event| {
             known(json!({
                 "name": event.name,
+                "unfinished": span::is_unfinished(event).then_some(true),
                 "samples": totals.samples_by_event.get(event.index),
                 "lost": totals.lost_by_event.as_ref().and_then(|lost| lost.get(event.index)),
             }))
@@ -59,7 +65,11 @@ fn known(object: Value) -> Map<String, Value> {
 }
 
 pub fn sampled(header: &Header) -> impl Iterator<Item = &Event> {
-    header.events.iter().map(|event| &**event).filter(|event| !event.is_side_band())
+    header
+        .events
+        .iter()
+        .map(|event| &**event)
+        .filter(|event| !event.is_side_band() && Side::of(&event.name).is_none())
 }
 
 fn clock(header: &Header) -> Option<&'static str> {

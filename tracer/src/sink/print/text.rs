@@ -7,6 +7,7 @@ use super::line::{Line, sampled};
 use super::{MAX_BUFFERED, escape};
 use crate::model::itrace::{Synthesized, TraceError};
 use crate::model::record::Body;
+use crate::model::span;
 use crate::model::tracepoint::{Decoded, Format, Value};
 use crate::resolve::SampleView;
 use crate::resolve::symbols::Frame;
@@ -37,6 +38,9 @@ impl Text {
         out.push(b":");
         if let Some(format) = format {
             fields(format, sample, out);
+        }
+        if span::is_unfinished(sample.event()) {
+            out.push(b" <unfinished>");
         }
         if branch(sample, out).is_none() {
             addresses(sample, format.is_none(), out);

@@ -2,6 +2,9 @@
 
 use super::setup::Setup;
 use crate::model::record::Engine;
+use crate::model::span::Side;
+use crate::query::Selection;
+use crate::query::pair::Pair;
 
 /// With more events than this, the line gives their number.
 const MAX_NAMES: usize = 4;
@@ -12,12 +15,21 @@ fn list<T>(noun: &str, values: &[T], show: impl Fn(&T) -> String) -> Option<Stri
     (!values.is_empty()).then(|| format!("{noun} {}{more}", shown.join(",")))
 }
 
+/// An event that is opened for a pair goes by the pair's name.
+fn shown<'a>(selection: &'a Selection, event: &'a str) -> &'a str {
+    let suffix =
+        |name: &'a str| name.rsplit_once('@').filter(|_| Side::of(name).is_some()).map(|it| it.1);
+    let has_it = |pair: &&'a Pair| pair.sides().any(|side| suffix(side) == suffix(event));
+    selection.pairs.iter().find(has_it).map_or(event, |pair| &pair.name)
+}
+
 pub fn of(setup: &Setup) -> String {
     let selection = &setup.request.selection;
     let by_engine = [Engine::Bpf, Engine::Perf].into_iter().filter_map(|engine| {
         let events = setup.plan.wanted().filter(|planned| planned.route.engine() == engine);
-        let names: Vec<_> =
-            events.map(|planned| planned.event.name.escape_debug().to_string()).collect();
+        let mut names: Vec<_> =
+            events.map(|it| shown(selection, &it.event.name).escape_debug().to_string()).collect();
+        names.dedup();
         let what = if names.len() > MAX_NAMES {
             format!("{} events", names.len())
         } else {
@@ -45,7 +57,20 @@ pub fn of(setup: &Setup) -> String {
         ),
     ];
     let whom: Vec<String> = whom.into_iter().flatten().collect();
-    let notes: String =
-        setup.notes.iter().map(|note| format!("; {}", note.replace('\n', " "))).collect();
+    let left_out = match setup.targets.children_left_out() {
+        0 => None,
+        1 => {
+            Some("1 child that is already running is left out, and --tree would take it in".into())
+        }
+        count => Some(format!(
+            "{count} children that are already running are left out, and --tree would take them in"
+        )),
+    };
+    let notes: String = setup
+        .notes
+        .iter()
+        .chain(&left_out)
+        .map(|note| format!("; {}", note.replace('\n', " ")))
+        .collect();
     format!("tracing {} for {}{notes}", what.join(" and "), whom.join(" "))
 }

@@ -52,15 +52,14 @@ impl Copier {
         // Children of a thread's event include its new threads, which `--follow` does not select.
         let follows = selection.follow && selection.has_ids() && selection.tids.is_empty();
         let rule = |event: &Arc<Event>| {
-            let gated =
-                plan.events.get(event.index).is_some_and(|planned| planned.route == Route::Gated);
+            let planned = plan.events.get(event.index);
             let fields = event.format.iter().flat_map(|format| &format.fields);
             CopyRule {
                 event: Arc::clone(event),
-                checked: if gated {
-                    checked::TASK
-                } else {
-                    checked::OWNER | if follows { checked::IDS } else { 0 }
+                checked: match planned {
+                    Some(planned) if planned.any_task => 0,
+                    Some(planned) if planned.route == Route::Gated => checked::TASK,
+                    _ => checked::OWNER | if follows { checked::IDS } else { 0 },
                 },
                 buffers: fields
                     .filter(|field| field.role == Role::Buffer && !request.buffers)

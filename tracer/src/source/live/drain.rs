@@ -64,6 +64,7 @@ impl Drain {
     /// Enables the events.
     pub fn start(mut setup: Setup) -> Result<Self> {
         setup.natives.start(RingKind::SideBand)?;
+        setup.grow_trees()?;
         let programs =
             setup.programs.as_mut().filter(|_| Wakeup::suits(&setup.request, &setup.plan));
         let wakeup = programs.map(Programs::take_wakeup).transpose()?;
@@ -111,8 +112,15 @@ impl Drain {
         let time = kernel::now();
         let key = Key::new(time, self.side_band.index);
         let named = targets.processes();
+        // The stream's selection lacks the last ones that were found.
+        let in_tree =
+            if selection.trees.is_empty() || !selection.tids.is_empty() { 0 } else { checked::IDS };
         let mut run = Batch::default();
-        snapshot::take(&named, &self.side_band, key, &mut run);
+        if !again {
+            let described = if selection.has_ids() { named.clone() } else { procs::all() };
+            snapshot::take_parents(&described, &self.side_band, key, &mut run);
+        }
+        snapshot::take(&named, &self.side_band, Key { checked: in_tree, ..key }, &mut run);
         if again && family.follows {
             family.recover(programs.as_ref().and_then(Programs::followed));
         }

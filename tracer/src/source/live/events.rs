@@ -7,8 +7,10 @@ use crate::error::usage;
 use crate::event::{Catalog, DEFAULT_FREQUENCY, EventSpec};
 use crate::model::record::attr::{flag, kind, read, sample, software};
 use crate::model::record::{Attr, CallGraph};
-use crate::model::span;
+use crate::model::span::{self, Names, Side};
+use crate::query::pair::{Pair, Preset};
 use crate::sys::kernel;
+use crate::text::nearest::did_you_mean;
 
 /// The most events of one trace.
 const MAX_EVENTS: usize = 4000;
@@ -19,29 +21,41 @@ const ALL_REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_0fff } else { 
 
 /// Parses the request's event lists, and leaves the exact names in their place.
 pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
-    let catalog = Catalog::new();
+    let (catalog, selection) = (Catalog::new(), &mut request.selection);
     let mut specs: Vec<EventSpec> = Vec::new();
     let mut seen = std::collections::HashSet::new();
-    let (given, choices) = (request.selection.events.len(), &mut request.selection.events);
-    choices.append(&mut request.more_events);
-    for (at, choice) in choices.iter_mut().enumerate() {
-        for list in std::mem::take(&mut choice.patterns) {
-            for spec in catalog.parse(&list)? {
-                let is_new = seen.insert(spec.name.clone());
-                choice.patterns.extend((is_new || at < given).then(|| spec.name.clone()));
-                if is_new || spec.group_position.is_some() {
-                    specs.push(spec);
-                }
+    let given = selection.events.len();
+    selection.events.append(&mut request.more_events);
+    selection.take_pairs(|_| false)?;
+    for (at, choice) in selection.events.iter_mut().enumerate() {
+        for item in std::mem::take(&mut choice.patterns) {
+            if selection.pairs.iter().any(|pair| pair.name == item) {
+                choice.patterns.push(item);
+                continue;
+            }
+            for found in find(&catalog, &item)? {
+                let is_new = !seen.contains(&found.specs[0].name);
+                choice.patterns.extend((is_new || at < given).then(|| found.name()));
+                selection.named_spans.extend(found.span());
+                let is_kept =
+                    |it: &EventSpec| seen.insert(it.name.clone()) || it.group_position.is_some();
+                specs.extend(found.specs.into_iter().filter(is_kept));
             }
         }
     }
-    choices.retain(|choice| !choice.patterns.is_empty());
-    if request.selection.spans {
+    selection.events.retain(|choice| !choice.patterns.is_empty());
+    if selection.spans {
         let partners: Vec<String> =
             specs.iter().filter_map(|spec| span::partner(&spec.name)).collect();
         // An enter whose exit this kernel lacks stays an ordinary event.
         let missing = partners.iter().filter(|name| !seen.contains(*name));
         specs.extend(missing.flat_map(|name| catalog.parse(name).unwrap_or_default()));
+    }
+    for (number, pair) in selection.pairs.iter_mut().enumerate() {
+        for found in sides(&catalog, pair, number)? {
+            selection.named_spans.extend(found.span());
+            specs.extend(found.specs);
+        }
     }
     if specs.len() > MAX_EVENTS {
         return Err(usage(format!(
@@ -51,6 +65,84 @@ pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
     }
     configure(request, &mut specs)?;
     Ok(specs)
+}
+
+/// An event, or the enter and the exit of a span.
+#[derive(Clone)]
+struct Found {
+    specs: Vec<EventSpec>,
+}
+
+impl Found {
+    fn span(&self) -> Option<String> {
+        Some(Names::of_half(&self.specs.get(1)?.name)?.span)
+    }
+
+    fn name(&self) -> String {
+        self.span().unwrap_or_else(|| self.specs[0].name.clone())
+    }
+}
+
+/// The events that one item of a list names, or else the spans.
+fn find(catalog: &Catalog, item: &str) -> Result<Vec<Found>> {
+    if item
+        .split_once(':')
+        .is_some_and(|(system, _)| system.eq_ignore_ascii_case(span::PAIR_SYSTEM))
+    {
+        let names = Preset::ALL.map(Preset::name);
+        let hint = did_you_mean(item, &names);
+        return Err(usage(format!(
+            "there is no span {item:?}{hint}\nthere are: {}",
+            names.join(", ")
+        )));
+    }
+    let error = match catalog.parse(item) {
+        Ok(specs) => {
+            return Ok(specs.into_iter().map(|spec| Found { specs: vec![spec] }).collect());
+        }
+        Err(error) => error,
+    };
+    let Some(names) = Names::of_span(item) else { return Err(error) };
+    let is_probe = names.rule.kind == span::Kind::Call;
+    let enters = match catalog.parse(&names.enter) {
+        Ok(enters) => enters,
+        Err(own) => return Err(if is_probe { own } else { error }),
+    };
+    let mut spans = Vec::new();
+    for enter in enters {
+        match span::partner(&enter.name).map(|exit| catalog.parse(&exit)) {
+            Some(Ok(exit)) if exit.len() == 1 => {
+                spans.push(Found { specs: [vec![enter], exit].concat() })
+            }
+            Some(Err(own)) if is_probe => return Err(own),
+            _ => {}
+        }
+    }
+    if spans.is_empty() { Err(error) } else { Ok(spans) }
+}
+
+/// The events that are opened for a pair alone. It gets their names.
+fn sides(catalog: &Catalog, pair: &mut Pair, number: usize) -> Result<Vec<Found>> {
+    let one = |item: &String| match <[Found; 1]>::try_from(find(catalog, item)?) {
+        Ok([found]) => Ok(found),
+        Err(all) => {
+            Err(usage(format!("a pair is made of single events, and {item:?} names {}", all.len())))
+        }
+    };
+    let mut all: Vec<Found> = pair.sides().map(one).collect::<Result<_>>()?;
+    let roles: &[Side] = match &all[..] {
+        [start, end] if start.name() == end.name() && pair.preset.is_none() => &[Side::Both; 2],
+        [_, _] => &[Side::Start, Side::End],
+        // What makes a thread runnable happens in another, and has no call chain of its own.
+        _ => &[Side::End; 4],
+    };
+    let names = pair.starts.iter_mut().chain([&mut pair.end]);
+    for ((found, role), name) in all.iter_mut().zip(roles).zip(names) {
+        found.specs.iter_mut().for_each(|spec| spec.name = role.name(&spec.name, number));
+        *name = found.name();
+    }
+    all.dedup_by_key(|found| found.name());
+    Ok(all)
 }
 
 /// Whether it is a tracepoint or a probe: an event with fields, of which each one matters.
@@ -97,6 +189,9 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
             false if spec.attr.kind == kind::BREAKPOINT => {
                 request.sampling.unwrap_or(Sampling::Period(1))
             }
+            false if request.summary.is_some() && is_countable(&spec.attr) => {
+                request.sampling.unwrap_or(Sampling::Period(1))
+            }
             false => request.sampling.unwrap_or(Sampling::Frequency(DEFAULT_FREQUENCY.min(limit))),
         };
         let raw = if has_fields(spec) { sample::RAW } else { 0 };
@@ -129,9 +224,18 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
             attr.sample_type |= sample::REGS_USER;
             attr.sample_regs_user = IP_REGISTER;
         }
-        add_call_graph(attr, request.call_graph);
+        add_call_graph(
+            attr,
+            request.call_graph.filter(|_| Side::of(&spec.name) != Some(Side::End)),
+        );
     }
     Ok(())
+}
+
+/// Whether it is rare enough for a summary to count each one, as it does page faults.
+fn is_countable(attr: &Attr) -> bool {
+    attr.kind == kind::SOFTWARE
+        && ![software::CPU_CLOCK, software::TASK_CLOCK].contains(&attr.config)
 }
 
 /// The event that carries task, map and switch records.

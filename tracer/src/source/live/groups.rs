@@ -71,7 +71,11 @@ pub fn of_plan(
                 .iter()
                 .map(|member| (member.event.index, member.spec.clone()))
                 .collect(),
-            reach: if members[0].route == Route::Gated { Reach::GatedCpus } else { native_reach },
+            reach: match members[0].route {
+                Route::Gated => Reach::GatedCpus,
+                _ if members[0].any_task => Reach::EveryTask,
+                _ => native_reach,
+            },
             ring: RingKind::Native,
             cpus: if any_cpu { Vec::new() } else { selection.cpus.clone() },
         });

@@ -107,6 +107,7 @@ impl Session {
             None => {}
         }
         let targets = Targets::find(&request.selection, request.to_stdout)?;
+        request.selection.pids.extend(&targets.descendants);
         // The thread starts now, so that a whole-machine trace can leave it out by its id.
         let thread = DrainThread::spawn(request.signals)?;
         let setup = Setup::new(request, specs, targets)?;
@@ -121,7 +122,7 @@ impl Session {
             totals: Default::default(),
         });
         if setup.plan.has_halves() {
-            source = spans::join(source, &setup.request.warnings)?;
+            source = spans::join(source, &setup.request.selection, &setup.request.warnings)?;
         }
         let (selection, targets) = (&setup.request.selection, &setup.targets);
         let probe = Some(targets.owner_probe(&selection.uids));

@@ -18,7 +18,7 @@ use crate::sys::readiness::is_hung_up;
 use crate::tracee::Targets;
 
 /// How often the threads are listed again, for those that started while we attached.
-const MAX_PASSES: usize = 8;
+pub const MAX_PASSES: usize = 8;
 
 /// Whose activity a group is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub enum Reach {
     /// Each thread of the processes that have a selected thread.
     Processes,
     Cpus,
+    /// Each CPU, and the tracer's own threads too.
+    EveryTask,
     /// Each CPU, with the program that drops the samples of other tasks.
     GatedCpus,
     Cgroups,

@@ -11,7 +11,7 @@ use crate::event::EventSpec;
 use crate::event::pmu::vendor::cpuinfo;
 use crate::model::record::attr::kind;
 use crate::model::record::{Clock, Event, Header, Host};
-use crate::model::span::{self, Kind, Names};
+use crate::model::span::{self, Kind, Names, Side};
 use crate::model::tracepoint::Format;
 use crate::query::EventRule;
 use crate::query::capture::CapturePlan;
@@ -36,6 +36,8 @@ pub struct Planned {
     pub rule: EventRule,
     /// It is joined with its partner in user space, so none of its samples may be missing.
     pub is_half: bool,
+    /// It ends a pair, and is needed from tasks that are not selected too.
+    pub any_task: bool,
 }
 
 pub struct TracePlan {
@@ -74,7 +76,9 @@ impl Planned {
             event.leader = spec.group_position.map(|position| index - position);
         }
         let (event, spec, captures) = (Arc::new(event), spec.clone(), Vec::from_iter(capture));
-        Ok(Self { event, spec, exit: None, route, captures, rule: EventRule::Keep, is_half: false })
+        let is_half = Side::of(&spec.name).is_some();
+        let rule = EventRule::Keep;
+        Ok(Self { event, spec, exit: None, route, captures, rule, is_half, any_task: false })
     }
 
     /// Turns an enter into the span that eBPF makes of it and of `exit`.
@@ -92,7 +96,7 @@ impl Planned {
 
     fn set_rule(&mut self, rule: EventRule) {
         for capture in &mut self.captures {
-            capture.any_cpu = self.is_half;
+            (capture.any_cpu, capture.any_task) = (self.is_half, self.any_task);
             capture.test =
                 if let EventRule::Filter(test) = &rule { Some(test.clone()) } else { None };
         }
@@ -110,11 +114,13 @@ fn is_joined_in_kernel(
     routes: [Route; 2],
 ) -> bool {
     let is_exec = enter.format.as_deref().is_some_and(Format::is_exec);
-    routes.iter().all(|route| match (kind, route) {
-        (Kind::Syscall, Route::Syscall(Some(_))) => !is_exec || request.call_graph.is_none(),
-        (Kind::Syscall, Route::Tracepoint) => false,
-        _ => route.is_relayed() && !groups::kernel_adds_chains(request),
-    })
+    let ends_pair = matches!(Side::of(&enter.name), Some(Side::End | Side::Both));
+    !ends_pair
+        && routes.iter().all(|route| match (kind, route) {
+            (Kind::Syscall, Route::Syscall(Some(_))) => !is_exec || request.call_graph.is_none(),
+            (Kind::Syscall, Route::Tracepoint) => false,
+            _ => route.is_relayed() && !groups::kernel_adds_chains(request),
+        })
 }
 
 impl TracePlan {
@@ -124,7 +130,7 @@ impl TracePlan {
         for (spec, &route) in specs.iter().zip(routes) {
             let index = planned.len();
             let mut own = Planned::new(index, spec, route, request)?;
-            if let Some(names) = Names::of_half(&spec.name).filter(|_| request.selection.spans)
+            if let Some(names) = Names::of_half(&spec.name).filter(|it| request.selection.joins(it))
                 && let Some((enter, exit)) = position(&names.enter).zip(position(&names.exit))
             {
                 if !is_joined_in_kernel(
@@ -163,11 +169,18 @@ impl TracePlan {
 
         // Filters are about the spans, so they are bound to the header that has those.
         let mut joined = Arc::new(header.clone());
-        if request.selection.spans {
-            joined = Arc::clone(
-                spans::join(Box::new(Replay::new(joined, Batch::default())), &request.warnings)?
-                    .header(),
-            );
+        let selection = &request.selection;
+        if selection.has_spans() {
+            let source = Box::new(Replay::new(joined, Batch::default()));
+            joined = Arc::clone(spans::join(source, selection, &request.warnings)?.header());
+        }
+        for (number, pair) in selection.pairs.iter().enumerate() {
+            if pair.ends_anywhere(&pair.bind(&joined)?, selection) {
+                let suffixes = [Side::End, Side::Both].map(|side| side.name("", number));
+                let is_end =
+                    |it: &&mut Planned| suffixes.iter().any(|end| it.event.name.ends_with(end));
+                planned.iter_mut().filter(is_end).for_each(|end| end.any_task = true);
+            }
         }
         for (planned, rule) in
             planned.iter_mut().zip(EventRule::for_each(&request.selection, &joined)?)

@@ -78,11 +78,16 @@ pub fn choose(
         .command
         .as_ref()
         .is_some_and(|command| command.is_target && is_set_id(&command.words[0]));
-    let relay_pays =
-        changes_ids || filters_tasks || has_filter || only_bpf.is_some() || !fits(specs.len());
+    let stays_in_kernel = request.summary.is_some() || !selection.pairs.is_empty();
+    let relay_pays = stays_in_kernel
+        || changes_ids
+        || filters_tasks
+        || has_filter
+        || only_bpf.is_some()
+        || !fits(specs.len());
     // eBPF reads strings whole and on any kernel, sees the calls that seccomp refuses, and no exec
     // detaches it.
-    let syscalls_pay = selection.spans
+    let syscalls_pay = selection.has_spans()
         || selection.has_ids()
         || specs.iter().filter_map(|spec| spec.format.as_deref()).any(capture::has_strings);
 
@@ -105,7 +110,7 @@ pub fn choose(
             }
             Route::Syscall(_) => relay_pays || syscalls_pay,
             // The kernel refuses to sample this one, as each wake-up of a reader would fire it again.
-            _ => relay_pays || name == "irq_vectors:irq_work_exit",
+            _ => relay_pays || name.starts_with("irq_vectors:irq_work_exit"),
         };
         let forced = request.engine == Some(Engine::Bpf);
         match (by_bpf, needed_for) {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::bpf::{self, Programs};
 use super::hotplug::Hotplug;
-use super::native::{Group, NativeEvents, Reach, Setting};
+use super::native::{Group, MAX_PASSES, NativeEvents, Reach, Setting};
 use super::plan::TracePlan;
 use super::request::Request;
 use super::rings::{RingKind, Rings};
@@ -16,6 +16,8 @@ use crate::event::privilege::{self, KERNEL_FORBIDDEN};
 use crate::event::{EventSpec, ProbeSite};
 use crate::model::record::attr::sample;
 use crate::model::record::{CallGraph, Engine};
+use crate::query::pair::Preset;
+use crate::sys::procs::{self, Target};
 use crate::sys::{cpus, limits};
 use crate::text::units::show_size;
 use crate::tracee::Targets;
@@ -59,6 +61,13 @@ impl Setup {
             let routes = route::choose(&request, &specs, &Resources { no_bpf, cost, spare })?;
             TracePlan::new(&request, &specs, &routes)
         };
+        let has_run_queue =
+            request.selection.pairs.iter().any(|pair| pair.preset == Some(Preset::RunQueue));
+        ensure!(
+            !(has_run_queue && targets.nested),
+            "span:run-queue works only outside a pid namespace, as the scheduler names threads by the \
+             kernel's own ids; run the tracer on the host"
+        );
         let deep_stack = matches!(request.call_graph, Some(CallGraph::Dwarf { stack }) if stack > MAX_RELAYED_STACK);
         let too_deep =
             format!("eBPF relays at most {} of stack", show_size(MAX_RELAYED_STACK.into()));
@@ -112,7 +121,7 @@ impl Setup {
             let copies = match group.reach {
                 Reach::Threads | Reach::Processes => threads,
                 Reach::Cgroups => targets.cgroups.len() as u64,
-                Reach::Cpus | Reach::GatedCpus => 1,
+                Reach::Cpus | Reach::EveryTask | Reach::GatedCpus => 1,
             };
             for &cpu in cpus.iter().filter(|&&cpu| group.runs_on(cpu)) {
                 descriptors += copies * group.members.len() as u64;
@@ -157,6 +166,42 @@ impl Setup {
             programs: self.programs.as_ref(),
         };
         self.natives.open_for_cpu(&self.groups, cpu, setting)?;
+        self.start_natives()
+    }
+
+    /// Opens the events that each selected task has, for more tasks.
+    pub fn add_tasks(&mut self, tasks: &[Target]) -> Result<()> {
+        let Self { request, groups, natives, rings, targets, programs, .. } = self;
+        let mut cpus = cpus::present()?;
+        let per_task = || groups.iter().filter(|group| group.reach.is_per_task());
+        cpus.retain(|&cpu| {
+            per_task().all(|group| !group.runs_on(cpu) || rings.find(group.ring, cpu).is_some())
+        });
+        let events: usize = per_task().map(|group| group.members.len()).sum();
+        let threads: usize = tasks.iter().map(|task| procs::threads(task.pid).len()).sum();
+        limits::reserve_descriptors((events * threads * cpus.len()) as u64)?;
+        let setting = Setting { rings, targets, programs: programs.as_ref() };
+        natives.open_for_tasks(tasks, groups, &cpus, setting, request.selection.follow, false)
+    }
+
+    /// Takes in the processes that were born into a tree while we attached to it.
+    pub fn grow_trees(&mut self) -> Result<()> {
+        for _ in 0..MAX_PASSES {
+            let born = self.targets.grow_trees(&self.request.selection.trees);
+            if born.is_empty() {
+                break;
+            }
+            if let Some(programs) = &mut self.programs {
+                programs.mark(&self.request, &self.targets)?;
+            }
+            self.natives.may_repeat = true;
+            self.add_tasks(&born)?;
+        }
+        self.natives.start(RingKind::SideBand)
+    }
+
+    /// Enables the events that were added.
+    pub fn start_natives(&mut self) -> Result<()> {
         [RingKind::SideBand, RingKind::Native]
             .into_iter()
             .try_for_each(|ring| self.natives.start(ring))

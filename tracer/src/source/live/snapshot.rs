@@ -2,8 +2,12 @@
 
 use std::fs;
 
+use rustc_hash::FxHashSet;
+
 use crate::model::record::attr::flag;
-use crate::model::record::{CommChange, Event, FileId, Mmap, Origin, RecordWriter, misc};
+use crate::model::record::{
+    CommChange, Event, FileId, Mmap, Origin, RecordWriter, TaskChange, kind, misc,
+};
 use crate::query::Selection;
 use crate::stream::{Batch, Key};
 use crate::sys::procs;
@@ -47,6 +51,26 @@ pub fn take(pids: &[u32], event: &Event, key: Key, out: &mut Batch) {
             }
             out.push_with(key, |bytes| RecordWriter::new(bytes, event, origin).mmap(&map));
         }
+    }
+}
+
+/// Says whose child each of these processes is, where its parent is among them. It goes before
+/// [`take`], as a fork gives the child its parent's name.
+pub fn take_parents(pids: &[u32], event: &Event, key: Key, out: &mut Batch) {
+    let known: FxHashSet<u32> = pids.iter().copied().collect();
+    for &pid in pids.iter().filter(|_| pids.len() > 1) {
+        let Some(ppid) = procs::parent(pid).filter(|parent| known.contains(parent)) else {
+            continue;
+        };
+        let task = TaskChange { pid, ppid, tid: pid, ptid: ppid, time: key.time };
+        let origin = Origin {
+            pid,
+            tid: pid,
+            time: key.time,
+            cpu: 0,
+            misc: misc::SNAPSHOT | misc::FORK_EXEC,
+        };
+        out.push_with(key, |bytes| RecordWriter::new(bytes, event, origin).task(kind::FORK, &task));
     }
 }
 

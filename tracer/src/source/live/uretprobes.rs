@@ -55,7 +55,10 @@ pub fn vet(request: &Request, plan: &TracePlan, targets: &Targets) -> Result<Vec
         notes.push(exposure(request, targets, &specs).vet(&spec.name, path, why)? + reach);
     }
     let is_go = |spec: &&EventSpec| spec.probe.as_ref().is_some_and(|probe| probe.is_go);
-    if request.selection.spans && !request.selection.tids.is_empty() && specs.iter().any(is_go) {
+    if request.selection.has_spans()
+        && !request.selection.tids.is_empty()
+        && specs.iter().any(is_go)
+    {
         notes.push(
             "goroutines change threads, so with --tid a span of a Go function may join two calls"
                 .into(),

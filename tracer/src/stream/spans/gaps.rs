@@ -33,7 +33,8 @@ pub(super) struct Gaps {
     /// The times of each CPU's last two samples. Older kernels stamp a `LOST` later than the sample
     /// that follows it, so a gap is taken to start at the earlier one.
     last_samples: Vec<[u64; 2]>,
-    newest: u64,
+    /// The time of the last sample or loss.
+    pub newest: u64,
 }
 
 /// Whether skipped programs of this event can take one call's exit and the next one's enter. An

@@ -1,6 +1,5 @@
 //! A source whose enters and exits come out as spans.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,34 +10,37 @@ use super::gaps::Gaps;
 use super::open::{Identity, Moment, Open};
 use super::pairs::{Half, Pairs};
 use super::refused::Refusals;
-use crate::model::record::{
-    Body, Header, Origin, Record, RecordWriter, Sample, SampleParts, UNKNOWN,
-};
-use crate::model::span::{Kind, Layout, is_span};
+use super::until::PairJoiner;
+use super::write::{End, Start, write_span};
+use crate::model::record::{Body, Header, Record, Sample};
+use crate::model::span::{Kind, is_span};
 use crate::model::tracepoint::Field;
-use crate::model::wire::Cursor;
-use crate::stream::{Batch, Flow, Key, Source, Totals, checked};
+use crate::query::Selection;
+use crate::stream::{Batch, Flow, Key, Source, Totals};
 use crate::warning::Warnings;
 
 /// A gap is reported at its end, so records are held back until this many bytes follow them.
 const LOOK_AHEAD: usize = 8 << 20;
 /// Live, they are held no longer than this.
 const LIVE_DELAY: Duration = Duration::from_millis(50);
-/// The largest size that a record can state.
-const MAX_RECORD: usize = 0xfff8;
 
-/// Joins each enter of `source` with its exit. Other records pass unchanged, and a half whose
-/// partner is missing is dropped. Fails if the source has neither a pair of halves nor a span.
-pub fn join(source: Box<dyn Source>, warnings: &Warnings) -> Result<Box<dyn Source>> {
-    let mut pairs = Pairs::default();
+/// Makes the spans that `selection` asks for. Other records pass unchanged, and a half whose partner
+/// is missing is dropped. Fails if that leaves no span among the events.
+pub fn join(
+    source: Box<dyn Source>,
+    selection: &Selection,
+    warnings: &Warnings,
+) -> Result<Box<dyn Source>> {
+    let mut pairs = Pairs { selection: Some(selection.clone()), ..Pairs::default() };
     pairs.extend(source.header())?;
+    let until = PairJoiner::new(selection, Arc::make_mut(&mut pairs.header))?;
     if !pairs.header.events.iter().any(|event| is_span(event)) {
         bail!(
-            "--spans needs both the enter and the exit of a syscall, softirq, interrupt or probe, \
+            "a span needs both the enter and the exit of a syscall, softirq, interrupt or probe, \
              and no such pair is among the events"
         );
     }
-    let has_halves = pairs.routes.iter().any(|route| route.half.is_some());
+    let has_halves = until.is_some() || pairs.routes.iter().any(|route| route.half.is_some());
     if source.header().live && !has_halves {
         return Ok(source);
     }
@@ -48,7 +50,7 @@ pub fn join(source: Box<dyn Source>, warnings: &Warnings) -> Result<Box<dyn Sour
              may be joined with a later call's exit"
         ));
     }
-    Ok(Joined::boxed(source, pairs))
+    Ok(Joined::boxed(source, pairs, until))
 }
 
 /// A flag that makes a recorder leave some of a thread's samples out, with no sign of the gaps.
@@ -64,7 +66,7 @@ fn thinning_flag(header: &Header) -> Option<&'static str> {
 pub fn annotate(source: Box<dyn Source>) -> Result<Box<dyn Source>> {
     let mut pairs = Pairs { keeps_halves: true, ..Pairs::default() };
     pairs.extend(source.header())?;
-    Ok(Joined::boxed(source, pairs))
+    Ok(Joined::boxed(source, pairs, None))
 }
 
 struct Joined {
@@ -77,10 +79,12 @@ struct Joined {
     held_bytes: usize,
     spare: Batch,
     joiner: Joiner,
+    /// It takes what the joiner gives.
+    until: Option<PairJoiner>,
 }
 
 impl Joined {
-    fn boxed(source: Box<dyn Source>, pairs: Pairs) -> Box<dyn Source> {
+    fn boxed(source: Box<dyn Source>, pairs: Pairs, until: Option<PairJoiner>) -> Box<dyn Source> {
         Box::new(Self {
             source_header: Arc::clone(source.header()),
             state: Ok(Flow::More),
@@ -95,6 +99,7 @@ impl Joined {
                 raw: Vec::new(),
                 unpaired: 0,
             },
+            until,
             source,
         })
     }
@@ -117,6 +122,27 @@ impl Joined {
             self.held.push_back((Instant::now(), batch));
         }
         flow
+    }
+
+    /// Writes the spans that are still open, if those are wanted.
+    fn finish(&mut self, out: &mut Batch) {
+        let mut totals = Totals::default();
+        self.source.report(&mut totals);
+        let Joiner { pairs, gaps, open, raw, unpaired, .. } = &mut self.joiner;
+        let (events, time) = (&pairs.header.events, totals.ended.unwrap_or(gaps.newest));
+        for enter in if pairs.unfinished.is_empty() { Vec::new() } else { open.take_all() } {
+            let Some((span, layout, event)) = pairs.unfinished.get(&enter.identity.span) else {
+                continue;
+            };
+            let sample = Sample::new(&enter.record, &events[*event]);
+            let start = Start { sample, time: enter.at.time, checked: enter.checked };
+            let end = End { at: Moment { time, ..enter.at }, raw: &[], task: None };
+            if time >= start.time && !gaps.between(enter.at, end.at, enter.identity.rule.kind) {
+                *unpaired -=
+                    u64::from(write_span((&events[*span], layout), start, end, raw, out).is_some());
+            }
+        }
+        self.until.iter_mut().for_each(|until| until.finish(time, &pairs.header, gaps, out));
     }
 
     /// Whether the oldest batch has waited long enough.
@@ -148,6 +174,14 @@ impl Source for Joined {
                 self.joiner.take(key, bytes, out);
             }
             self.spare = batch;
+            if let Some(until) = &mut self.until {
+                std::mem::swap(out, &mut self.spare);
+                out.clear();
+                until.take(&self.spare, &self.joiner.pairs.header, &self.joiner.gaps, out);
+            }
+        }
+        if !self.is_due() && matches!(self.state, Ok(Flow::End) | Err(_)) {
+            self.finish(out);
         }
         match self.state {
             _ if self.is_due() => Ok(Flow::More),
@@ -158,7 +192,8 @@ impl Source for Joined {
 
     fn report(&self, totals: &mut Totals) {
         self.source.report(totals);
-        totals.unpaired = if self.joiner.pairs.keeps_halves { 0 } else { self.joiner.unpaired };
+        totals.unpaired += if self.joiner.pairs.keeps_halves { 0 } else { self.joiner.unpaired };
+        totals.unpaired += self.until.as_ref().map_or(0, PairJoiner::unpaired);
         let Some(by_source_event) = totals.lost_by_event.take() else { return };
         let mut lost = vec![0; self.header().events.len()];
         for (route, count) in self.joiner.pairs.routes.iter().zip(by_source_event) {
@@ -208,18 +243,21 @@ impl Joiner {
                             });
                         if let Some(enter) = enter {
                             let kind = half.rule.kind;
-                            let first =
-                                Sample::new(&enter.record, &pairs.header.events[half.enter]);
-                            let first = (
-                                Key { checked: enter.checked, ..Key::new(enter.at.time, 0) },
-                                first,
+                            let events = &pairs.header.events;
+                            let start = Start {
+                                sample: Sample::new(&enter.record, &events[half.enter]),
+                                time: enter.at.time,
+                                checked: enter.checked & key.checked,
+                            };
+                            let (span, task) = (
+                                (&*events[half.span], &*half.layout),
+                                Some((identity.pid, identity.tid)),
                             );
-                            let span = (half.span, &*half.layout);
+                            let end = End { at, raw: sample.raw().unwrap_or_default(), task };
                             if enter.at.time <= at.time
                                 && (kind != Kind::Interrupt || enter.at.cpu == at.cpu)
                                 && !gaps.between(enter.at, at, kind)
-                                && write_span(&pairs.header, span, first, (key, sample), raw, out)
-                                    .is_some()
+                                && write_span(span, start, end, raw, out).is_some()
                             {
                                 *unpaired -= 2;
                             }
@@ -260,8 +298,14 @@ impl Joiner {
         self.pairs.add_refused(key.event.into())?;
         let (header, route) = (&self.pairs.header, &self.pairs.routes[usize::from(key.event)]);
         let (span, layout) = route.half.as_ref()?.refused.as_ref()?;
-        let exit = (key, Sample::new(bytes, &header.events[route.index]));
-        write_span(header, (*span, layout), exit, exit, &mut self.raw, out)
+        let sample = Sample::new(bytes, &header.events[route.index]);
+        let start = Start { sample, time: key.time, checked: key.checked };
+        let end = End {
+            at: Moment { time: key.time, cpu: sample.cpu() },
+            raw: sample.raw()?,
+            task: None,
+        };
+        write_span((&header.events[*span], layout), start, end, &mut self.raw, out)
     }
 }
 
@@ -276,59 +320,4 @@ fn identify(half: &Half, sample: &Sample<'_>) -> Option<Identity> {
     let key = read(&half.key)?.map(|key| if goroutine == 0 { key } else { !key });
     let (pid, tid) = (sample.pid()?, sample.tid()?);
     Some(Identity { pid, tid, goroutine, span: half.span, rule: half.rule, key })
-}
-
-/// Writes nothing, and gives `None`, if a half is cut short.
-fn write_span(
-    header: &Header,
-    (span, layout): (usize, &Layout),
-    (start, first): (Key, Sample<'_>),
-    (key, exit): (Key, Sample<'_>),
-    raw: &mut Vec<u8>,
-    out: &mut Batch,
-) -> Option<()> {
-    let (record, first_raw) = (first.bytes(), first.raw()?);
-    layout.write(first_raw, exit.raw()?, key.time - start.time, raw)?;
-    let rest = &record[offset_in(record, first_raw) + first_raw.len()..];
-    let size = (record.len() - first_raw.len() + raw.len()).next_multiple_of(8);
-    let rest = match size.saturating_sub(MAX_RECORD) {
-        0 => Cow::Borrowed(rest),
-        excess => Cow::Owned(shorten_stack(rest, first.rest().user_stack?, excess)?),
-    };
-    let parts = SampleParts {
-        ip: first.ip().unwrap_or(0),
-        addr: first.addr().unwrap_or(0),
-        period: 1,
-        callchain: first.callchain().unwrap_or_default().bytes(),
-        raw,
-        rest: &rest,
-    };
-    let origin = Origin {
-        pid: exit.pid().unwrap_or(UNKNOWN),
-        tid: exit.tid()?,
-        time: key.time,
-        cpu: exit.cpu().unwrap_or(UNKNOWN),
-        misc: first.mode(),
-    };
-    let checked = start.checked & key.checked & checked::TASK;
-    out.push_with(Key { checked, ..Key::new(key.time, span) }, |bytes| {
-        RecordWriter::new(bytes, &header.events[span], origin).sample(&parts);
-    });
-    Some(())
-}
-
-fn offset_in(whole: &[u8], part: &[u8]) -> usize {
-    part.as_ptr().addr() - whole.as_ptr().addr()
-}
-
-/// The kernel fills a record to its limit with the user's stack, so a span must give up some of it.
-/// The stack's room is stated before it, and how much of that was filled after it.
-#[cold]
-fn shorten_stack(rest: &[u8], filled: &[u8], excess: usize) -> Option<Vec<u8>> {
-    let start = offset_in(rest, filled);
-    let room = Cursor::at(rest, start - 8).u64()? as usize;
-    let kept = room.checked_sub(excess).filter(|&kept| kept > 0)?;
-    let word = |size: usize| (size as u64).to_le_bytes();
-    let (stack, after) = (&rest[start..start + kept], &rest[start + room + 8..]);
-    Some([&rest[..start - 8], &word(kept), stack, &word(filled.len().min(kept)), after].concat())
 }

@@ -131,6 +131,13 @@ impl Open {
         Some(enter)
     }
 
+    /// Takes all that is open, oldest first.
+    pub(super) fn take_all(&mut self) -> Vec<Enter> {
+        let mut all: Vec<Enter> = std::mem::take(self).places.into_values().flatten().collect();
+        all.sort_by_key(|enter| enter.at.time);
+        all
+    }
+
     pub(super) fn recycle(&mut self, enter: Enter) {
         if self.spare.len() < SPARE_BUFFERS {
             self.spare.push(enter.record);

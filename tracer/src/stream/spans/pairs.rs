@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
 
 use crate::model::record::attr::{flag, sample};
 use crate::model::record::{Event, Header};
-use crate::model::span::{Kind, Layout, Names, Rule};
+use crate::model::span::{Kind, Layout, Names, Rule, Side};
 use crate::model::tracepoint::{Field, Format};
+use crate::query::Selection;
 use crate::stream::Batch;
 
 /// One of the two events of a span.
@@ -41,6 +43,10 @@ pub(super) struct Pairs {
     pub routes: Vec<PairRoute>,
     /// Whether halves are passed on besides their spans. If so, they need not be fit to be joined.
     pub keeps_halves: bool,
+    /// Which spans to make; without it, all.
+    pub selection: Option<Selection>,
+    /// The event and the layout of each span's unfinished form, and its enter's event; by span.
+    pub unfinished: FxHashMap<usize, (usize, Layout, usize)>,
     /// Whether an exec is among the spans.
     pub has_exec: bool,
 }
@@ -117,12 +123,13 @@ impl Pairs {
         });
         let Some((exit, exit_format)) = exit else { return Ok(()) };
         // A recording of spans still lists their halves.
-        if source.events.iter().any(|event| event.name == own.span) {
+        let is_wanted = self.selection.as_ref().is_none_or(|selection| selection.joins(own));
+        if !is_wanted || source.events.iter().any(|event| event.name == own.span) {
             return Ok(());
         }
         check(first)?;
         check(&source.events[exit])?;
-        ensure!(events.len() < Batch::MAX_EVENTS, "--spans: there are too many events");
+        ensure!(events.len() + 1 < Batch::MAX_EVENTS, "--spans: there are too many events");
         let layout = Arc::new(Layout::new(&first.name, format, exit_format)?);
         let (span, rule) = (events.len(), own.rule);
         self.has_exec |=
@@ -130,6 +137,13 @@ impl Pairs {
         events.push(Arc::new(layout.event(span, first)));
         let key = rule.key(format, exit_format);
         let enter_index = self.routes[enter].index;
+        if self.selection.as_ref().is_some_and(|it| it.unfinished.is_some())
+            && Side::of(&own.span).is_none()
+        {
+            let (place, open) = (events.len(), layout.unfinished()?);
+            events.push(Arc::new(open.event(place, first)));
+            self.unfinished.insert(span, (place, open, enter_index));
+        }
         let half = |is_enter, format: &Format| Half {
             is_enter,
             span,
@@ -147,16 +161,16 @@ impl Pairs {
     }
 }
 
-fn check(half: &Event) -> Result<()> {
+pub(super) fn check(half: &Event) -> Result<()> {
     let Event { name, attr, .. } = half;
     let needed = sample::TID | sample::TIME | sample::RAW;
     ensure!(
         attr.sample_type & needed == needed,
-        "--spans needs the thread, time and fields of each sample, and {name} was recorded without"
+        "a span needs the thread, time and fields of each sample, and {name} was recorded without"
     );
     ensure!(
         !attr.has(flag::FREQ) && attr.sample_period <= 1,
-        "--spans needs every sample of {name}, which has a sampling period or frequency"
+        "a span needs every sample of {name}, which has a sampling period or frequency"
     );
     Ok(())
 }

@@ -99,7 +99,8 @@ impl Script {
 
     fn stream(self, selection: &Selection) -> Stream {
         Stream::new(
-            join(Box::new(Replay::new(self.header, self.batch)), &Default::default()).unwrap(),
+            join(Box::new(Replay::new(self.header, self.batch)), &all_spans(), &Default::default())
+                .unwrap(),
             selection,
         )
         .unwrap()
@@ -208,7 +209,7 @@ fn the_selection_sees_both_halves() {
         script.exit(SYSCALL, 0, -2).enter(SYSCALL, 0, 2).exit(SYSCALL, 0, 0)
     };
     let filter = Some("arg == 2 && ret < 0".into());
-    let events = vec![EventChoice { patterns: vec!["raw_*:sys_exit".into()], filter }];
+    let events = vec![EventChoice { patterns: vec!["raw_*:sys_exit".into()], filter, until: None }];
     assert_eq!(script().selected(&Selection { events, ..Selection::default() }), [[2, -2, 3]]);
     let min_duration = Some(std::time::Duration::from_millis(3));
     assert_eq!(
@@ -273,7 +274,7 @@ fn annotated_halves_pass_and_are_selected_like_any_event() {
 fn halves_that_are_alone_or_sampled_are_refused() {
     let refusal = |events| {
         let header = Arc::new(Header { events, ..Header::default() });
-        join(Box::new(Replay::new(header, Batch::default())), &Default::default())
+        join(Box::new(Replay::new(header, Batch::default())), &all_spans(), &Default::default())
             .err()
             .unwrap()
             .to_string()
@@ -296,4 +297,8 @@ fn enters_that_never_end_take_bounded_memory() {
     assert!(open.size() <= 32 << 20);
     assert!(open.exit(identity(1), at(4000)).is_none());
     assert!(open.exit(identity(3000), at(4000)).is_some());
+}
+
+fn all_spans() -> crate::query::Selection {
+    crate::query::Selection { spans: true, ..Default::default() }
 }

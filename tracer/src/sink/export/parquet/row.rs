@@ -52,6 +52,9 @@ impl<'a> Row<'a> {
         if span::is_span(self.event) {
             self.signed("start", sample.span().and_then(|(start, _)| start));
         }
+        if span::is_unfinished(self.event) {
+            self.signed("unfinished", Some(1_u32));
+        }
         if extras::sampled(self.event) != 0 {
             sample.extras(&item.header.events, self);
         }

@@ -47,6 +47,9 @@ impl EventTemplate {
         let (mut head, is_span) = (Buffer::default(), span::is_span(event));
         write!(head, "{{\"type\":\"{}\"", if is_span { "span" } else { "sample" });
         head.string("event", Some(event.name.as_bytes()));
+        if span::is_unfinished(event) {
+            head.flag("unfinished", true);
+        }
         let tracepoint = event.format.as_ref().map(|it| (Fields::new(it), DecodedStrings::new(it)));
         let has_extras = crate::resolve::extras::sampled(event) != 0;
         Box::new(Self { head, is_span, tracepoint, has_extras, ip_and_period: Default::default() })

@@ -86,39 +86,55 @@ impl<'a> Attacher<'a> {
     pub fn attach_syscalls(&mut self, trace: &TracePlan) -> Result<()> {
         // The exit comes first, so that no enter is kept for an exit that is not seen.
         for (hook, side) in [(Hook::SyscallExit, "sys_exit"), (Hook::SyscallEnter, "sys_enter")] {
-            let mut plans: Vec<SyscallPlan<'_>> = Vec::new();
+            let mut programs: Vec<Vec<SyscallPlan<'_>>> = Vec::new();
             for planned in trace.wanted() {
                 let Route::Syscall(number) = planned.route else { continue };
                 for plan in planned.captures.iter().filter(|plan| plan.hook == hook) {
                     let own = SyscallPlan { plan, number, tag: tag(planned) };
+                    let shares_entry = |it: &SyscallPlan<'_>| {
+                        it.clashes(&own) && it.has_entry() && own.has_entry()
+                    };
                     ensure!(
-                        !plans.iter().any(|other| other.clashes(&own)),
-                        "eBPF can relay a tracepoint only once, and {} repeats one",
+                        !programs.iter().flatten().any(shares_entry),
+                        "eBPF can follow a system call from its enter to its exit only once, and {} repeats one",
                         planned.event.name
                     );
-                    plans.push(own);
+                    let fits = |it: &SyscallPlan<'_>| {
+                        !it.clashes(&own) && it.plan.any_task == plan.any_task
+                    };
+                    match programs.iter_mut().find(|plans| plans.iter().all(fits)) {
+                        Some(plans) => plans.push(own),
+                        None => programs.push(vec![own]),
+                    }
                 }
             }
-            if plans.is_empty() {
-                continue;
-            }
-            let is_raw = self.generation.uses_raw_tracepoints;
-            let id = self.generation.features.syscall_hooks[usize::from(hook == Hook::SyscallExit)];
-            let kind =
-                if is_raw { ProgramType::TypedTracepoint(id) } else { ProgramType::Tracepoint };
-            let program = self.generation.syscalls(hook, &mut plans);
-            let program = self.loader.load(&program, kind, &format!("system calls, at {side}"))?;
-            let link = if is_raw {
-                bpf::attach_raw(program.as_fd(), None)
-            } else {
-                let attr =
-                    disabled(kind::TRACEPOINT, Tracefs::open()?.format("raw_syscalls", side)?.id);
-                PerfEvent::open(&attr, Scope::All, Some(self.cpu), None)
-                    .and_then(|event| bpf::attach_to_event(program.as_fd(), event.as_fd(), 0))
-            };
-            self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
-            self.links.misses.watch_relay(Skipped::Syscall, program);
+            programs
+                .iter_mut()
+                .try_for_each(|plans| self.attach_to_syscalls((hook, side), plans))?;
         }
+        Ok(())
+    }
+
+    fn attach_to_syscalls(
+        &mut self,
+        (hook, side): (Hook, &str),
+        plans: &mut [SyscallPlan<'_>],
+    ) -> Result<()> {
+        let is_raw = self.generation.uses_raw_tracepoints;
+        let id = self.generation.features.syscall_hooks[usize::from(hook == Hook::SyscallExit)];
+        let kind = if is_raw { ProgramType::TypedTracepoint(id) } else { ProgramType::Tracepoint };
+        let program = self.generation.syscalls(hook, plans);
+        let program = self.loader.load(&program, kind, &format!("system calls, at {side}"))?;
+        let link = if is_raw {
+            bpf::attach_raw(program.as_fd(), None)
+        } else {
+            let attr =
+                disabled(kind::TRACEPOINT, Tracefs::open()?.format("raw_syscalls", side)?.id);
+            PerfEvent::open(&attr, Scope::All, Some(self.cpu), None)
+                .and_then(|event| bpf::attach_to_event(program.as_fd(), event.as_fd(), 0))
+        };
+        self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
+        self.links.misses.watch_relay(Skipped::Syscall, program);
         Ok(())
     }
 

@@ -76,7 +76,8 @@ impl<'a> Attacher<'a> {
         for (planned, hook, probe) in ordered {
             let attr = disabled(hook.0.attr.kind, hook.0.attr.config);
             let anywhere = |probe: &Probe, attr: &Attr| {
-                let only_process = only_process.filter(|_| probe.site != ProbeSite::Kernel);
+                let only_process =
+                    only_process.filter(|_| probe.site != ProbeSite::Kernel && !planned.any_task);
                 let confined = only_process.and_then(|pid| open(probe, attr, Some(pid), cpu).ok());
                 confined.map_or_else(|| open(probe, attr, None, cpu), Ok)
             };

@@ -119,6 +119,12 @@ impl Programs {
         Ok(Self { links, loader, features, gate, control, counters, stages })
     }
 
+    /// Selects the tasks that `targets` has gained.
+    pub fn mark(&mut self, request: &Request, targets: &Targets) -> Result<()> {
+        set_marks(&self.loader.share("MARKS", PID_LIMIT as usize)?, request, targets);
+        Ok(())
+    }
+
     /// Has the programs on one CPU write through this event, whose ring has `size` bytes.
     pub fn set_ring(&self, cpu: u32, event: &PerfEvent, size: usize) -> Result<()> {
         self.stages.open(cpu, size);

@@ -50,7 +50,7 @@ impl<'a> RelayedRecord<'a> {
         let own = Self::first(data)?;
         Some(Self {
             callchain: sample.callchain().map_or(own.callchain, |chain| chain.bytes()),
-            rest: &bytes[data.as_ptr_range().end.addr() - bytes.as_ptr().addr()..],
+            rest: sample.after_raw()?,
             ..own
         })
     }

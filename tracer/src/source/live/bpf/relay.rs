@@ -76,7 +76,11 @@ impl Rule {
             .filter(|format| format.system == "sched" && format.name.starts_with("sched_stat_"));
         Self {
             event: Arc::clone(&planned.event),
-            checked: checked::TASK | if planned.is_half { 0 } else { checked::FIELDS },
+            checked: match (planned.any_task, planned.is_half) {
+                (true, _) => 0,
+                (false, true) => checked::TASK,
+                (false, false) => checked::TASK | checked::FIELDS,
+            },
             gaps,
             period: counts
                 .and_then(|format| format.field("runtime").or(format.field("delay")))

@@ -5,16 +5,14 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::Family;
 use crate::model::record::{Engine, TaskChange};
-use crate::source::live::native::Setting;
 use crate::source::live::rings::RingKind;
 use crate::source::live::setup::Setup;
-use crate::sys::procs::{self, Target};
-use crate::sys::{cpus, kernel, limits};
+use crate::sys::kernel;
+use crate::sys::procs::Target;
 
 pub struct Detachments {
     /// The trace has events that can be detached.
@@ -79,25 +77,10 @@ impl Detachments {
         if let Some(mut task) = Target::find(pid, None).filter(is_same) {
             task.tid = Some(pid).filter(|pid| !family.pids.contains(pid));
             // If this fails, the gap that is reported lasts until the task ends.
-            let _ = reattach(task, time, family.follows, setup);
+            setup.natives.close_ended(time);
+            let _ = setup.add_tasks(&[task]).and_then(|()| setup.start_natives());
         }
         self.reattached.insert(pid, start..kernel::now());
         true
     }
-}
-
-fn reattach(task: Target, time: u64, follow: bool, setup: &mut Setup) -> Result<()> {
-    let Setup { groups, natives, rings, targets, programs, .. } = setup;
-    natives.close_ended(time);
-    let mut cpus = cpus::present()?;
-    let per_task = || groups.iter().filter(|group| group.reach.is_per_task());
-    cpus.retain(|&cpu| {
-        per_task().all(|group| !group.runs_on(cpu) || rings.find(group.ring, cpu).is_some())
-    });
-    let events: usize = per_task().map(|group| group.members.len()).sum();
-    let threads = procs::threads(task.pid).len();
-    limits::reserve_descriptors((events * threads * cpus.len()) as u64)?;
-    let setting = Setting { rings, targets, programs: programs.as_ref() };
-    natives.open_for_tasks(&[task], groups, &cpus, setting, follow, false)?;
-    [RingKind::SideBand, RingKind::Native].into_iter().try_for_each(|ring| natives.start(ring))
 }

@@ -80,7 +80,7 @@ impl TaskWatch {
             Body::Comm(comm) if comm.exec => {
                 (true, detachments.takes_over(comm.tid).then_some(comm.pid))
             }
-            Body::Fork(task) => {
+            Body::Fork(task) if !record.is_snapshot() => {
                 let (joins, is_bare) = (family.fork(&task), detachments.inherits_none(&task));
                 (true, (joins && is_bare).then_some(task.pid))
             }

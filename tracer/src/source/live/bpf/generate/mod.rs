@@ -81,6 +81,8 @@ struct Generator<'a> {
     tables: rustc_hash::FxHashMap<Vec<u8>, u32>,
     /// The code is for the system calls of 32-bit programs.
     is_compat: bool,
+    /// It leaves no task out.
+    any_task: bool,
 }
 
 impl Generation<'_> {
@@ -94,6 +96,7 @@ impl Generation<'_> {
         let is_uprobe = matches!(plan.hook, Hook::Probe { is_user: true, .. });
         self.program(name, result, |it, end| {
             let done = it.code.label();
+            it.any_task = plan.any_task;
             if is_uprobe {
                 it.keep_stack();
                 it.code.store(frame::BUFFER, 8, 0);
@@ -137,6 +140,7 @@ impl Generation<'_> {
             data: Vec::new(),
             tables: Default::default(),
             is_compat: false,
+            any_task: false,
         };
         let end = generator.code.label();
         generator.code.set(CONTEXT, R1);

@@ -95,9 +95,7 @@ impl Generator<'_> {
     /// Cheapest first, and with nothing fetched before a test that can do without it.
     pub(super) fn emit(&mut self, plan: &CapturePlan, no: Label) {
         self.has_name(no);
-        if !plan.any_cpu {
-            self.on_selected_cpu(no);
-        }
+        self.on_selected_cpu(plan, no);
         let is_decided = self.filter_unfetched(plan, no);
         self.running(no);
         self.has_owner(no);

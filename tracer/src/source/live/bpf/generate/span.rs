@@ -238,7 +238,7 @@ impl Generator<'_> {
         let [filtered, full, unopened] = [(); 3].map(|()| self.code.label());
         if let Pairing::Interrupt(_) = pairing {
             self.has_name(done);
-            self.on_selected_cpu(done);
+            self.on_selected_cpu(plan, done);
         }
         self.filter_unfetched(plan, filtered);
         self.running(unopened);
@@ -310,7 +310,7 @@ impl Generator<'_> {
 
         self.code.place(found);
         self.has_name(unwanted);
-        self.on_selected_cpu(unwanted);
+        self.on_selected_cpu(plan, unwanted);
         self.fetch(plan);
         let is_duration = |test: &Test| matches!(test, Test::Number { subject: Number::Field { offset, .. }, .. } if *offset == plan.size - 8);
         let tests_duration = plan.test.iter().flat_map(|it| it.tests()).any(is_duration);

@@ -44,14 +44,20 @@ impl SyscallPlan<'_> {
     pub fn clashes(&self, other: &Self) -> bool {
         self.number == other.number && rank(self) == rank(other)
     }
+
+    /// Whether it uses an entry of its thread's, which no other plan for the call can then have.
+    pub fn has_entry(&self) -> bool {
+        self.plan.act != Act::Emit || self.plan.reread().is_some()
+    }
 }
 
 impl Generation<'_> {
-    /// The plans all have this hook.
+    /// The plans all have this hook, are for the same tasks, and do not clash.
     pub fn syscalls(&self, hook: Hook, plans: &mut [SyscallPlan<'_>]) -> Generated {
         let name = if hook == Hook::SyscallEnter { "syscall_enter" } else { "syscall_exit" };
         plans.sort_by_key(|it| (rank(it), it.number));
         self.program(name, (!self.uses_raw_tracepoints).into(), |it, end| {
+            it.any_task = plans[0].plan.any_task;
             it.selected(end);
             if plans.iter().any(|it| matches!(it.plan.act, Act::Close { .. })) {
                 it.watch();

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use super::filter::Length;
 use super::{CONTEXT, Generator, TASK};
 use crate::query::Selection;
+use crate::query::capture::CapturePlan;
 use crate::source::live::bpf::abi::{Control, PID_LIMIT, mark};
 use crate::source::live::bpf::asm::{Alu, Cond, Helper, Label, Op, Operand, R0, R1};
 
@@ -44,6 +45,9 @@ impl Generator<'_> {
 
     /// `--pid`, `--tid` and `--follow`.
     pub(super) fn selected(&mut self, no: Label) {
+        if self.any_task {
+            return;
+        }
         let (config, yes) = (self.generation.config, self.code.label());
         self.code.note("is the task selected?");
         self.id(Id::Process);
@@ -61,7 +65,7 @@ impl Generator<'_> {
 
     /// The same for a tracepoint, with `--involving`.
     pub(super) fn selected_or_involved(&mut self, subject: Option<u16>, no: Label) {
-        let involving = self.generation.config.involving != 0;
+        let involving = self.generation.config.involving != 0 && !self.any_task;
         let (other, yes) = (self.code.label(), self.code.label());
         if !involving {
             self.selected(no);
@@ -97,7 +101,7 @@ impl Generator<'_> {
 
     /// Goes on if there are no values, or if `test` jumps to the label that it is given for one.
     fn any<T>(&mut self, flag: &str, values: &[T], no: Label, test: impl Fn(&mut Self, &T, Label)) {
-        if !values.is_empty() {
+        if !values.is_empty() && !self.any_task {
             let yes = self.code.label();
             self.code.note(flag);
             values.iter().for_each(|value| test(self, value, yes));
@@ -106,9 +110,9 @@ impl Generator<'_> {
         }
     }
 
-    pub(super) fn on_selected_cpu(&mut self, no: Label) {
+    pub(super) fn on_selected_cpu(&mut self, plan: &CapturePlan, no: Label) {
         let cpus = &self.generation.selection.cpus;
-        let Some(&last) = cpus.iter().max() else { return };
+        let Some(&last) = cpus.iter().max().filter(|_| !plan.any_cpu) else { return };
         let mut table = vec![0; last as usize + 1];
         cpus.iter().for_each(|&cpu| table[cpu as usize] = 1);
         self.code.note("-C");
@@ -132,7 +136,7 @@ impl Generator<'_> {
 
     pub(super) fn has_owner(&mut self, no: Label) {
         let uids = &self.generation.selection.uids;
-        if !uids.is_empty() {
+        if !uids.is_empty() && !self.any_task {
             self.code.helper(Helper::GidAndUid, &[]);
             self.code.alu(R0, Alu::Left, 32);
             self.code.alu(R0, Alu::Right, 32);
