@@ -1,5 +1,6 @@
 //! Call chains by frame pointers, as perf's own samples have them.
 
+use crate::abi::frames;
 use crate::kernel::{self, Context, Record};
 
 /// `PERF_CONTEXT_KERNEL` and `PERF_CONTEXT_USER`.
@@ -14,8 +15,9 @@ extern "C" fn append_chain(
     record: Record,
     max_len: u64,
     max_frames: u64,
-    has_kernel: u64,
+    parts: u64,
 ) {
+    let has_kernel = parts & frames::KERNEL;
     let start = (record.len() + 7) & !7;
     if start > max_len {
         return;
@@ -30,7 +32,7 @@ extern "C" fn append_chain(
     record.head().chain_len = with_marker(in_kernel) as u16;
     // Read again, so that the verifier sees one way on with the bounds that are tested here.
     let used = if has_kernel != 0 { kernel::load(&record.head().chain_len).into() } else { 0 };
-    if used <= room {
+    if used <= room && parts & frames::USER != 0 {
         let in_user_space = part(start + used, USER).min(room - in_kernel);
         record.head().chain_len = (used + with_marker(in_user_space)) as u16;
     }

@@ -2,13 +2,13 @@
 //! addresses that are passed as numbers are checked when they are read.
 
 use core::ffi::c_void;
-use core::intrinsics::{AtomicOrdering, atomic_xadd, atomic_xchg};
+use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd, atomic_xchg};
 use core::mem::MaybeUninit;
 use core::ptr;
 
-use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_F_USER_STACK, BPF_NOEXIST};
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_F_USER_STACK, BPF_NOEXIST, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 
 use crate::abi::{BLANK_SIZE, Head, OpenSpan, SpanKey};
 use crate::maps::RINGS;
@@ -90,6 +90,24 @@ impl Record {
         self.0.wrapping_add(1).cast::<u8>().wrapping_add(offset as usize)
     }
 
+    /// The raw data from an offset on, as `T`, which holds only integers.
+    #[inline(always)]
+    pub fn part<T>(self, offset: u64) -> &'static T {
+        // SAFETY: the verifier checks each access, and the buffer is this program's alone.
+        unsafe { &*self.at(offset).cast() }
+    }
+
+    /// Writes its first `size` bytes and then `last`, and wakes no one. False if there is no room.
+    #[inline(always)]
+    pub fn queue(self, ring: &RingBuf, size: u64, last: u64) -> bool {
+        let ring = ptr::from_ref(ring).cast_mut().cast();
+        // SAFETY: the verifier checks that the buffer has that room.
+        unsafe {
+            self.0.byte_add(size as usize).cast::<u64>().write(last);
+            helper::bpf_ringbuf_output(ring, self.0.cast(), size + 8, BPF_RB_NO_WAKEUP.into()) == 0
+        }
+    }
+
     #[inline(always)]
     pub fn put(self, offset: u64, word: u64) {
         // SAFETY: the verifier checks the bounds, and both architectures allow any alignment.
@@ -97,7 +115,7 @@ impl Record {
     }
 }
 
-/// A hash map from [`SpanKey`] to an [`OpenSpan`] with its record.
+/// A hash map from [`SpanKey`] to an [`OpenSpan`] with its record; for a pair, to the record alone.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct SpanMap(*mut c_void);
@@ -120,6 +138,14 @@ impl SpanMap {
         unsafe { helper::bpf_map_update_elem(self.0, key, value, BPF_NOEXIST.into()) };
     }
 
+    /// Gives a negative errno if it cannot.
+    #[inline(always)]
+    pub fn put(self, key: &SpanKey, record: Record, replaces: bool) -> i32 {
+        let (key, flags) = (ptr::from_ref(key).cast(), if replaces { 0 } else { BPF_NOEXIST });
+        // SAFETY: the verifier checks that the record's buffer is large enough.
+        unsafe { helper::bpf_map_update_elem(self.0, key, record.0.cast(), flags.into()) as i32 }
+    }
+
     #[inline(always)]
     pub fn remove(self, key: &SpanKey) {
         // SAFETY: the kernel only reads the key.
@@ -128,7 +154,7 @@ impl SpanMap {
 
     /// Calls `visit` for each entry, which it may remove.
     #[inline(always)]
-    pub fn for_each(self, visit: extern "C" fn(Self, &SpanKey, &OpenSpan, *mut c_void) -> i64) {
+    pub fn for_each<T>(self, visit: extern "C" fn(Self, &SpanKey, &T, *mut c_void) -> i64) {
         // SAFETY: the kernel passes the map's own keys and values to `visit`.
         unsafe { helper::bpf_for_each_map_elem(self.0, visit as *mut c_void, ptr::null_mut(), 0) };
     }
@@ -267,4 +293,19 @@ pub fn claim(users: &mut u64) -> bool {
 pub fn exchange(place: &mut u64, value: u64) -> u64 {
     // SAFETY: a reference is valid and aligned.
     unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(place, value) }
+}
+
+/// Gives the old value.
+#[inline(always)]
+pub fn fetch_add(counter: &mut u64, amount: u64) -> u64 {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }
+}
+
+/// Writes `new` if the place has `old`, and gives what it had.
+#[inline(always)]
+pub fn compare_exchange(place: &mut u64, old: u64, new: u64) -> u64 {
+    const ORDER: AtomicOrdering = AtomicOrdering::SeqCst;
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_cxchg::<u64, ORDER, ORDER>(place, old, new).0 }
 }

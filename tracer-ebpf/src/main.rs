@@ -11,10 +11,16 @@
 #[path = "../../tracer/src/source/live/bpf/abi.rs"]
 #[allow(dead_code, reason = "some of it is for generated code")]
 mod abi;
+#[path = "../../tracer/src/model/summary/bucket.rs"]
+#[allow(dead_code, reason = "some of it is for user space")]
+mod bucket;
 mod chain;
 mod glob;
+mod group;
+mod hash;
 mod kernel;
 mod maps;
+mod pair;
 mod probe;
 mod record;
 mod span;

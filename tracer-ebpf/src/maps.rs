@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArray, RingBuf};
 
-use crate::abi::{BLANK_SIZE, Config, Control, MAX_VALUES, PID_LIMIT, SCRATCH_SIZE, Stage};
+use crate::abi::{BLANK_SIZE, Cell, Config, Control, MAX_VALUES, PID_LIMIT, SCRATCH_SIZE, Stage};
 use crate::probe::Buffer;
 use crate::sweep::Sweep;
 use crate::tail_call::{Frame, TailCall};
@@ -19,7 +19,7 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-// User space maps these four into its memory. A look-up by system call would make the kernel
+// User space maps these six into its memory. A look-up by system call would make the kernel
 // drop tracepoints that fire meanwhile.
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -29,6 +29,15 @@ pub static MARKS: Array<[u8; PID_LIMIT as usize]> = Array::with_max_entries(1, B
 pub static COUNTERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static STAGES: Array<Stage> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// A summary's two hash tables, with open addressing: its sums, and the hashes of its groups.
+#[map]
+pub static CELLS: Array<Cell> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static GROUPS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// The first sample of each group, and after it a word with its CPU and, above that, its epoch.
+#[map]
+pub static FIRST_SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[map]
 pub static CGROUPS: CgroupArray = CgroupArray::with_max_entries(MAX_VALUES as u32, 0);
@@ -39,7 +48,7 @@ pub static BLANK: Array<[u8; BLANK_SIZE]> = Array::with_max_entries(1, 0);
 #[map]
 pub static TAIL_CALLS: HashMap<Frame, TailCall> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static SWEEPS: Array<Sweep> = Array::with_max_entries(2, 0);
+pub static SWEEPS: Array<Sweep> = Array::with_max_entries(crate::sweep::MAPS, 0);
 
 /// Where records are built: one for system calls, and one for the programs that can interrupt those.
 #[map]

@@ -6,6 +6,8 @@ use crate::maps::{SWEEPS, config};
 /// Indices into `SWEEPS`, one for each map.
 pub const CALLS: u32 = 0;
 pub const TAIL_CALLS: u32 = 1;
+pub const FIRST_PAIR: u32 = 2;
+pub const MAPS: u32 = FIRST_PAIR + crate::abi::MAX_PAIRS as u32;
 
 /// A sweep holds up the traced thread for some milliseconds.
 const PAUSE_NS: u64 = 100_000_000;

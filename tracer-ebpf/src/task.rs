@@ -51,10 +51,10 @@ pub fn current() -> Option<Ids> {
     Some(Ids { pid: (both >> 32) as u32, tid: both as u32 })
 }
 
-/// The same for generated code, with the pid in the low half.
+/// For generated code, with the pid in the low half.
 #[unsafe(no_mangle)]
-extern "C" fn nested_ids() -> u64 {
-    current().map_or(u64::MAX, |ids| u64::from(ids.pid) | u64::from(ids.tid) << 32)
+extern "C" fn nested_ids(task: u64) -> u64 {
+    ids_of(task).map_or(u64::MAX, |ids| u64::from(ids.pid) | u64::from(ids.tid) << 32)
 }
 
 /// Notes the pid namespace of the caller.

@@ -49,6 +49,10 @@ impl EventRule {
         Ok(rules)
     }
 
+    pub fn test(&self) -> Option<Program> {
+        if let Self::Filter(program) = self { Some(program.clone()) } else { None }
+    }
+
     /// The events whose samples can come out of a stream that has these rules.
     pub fn selected<'a>(
         rules: &[Self],

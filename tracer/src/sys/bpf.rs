@@ -3,18 +3,25 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 const MAP_CREATE: libc::c_int = 0;
+const MAP_LOOKUP_ELEM: libc::c_int = 1;
 const MAP_UPDATE_ELEM: libc::c_int = 2;
+const MAP_DELETE_ELEM: libc::c_int = 3;
 const PROG_LOAD: libc::c_int = 5;
 const PROG_TEST_RUN: libc::c_int = 10;
 const OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 const RAW_TRACEPOINT_OPEN: libc::c_int = 17;
 const BTF_LOAD: libc::c_int = 18;
+const MAP_LOOKUP_BATCH: libc::c_int = 24;
 const LINK_CREATE: libc::c_int = 28;
+const ITER_CREATE: libc::c_int = 33;
+const ARRAY_OF_MAPS: u64 = 12;
+const NO_EXIST: u64 = 1;
 /// Attach types.
 const TRACE_RAW_TP: u64 = 23;
+const TRACE_ITER: u64 = 28;
 const PERF_EVENT: u64 = 41;
 /// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
 const RECURSION_MISSES: usize = 26;
@@ -39,6 +46,8 @@ pub enum ProgramType {
     RawTracepoint,
     /// For the one raw tracepoint whose arguments have the types of this BTF id.
     TypedTracepoint(u32),
+    /// For the iterator that the function with this BTF id declares.
+    Iterator(u32),
 }
 
 /// A value whose bytes can be handed to the kernel.
@@ -83,6 +92,99 @@ pub fn set_element(map: BorrowedFd<'_>, index: u32, value: &[u8]) -> io::Result<
     unsafe { bpf(MAP_UPDATE_ELEM, &mut attr) }.map(drop)
 }
 
+/// Waits until every program that is running has ended, as the kernel does when a map of maps changes.
+pub struct Barrier {
+    outer: OwnedFd,
+    inner: OwnedFd,
+}
+
+impl Barrier {
+    pub fn new() -> io::Result<Self> {
+        let inner = create_map(MapType::Array, 4, 4, 1)?;
+        let mut attr = [ARRAY_OF_MAPS | 4 << 32, 4 | 1 << 32, number(inner.as_fd()) << 32];
+        // SAFETY: there is no address, and the call returns a new descriptor.
+        let outer = unsafe { OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut attr)?) };
+        Ok(Self { outer, inner })
+    }
+
+    pub fn wait(&self) -> io::Result<()> {
+        set_element(self.outer.as_fd(), 0, &self.inner.as_raw_fd().to_ne_bytes())
+    }
+}
+
+/// A hash map whose keys have `KEY` bytes.
+pub struct HashMap<const KEY: usize> {
+    fd: OwnedFd,
+    value_size: usize,
+}
+
+impl<const KEY: usize> HashMap<KEY> {
+    pub fn new(value_size: u32, entries: u32) -> io::Result<Self> {
+        Ok(Self {
+            fd: create_map(MapType::Hash, KEY as u32, value_size, entries)?,
+            value_size: value_size as usize,
+        })
+    }
+
+    /// Fails if the key is there, or if the map is full. The value is cut or padded to fit.
+    pub fn insert(&self, key: &[u8; KEY], mut value: Vec<u8>) -> io::Result<()> {
+        value.resize(self.value_size, 0);
+        let mut attr = [number(self.as_fd()), key.as_ptr() as u64, value.as_ptr() as u64, NO_EXIST];
+        // SAFETY: the kernel only reads the key and the value, which have the map's sizes.
+        unsafe { bpf(MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+    }
+
+    pub fn get(&self, key: &[u8; KEY]) -> io::Result<Vec<u8>> {
+        let mut value = vec![0_u8; self.value_size];
+        let mut attr = [number(self.as_fd()), key.as_ptr() as u64, value.as_mut_ptr() as u64];
+        // SAFETY: both have the map's sizes, and the value is writable.
+        unsafe { bpf(MAP_LOOKUP_ELEM, &mut attr) }.map(|_| value)
+    }
+
+    pub fn remove(&self, key: &[u8; KEY]) -> io::Result<()> {
+        let mut attr = [number(self.as_fd()), key.as_ptr() as u64];
+        // SAFETY: the kernel only reads the key, which has the map's size.
+        unsafe { bpf(MAP_DELETE_ELEM, &mut attr) }.map(drop)
+    }
+
+    /// Shows each value to `visit`.
+    pub fn for_each(&self, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+        const BATCH: usize = 1024;
+        let (mut keys, mut values) = (vec![0_u8; BATCH * KEY], vec![0_u8; BATCH * self.value_size]);
+        let (mut place, mut from) = (0_u64, 0);
+        loop {
+            let (to, count) = (&raw mut place as u64, BATCH as u64 | number(self.as_fd()) << 32);
+            let mut attr =
+                [from, to, keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64, count, 0, 0];
+            // SAFETY: the place, the keys and the values are writable, for that count of the map's sizes.
+            let is_last = match unsafe { bpf(MAP_LOOKUP_BATCH, &mut attr) } {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => true,
+                outcome => outcome.map(|_| false)?,
+            };
+            values.chunks(self.value_size).take(attr[4] as u32 as usize).for_each(&mut visit);
+            if is_last {
+                return Ok(());
+            }
+            from = to;
+        }
+    }
+}
+
+impl<const KEY: usize> AsFd for HashMap<KEY> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Runs an iterator's program over all its objects. What that writes is read from the result.
+pub fn iterate(program: BorrowedFd<'_>) -> io::Result<std::fs::File> {
+    // SAFETY: there is no address, and each call returns a new descriptor.
+    unsafe {
+        let link = OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [number(program), TRACE_ITER])?);
+        bpf(ITER_CREATE, &mut [number(link.as_fd())]).map(|file| std::fs::File::from_raw_fd(file))
+    }
+}
+
 pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     let mut attr = [btf.as_ptr() as u64, 0, btf.len() as u64];
     // SAFETY: the kernel only reads the types, and the call returns a new descriptor.
@@ -105,6 +207,10 @@ pub fn load(
         ProgramType::RawTracepoint => 17,
         ProgramType::TypedTracepoint(id) => {
             (attr[8], attr[13]) = (TRACE_RAW_TP << 32, u64::from(id) << 32);
+            26
+        }
+        ProgramType::Iterator(id) => {
+            (attr[8], attr[13]) = (TRACE_ITER << 32, u64::from(id) << 32);
             26
         }
     };

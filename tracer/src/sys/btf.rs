@@ -1,5 +1,7 @@
 //! A small reader of the running kernel's BTF, and of its modules'.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 
 use crate::model::wire::{Cursor, until_nul};
@@ -23,7 +25,8 @@ pub mod kind {
 
 pub struct Btf {
     file: Vec<u8>,
-    strings: std::ops::Range<usize>,
+    types: Range<usize>,
+    strings: Range<usize>,
     /// The id and place of each struct, union, enum and typedef: a tenth of the kernel's types.
     index: Vec<(u32, usize)>,
 }
@@ -57,22 +60,30 @@ impl Btf {
             Some(start..start + header.u32()? as usize).filter(|section| section.end <= file.len())
         };
         let (types, strings) = (section()?, section()?);
-        let (mut index, mut id, mut at) = (Vec::new(), 1, types.start);
-        // It ends early at a kind that is newer than we are.
-        while at + TYPE_SIZE <= types.end {
-            let (kind, Some(len)) = kind_and_length(&file, at) else { break };
-            if matches!(
-                kind,
-                kind::STRUCT | kind::UNION | kind::ENUM | kind::ENUM64 | kind::TYPEDEF
-            ) {
-                index.push((id, at));
-            }
-            (id, at) = (id + 1, at + TYPE_SIZE + len);
-        }
-        Some(Self { file, strings, index })
+        let mut btf = Self { file, types, strings, index: Vec::new() };
+        let is_indexed = |kind| {
+            matches!(kind, kind::STRUCT | kind::UNION | kind::ENUM | kind::ENUM64 | kind::TYPEDEF)
+        };
+        btf.index = btf.walk().filter(|it| is_indexed(it.2)).map(|(id, at, _)| (id, at)).collect();
+        Some(btf)
     }
 
-    /// The structs, unions, enums and typedefs.
+    /// The id, place and kind of each type. It ends early at a kind that is newer than we are.
+    fn walk(&self) -> impl Iterator<Item = (u32, usize, u8)> {
+        let mut next = self.types.start;
+        (1..).map_while(move |id| {
+            let at = Some(next).filter(|at| at + TYPE_SIZE <= self.types.end)?;
+            let (kind, len) = kind_and_length(&self.file, at);
+            next = at + TYPE_SIZE + len?;
+            Some((id, at, kind))
+        })
+    }
+
+    pub fn id_of_function(&self, name: &str) -> Option<u32> {
+        let mut functions = self.walk().filter(|it| it.2 == kind::FUNCTION);
+        Some(functions.find(|&(_, at, _)| self.is_named(word(&self.file, at), name))?.0)
+    }
+
     pub fn types(&self) -> impl Iterator<Item = Type<'_>> {
         self.index.iter().filter_map(|&(_, at)| self.type_at(at))
     }

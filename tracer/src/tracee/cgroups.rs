@@ -31,10 +31,15 @@ impl Cgroups {
 
     /// Whether a thread is in one of them; `None` if it is gone.
     pub fn hold(&self, tid: u32) -> Option<bool> {
-        let lines = fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?;
-        let own = self.mount.join(lines.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        let own = cgroup_of(tid, &self.mount)?;
         Some(self.directories.iter().any(|directory| own.starts_with(directory)))
     }
+}
+
+/// The directory of a thread's cgroup.
+pub fn cgroup_of(tid: u32, mount: &Path) -> Option<PathBuf> {
+    let lines = fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?;
+    Some(mount.join(lines.lines().find_map(|line| line.strip_prefix("0::/"))?))
 }
 
 pub fn cgroup_mount() -> Result<PathBuf> {

@@ -4,6 +4,6 @@ mod cgroups;
 mod targets;
 mod uretprobes;
 
-pub use cgroups::cgroup_mount;
+pub use cgroups::{cgroup_mount, cgroup_of};
 pub use targets::Targets;
 pub use uretprobes::Exposure;

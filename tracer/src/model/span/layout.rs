@@ -196,8 +196,17 @@ impl Layout {
                 out.extend_from_slice(data);
             }
         }
-        store(&mut out[..2], self.format.id, target);
-        store(&mut out[self.duration_offset..][..8], duration, target);
+        self.stamp(duration, out)
+    }
+
+    /// Writes its format's id and the duration into raw data that has its other fields.
+    pub(crate) fn stamp(&self, duration: u64, raw: &mut [u8]) -> Option<()> {
+        store(raw.get_mut(..2)?, self.format.id, self.format.target);
+        store(
+            raw.get_mut(self.duration_offset..self.duration_offset + 8)?,
+            duration,
+            self.format.target,
+        );
         Some(())
     }
 }

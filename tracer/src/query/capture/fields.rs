@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Act, Append, CapturePlan, Data, Fetch, Hook, ProbePlace, Source};
+use super::{Act, Append, CapturePlan, Data, Fetch, Frames, Hook, ProbePlace, Source, Then};
 use crate::binary::returns::Returns;
 use crate::event::{Probe, ProbeSite};
 use crate::model::tracepoint::signature::Argument;
@@ -72,16 +72,44 @@ fn appends(format: &Format, buffers: bool) -> Vec<Append> {
 impl CapturePlan {
     fn emitting(hook: Hook, format: &Format, fetches: Vec<Fetch>, buffers: bool) -> Self {
         let (size, appends) = (format.fixed_size() as u16, appends(format, buffers));
+        Self { fetches, appends, ..Self::empty(hook, size) }
+    }
+
+    /// One that fetches nothing but the common fields.
+    pub(super) fn empty(hook: Hook, size: u16) -> Self {
         Self {
             hook,
             size,
-            fetches,
-            appends,
+            fetches: Vec::new(),
+            appends: Vec::new(),
             test: None,
             act: Act::Emit,
+            then: Then::Send,
+            frames: Frames::ALL,
             any_cpu: false,
             any_task: false,
         }
+    }
+
+    /// For an event that has no fields.
+    pub fn of_sampling() -> Self {
+        Self::empty(Hook::Sample, COMMON)
+    }
+
+    /// Adds the task's name, its cgroup or both to the record, whose format this is.
+    pub fn add_task_fields(&mut self, format: &Format, wanted: &[Source]) -> Result<Format> {
+        let mut fields = format.fields.clone();
+        for &source in wanted {
+            let (c_type, name, size, shape) = match source {
+                Source::Comm => ("char", Field::COMM, 16, Shape::Array),
+                _ => ("u64", Field::CGROUP, 8, Shape::Scalar),
+            };
+            let offset = self.size.next_multiple_of(8);
+            fields.push(Field::new(c_type, name, offset.into(), size.into(), false, shape));
+            self.fetches.push(Fetch { offset, size, source });
+            self.size = offset + size;
+        }
+        format.with_fields(&fields, &format.print_fmt)
     }
 
     /// Copies a tracepoint's record. `buffers` also takes the data that a system call is given.

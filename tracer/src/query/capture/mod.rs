@@ -4,10 +4,14 @@
 //! file has done the fetching, the stream runs the test, and `stream::spans` does the joining.
 
 mod fields;
+mod pair;
+mod sum;
 
 pub use fields::has_strings;
+pub use pair::{Finishing, Keeping, KeyPart, Owner};
+pub use sum::{Addition, Part};
 
-use super::filter::Program;
+use super::filter::{Program, Test, Text};
 use crate::model::span::{Kind, Layout, Rule};
 use crate::model::tracepoint::Format;
 
@@ -21,10 +25,37 @@ pub struct CapturePlan {
     /// About the record. For a span both plans have the same, and the enter runs what it can of it.
     pub test: Option<Program>,
     pub act: Act,
+    pub then: Then,
+    /// The parts of a call chain that it takes, in a trace that has those.
+    pub frames: Frames,
     /// It is half of a span that is joined later, so `-C` does not apply yet.
     pub any_cpu: bool,
     /// It ends a span that another task may have started, so no task is left out.
     pub any_task: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frames {
+    pub kernel: bool,
+    pub user: bool,
+}
+
+impl Frames {
+    pub const ALL: Self = Self { kernel: true, user: true };
+    pub const NONE: Self = Self { kernel: false, user: false };
+}
+
+/// What becomes of a record that is whole and wanted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Then {
+    Send,
+    Discard,
+    /// It is added to its group, or sent if that cannot be done.
+    Add(Addition),
+    /// It starts a pair.
+    Keep(Keeping),
+    /// It ends one.
+    Finish(Box<Finishing>),
 }
 
 /// Where a plan runs.
@@ -36,6 +67,10 @@ pub enum Hook {
     },
     SyscallEnter,
     SyscallExit,
+    /// The scheduler's raw tracepoints. The task is the one that is woken or switched.
+    Scheduler,
+    /// A sampling event's overflow.
+    Sample,
     Probe {
         is_user: bool,
         is_go: bool,
@@ -60,11 +95,14 @@ pub struct Fetch {
     pub source: Source,
 }
 
-/// But for the first, each is a word.
+/// But for the first two, each is a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     /// The tracepoint's own record, from this offset.
     Record(u16),
+    /// The task's name, and the id of its cgroup.
+    Comm,
+    Cgroup,
     SyscallNumber,
     Argument(u8),
     Result,
@@ -116,6 +154,8 @@ pub enum Act {
     },
     /// Reads again what was not resident at a system call's enter, and sends that as a patch.
     Reread,
+    /// The end of a pair has made the record already.
+    Joined,
 }
 
 /// What tells a span from the others that are open.
@@ -127,6 +167,8 @@ pub enum Pairing {
     Interrupt(Option<(u16, u16)>),
     /// The thread or goroutine, and the depth in its stack.
     Call,
+    /// A thread waits for one CPU at a time.
+    RunQueue,
 }
 
 impl CapturePlan {
@@ -147,6 +189,50 @@ impl CapturePlan {
         self.appends.iter().any(|it| !matches!(it.data, Data::Record { .. } | Data::Nothing))
     }
 
+    /// Changes it, and its copy of the plan that opens its span.
+    pub fn edit(&mut self, change: &impl Fn(&mut Self)) {
+        change(self);
+        if let Act::Close { open, .. } = &mut self.act {
+            change(open);
+        }
+    }
+
+    /// It, with the plan that must come before it or after it.
+    pub fn with_partner(self) -> Vec<Self> {
+        let (before, after) = match &self.act {
+            Act::Close { open, .. } => (Some(Self::clone(open)), None),
+            _ => (None, self.reread()),
+        };
+        before.into_iter().chain([self]).chain(after).collect()
+    }
+
+    /// Whether its filter reads this dynamic field.
+    pub fn tests(&self, append: &Append) -> bool {
+        self.test.iter().flat_map(|program| program.tests()).any(|test| {
+            matches!(test, Test::Text { subject: Text::Field(it), .. } if it.offset == usize::from(append.offset))
+        })
+    }
+
+    /// Leaves the dynamic fields empty that it does not test, but for those at these offsets.
+    pub fn keep_only(&mut self, offsets: &[usize]) {
+        let is_kept = |it: &Append| self.tests(it) || offsets.contains(&it.offset.into());
+        // An exec is told from other calls by its path.
+        let is_needed =
+            |it: &Append| matches!(it.data, Data::Program { .. }) && self.act != Act::Emit;
+        let empty = |it: &Append| Append { data: Data::Nothing, ..*it };
+        let appends: Vec<Append> = self
+            .appends
+            .iter()
+            .map(|it| if is_kept(it) || is_needed(it) { *it } else { empty(it) })
+            .collect();
+        self.edit(&|plan| plan.appends.clone_from(&appends));
+    }
+
+    /// Whether anything follows its fixed fields, but for a call chain.
+    pub fn has_data(&self) -> bool {
+        self.appends.iter().any(|append| append.data != Data::Nothing)
+    }
+
     pub fn is_exec(&self) -> bool {
         self.appends.iter().any(|append| matches!(append.data, Data::Program { .. }))
     }
@@ -159,17 +245,18 @@ impl CapturePlan {
                 fetches: Vec::new(),
                 test: None,
                 act: Act::Reread,
+                then: Then::Send,
                 ..self.clone()
             },
         )
     }
 
-    /// The plans that join a span, from those that would emit its halves.
+    /// The plan that closes a span, from those that would emit its halves.
     pub(crate) fn join(
         halves: [(&Self, &Format); 2],
         rule: &Rule,
         layout: &Layout,
-    ) -> Option<[Self; 2]> {
+    ) -> Option<Self> {
         let [(enter, enter_format), (exit, exit_format)] = halves;
         let key = rule.key(enter_format, exit_format);
         let pairing = |format: &Format| match rule.kind {
@@ -184,14 +271,15 @@ impl CapturePlan {
             let (offset, size) = (moved.to as u16, moved.size as u16);
             Some(Fetch { offset, size, source: exit.source_of(moved.from as u16, size)? })
         });
+        // A span goes by the name at its exit.
+        let name = enter.fetches.iter().filter(|it| it.source == Source::Comm).map(|it| Some(*it));
         let (size, act) = (layout.duration_offset as u16 + 8, Act::Open(pairing(enter_format)));
         let open = Self { size, act, ..enter.clone() };
-        let close = Self {
+        Some(Self {
             hook: exit.hook,
-            fetches: fetches.collect::<Option<_>>()?,
+            fetches: fetches.chain(name).collect::<Option<_>>()?,
             act: Act::Close { pairing: pairing(exit_format), open: Box::new(open.clone()) },
-            ..open.clone()
-        };
-        Some([open, close])
+            ..open
+        })
     }
 }

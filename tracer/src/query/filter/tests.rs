@@ -67,6 +67,7 @@ fn choose(
     let choice = |&(pattern, filter): &(&str, Option<&str>)| EventChoice {
         patterns: vec![pattern.into()],
         filter: filter.map(Into::into),
+        until: None,
     };
     let (events, filter) = (choices.iter().map(choice).collect(), filter.map(Into::into));
     EventRule::for_each(&Selection { events, filter, ..Selection::default() }, &header())

@@ -9,7 +9,7 @@ use crate::error::usage;
 use crate::model::record::attr::sample;
 use crate::model::record::{Event, Header};
 use crate::model::span::{self, Layout, PairFields};
-use crate::model::tracepoint::{Arch, Field, Format, Kind, Role};
+use crate::model::tracepoint::{Arch, Field, Format, Kind, Role, Shape};
 use crate::query::filter::{Condition, Filter};
 use crate::query::{EventRule, Selection};
 use crate::text::nearest::did_you_mean;
@@ -27,6 +27,9 @@ const BLOCK_IO: PairFields = PairFields::Some(
     ],
     r#""%d,%d %s bytes=%u sector=%llu", REC->dev >> 20, REC->dev & 0xfffff, REC->rwbs, REC->bytes, REC->sector"#,
 );
+
+/// The offset of a run-queue span's `preempted`.
+pub const PREEMPTED: u16 = 2;
 
 /// One part of what a start and its end have in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -181,13 +184,6 @@ impl Pair {
 fn runnable(switch: &Format) -> Result<Format> {
     let mut fields: Vec<Field> =
         switch.fields.iter().filter(|it| it.role == Role::Header).cloned().collect();
-    fields.push(Field::new(
-        "bool",
-        "preempted",
-        2,
-        1,
-        false,
-        crate::model::tracepoint::Shape::Scalar,
-    ));
+    fields.push(Field::new("bool", "preempted", PREEMPTED.into(), 1, false, Shape::Scalar));
     switch.with_fields(&fields, "\"\"")
 }

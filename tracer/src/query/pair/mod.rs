@@ -3,7 +3,7 @@
 mod bind;
 
 use anyhow::Result;
-pub use bind::{BoundPair, MatchKey};
+pub use bind::{BoundPair, MatchKey, PREEMPTED};
 
 use super::Selection;
 use crate::error::usage;
@@ -11,7 +11,7 @@ use crate::event::split_items;
 use crate::text::list;
 
 /// How many spans of a pair can be open at once: one for each thread or request, or else by `--on`.
-const OPEN_BY_THREAD: u32 = 1 << 15;
+pub const OPEN_BY_THREAD: u32 = 1 << 15;
 const OPEN_BY_KEY: u32 = 1 << 17;
 pub const MAX_OPEN: u32 = 1 << 24;
 /// The most memory for those of one pair, unless their number is given.
@@ -133,6 +133,10 @@ impl Pair {
 }
 
 impl Selection {
+    pub fn preset(&self, preset: Preset) -> Option<&Pair> {
+        self.pairs.iter().find(|pair| pair.preset == Some(preset))
+    }
+
     /// Fills in [`pairs`](Self::pairs), and leaves their names among the events. One that the source
     /// `has` as an event needs no joining.
     pub fn take_pairs(&mut self, has: impl Fn(&str) -> bool) -> Result<()> {

@@ -219,9 +219,8 @@ impl Groups {
     }
 
     fn take_report(&mut self) -> Progress {
-        let is_kernel_full = std::mem::take(&mut self.inputs[0].grouper.is_kernel_full);
         let next = Report { start: self.report.end, end: self.report.end, ..Report::default() };
-        let tables = self.tables.iter_mut().map(|table| table.take(is_kernel_full)).collect();
+        let tables = self.tables.iter_mut().map(Table::take).collect();
         Progress::Report(Report { tables, ..std::mem::replace(&mut self.report, next) })
     }
 }

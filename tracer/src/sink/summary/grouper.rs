@@ -23,8 +23,6 @@ pub struct Grouper {
     events: Vec<Option<BoundEvent>>,
     /// The table and the row of each group that the kernel has.
     in_kernel: FxHashMap<u64, (usize, Option<usize>)>,
-    /// The kernel had more groups in this interval than it has room for.
-    pub is_kernel_full: bool,
     key: KeyBytes,
     stacks: Stacks,
 }
@@ -60,7 +58,7 @@ impl Grouper {
         resolver.begin(header)?;
         let (events, in_kernel, key, stacks) = Default::default();
         let host = header.host.name.clone();
-        Ok(Self { resolver, host, events, in_kernel, is_kernel_full: false, key, stacks })
+        Ok(Self { resolver, host, events, in_kernel, key, stacks })
     }
 
     #[inline]
@@ -160,7 +158,7 @@ impl Grouper {
     ) {
         let Some(&(own, _)) = bound(&mut self.events, event, tables).tables.first() else { return };
         let known = group.and_then(|group| self.in_kernel.get(&group)).copied();
-        self.is_kernel_full |= known.is_none();
+        tables[own].is_kernel_full |= known.is_none();
         let values = match known {
             Some((table, Some(place))) => &mut tables[table].groups[place].values,
             _ => &mut tables[own].other,

@@ -17,6 +17,8 @@ pub struct Table {
     places: FxHashMap<Box<[u8]>, usize>,
     pub(super) groups: Vec<Group>,
     pub(super) other: Distribution,
+    /// The kernel had more groups in this interval than it has room for.
+    pub(super) is_kernel_full: bool,
     /// Of each key and of the value, once an event has it.
     units: Vec<Option<Unit>>,
     value_name: Option<String>,
@@ -40,6 +42,7 @@ impl Table {
             places: FxHashMap::default(),
             groups: Vec::new(),
             other: Distribution::default(),
+            is_kernel_full: false,
             units: vec![None; grouping.keys.len() + 1],
             value_name: None,
         };
@@ -76,7 +79,8 @@ impl Table {
     }
 
     /// Ends the interval. If the kernel ran out of groups, only its own are known to be whole.
-    pub fn take(&mut self, is_kernel_full: bool) -> Summed {
+    pub fn take(&mut self) -> Summed {
+        let is_kernel_full = std::mem::take(&mut self.is_kernel_full);
         let mut other = std::mem::take(&mut self.other);
         let mut rows = Vec::new();
         for (bytes, place) in self.places.drain() {

@@ -72,5 +72,6 @@ pub fn of(setup: &Setup) -> String {
         .chain(&left_out)
         .map(|note| format!("; {}", note.replace('\n', " ")))
         .collect();
-    format!("tracing {} for {}{notes}", what.join(" and "), whom.join(" "))
+    let sums = if setup.plan.sums.is_some() { ", adding up in the kernel" } else { "" };
+    format!("tracing {} for {}{sums}{notes}", what.join(" and "), whom.join(" "))
 }

@@ -76,7 +76,7 @@ impl Control {
         signals.map(|signals| tokio::spawn(watch_signals(signals, Arc::clone(&self.shared))));
         let outcome = self.trace().await;
         sleep(SETTLE).await;
-        self.drain.stop();
+        let outcome = outcome.and(self.drain.stop());
         sleep(SETTLE).await;
         while let Ok(room) = self.queue.reserve().await {
             let mut batch = self.spent.try_recv().unwrap_or_default();
@@ -143,6 +143,7 @@ impl Control {
 
             let mut more = false;
             if let Ok(room) = self.queue.try_reserve() {
+                self.drain.add_up()?;
                 more = self.drain.fill(&mut batch);
                 if !batch.is_empty() || now - sent > heartbeat {
                     let batch =
@@ -162,6 +163,10 @@ impl Control {
                 false if !self.drain.holds_records() => IDLE_TICK,
                 _ => BUSY_TICK,
             };
+            let left = self.drain.interval_end().map(|end| end.saturating_sub(kernel::now()));
+            let tick = left
+                .filter(|&left| left > 0)
+                .map_or(tick, |left| tick.min(Duration::from_nanos(left)));
             tokio::select! {
                 biased;
                 () = &mut ended => return Ok(()),

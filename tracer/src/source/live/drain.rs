@@ -3,6 +3,7 @@
 mod detach;
 mod execs;
 mod family;
+mod intervals;
 mod tasks;
 
 use std::ops::ControlFlow;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use family::Family;
+use intervals::Intervals;
 use tasks::TaskWatch;
 
 use super::bpf::{Programs, Relay, RelayedRecord, Wakeup};
@@ -17,7 +19,7 @@ use super::copy::{self, Copier};
 use super::losses::Losses;
 use super::rings::{CpuRing, RingKind};
 use super::setup::Setup;
-use super::snapshot;
+use super::{blocked, snapshot};
 use crate::model::record::{Event, LossReason, kind};
 use crate::model::wire::Cursor;
 use crate::stream::{Batch, Key, Order, Totals, checked};
@@ -42,6 +44,7 @@ pub struct Drain {
     copier: Copier,
     relay: Relay,
     wakeup: Option<Wakeup>,
+    intervals: Option<Intervals>,
     losses: Losses,
     tasks: TaskWatch,
     side_band: Arc<Event>,
@@ -53,7 +56,8 @@ pub struct Drain {
     /// Records read since the last check, and before it.
     recent: [usize; 2],
     next_scan: u64,
-    stopped: bool,
+    /// When the events were disabled.
+    stopped: Option<u64>,
 }
 
 fn is_full(run: &Batch) -> bool {
@@ -71,6 +75,7 @@ impl Drain {
         wakeup.iter().try_for_each(|wakeup| setup.rings.watch(wakeup))?;
         let mut drain = Self {
             wakeup,
+            intervals: None,
             copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
             relay: Relay::new(&setup.request, &setup.plan),
             losses: Losses::new(&setup.plan),
@@ -82,13 +87,19 @@ impl Drain {
             backlog: false,
             recent: [0; 2],
             next_scan: 0,
-            stopped: false,
+            stopped: None,
         };
         if !drain.setup.request.traces_command() || drain.setup.request.selection.involving {
             drain.scan(false);
         }
+        let mut run = Batch::default();
+        drain.intervals = Intervals::start(&mut drain.setup, &mut run)?;
+        drain.order.add(run);
         drain.setup.natives.start(RingKind::Native)?;
         drain.setup.programs.iter_mut().for_each(|programs| programs.start());
+        let mut run = Batch::default();
+        blocked::start_spans(&drain.setup, &mut run);
+        drain.order.add(run);
         Ok(drain)
     }
 
@@ -161,6 +172,27 @@ impl Drain {
         wakeup.is_reliable(programs, relays.map(|ring| ring.last_time).max().unwrap_or(0), now)
     }
 
+    /// When a summary's interval ends, at which time [`add_up`](Self::add_up) is wanted.
+    pub fn interval_end(&self) -> Option<u64> {
+        self.intervals.as_ref().map(Intervals::end)
+    }
+
+    /// Does for a summary what is due. It comes before each [`fill`](Self::fill) until the stop.
+    pub fn add_up(&mut self) -> Result<()> {
+        // Those that wait must leave first, or there would be no bound on them.
+        let Some(intervals) = self
+            .intervals
+            .as_mut()
+            .filter(|it| self.order.size() <= MAX_WAITING || it.is_of_rings())
+        else {
+            return Ok(());
+        };
+        let mut run = Batch::default();
+        let outcome = intervals.advance(&self.relay, self.watermark + 1, &mut run);
+        self.order.add(run);
+        outcome
+    }
+
     /// Puts the next records in `out`. Returns true if more are ready at once.
     pub fn fill(&mut self, out: &mut Batch) -> bool {
         let mut more = true;
@@ -178,7 +210,8 @@ impl Drain {
         } else {
             QUIET_SLACK
         };
-        let caught_up = if self.stopped { u64::MAX } else { kernel::now().saturating_sub(slack) };
+        let caught_up =
+            if self.stopped.is_some() { u64::MAX } else { kernel::now().saturating_sub(slack) };
         let horizons = |setup: &Setup| {
             setup.rings.all.iter().map(|ring| ring.horizon).min().unwrap_or(caught_up)
         };
@@ -203,7 +236,7 @@ impl Drain {
         if let Some(programs) = &mut self.setup.programs {
             self.losses.count_unsent(programs, self.watermark, &mut run);
             // Halves wait only a moment to be joined, and the last spans are judged after the stop.
-            if self.setup.plan.has_halves() || self.stopped {
+            if self.setup.plan.has_halves() || self.stopped.is_some() {
                 self.losses.count_misses(programs, kernel::now(), &mut run);
             }
         }
@@ -304,7 +337,7 @@ impl Drain {
 
         let head = ring.buffer.head();
         ring.overflow_at = ring.overflow_at.filter(|&at| at >= ring.buffer.tail());
-        if head - start > ring.buffer.size() as u64 / 2 || self.stopped {
+        if head - start > ring.buffer.size() as u64 / 2 || self.stopped.is_some() {
             ring.overflow_at = Some(head);
         }
         // Until its loss is counted, the stream must not pass the place of a gap.
@@ -337,12 +370,24 @@ impl Drain {
     }
 
     /// Disables the events. [`fill`](Self::fill) then gives all that is left.
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self) -> Result<()> {
         self.setup.programs.iter().for_each(|programs| programs.stop());
         self.setup.natives.stop();
+        let time = *self.stopped.insert(kernel::now());
         self.setup.programs.iter_mut().for_each(Programs::flush_log);
         self.setup.rings.all.iter_mut().for_each(|ring| ring.overflow_at = Some(u64::MAX));
-        self.stopped = true;
+        let mut run = Batch::default();
+        let earliest = self.watermark + 1;
+        let summed =
+            self.intervals.take().map_or(Ok(()), |it| it.finish(&self.relay, earliest, &mut run));
+        self.order.add(run);
+        let Setup { plan, programs, .. } = &self.setup;
+        let give = |run| self.order.add(run);
+        summed.and(
+            programs
+                .as_ref()
+                .map_or(Ok(()), |it| it.read_unfinished(plan, &self.relay, time, give)),
+        )
     }
 
     pub fn late(&self) -> u64 {
@@ -354,12 +399,14 @@ impl Drain {
         let Setup { plan, rings, natives, programs, .. } = &self.setup;
         let relayed =
             |event| programs.as_ref().map_or(0, |programs| programs.counters.lost_of_event(event));
-        let mut lost: Vec<u64> = (0..plan.events.len()).map(relayed).chain([0]).collect();
+        let mut lost: Vec<u64> = (0..plan.header.events.len()).map(relayed).collect();
         for ring in
             rings.all.iter().filter(|ring| ring.kind == RingKind::Native && ring.lost_reported > 0)
         {
             natives.losses(ring.kind, ring.cpu).for_each(|(event, count)| lost[event] += count);
         }
-        totals.lost_by_event = Some(lost);
+        (totals.lost_by_event, totals.ended) = (Some(lost), self.stopped);
+        totals.late = self.late();
+        totals.unpaired = programs.as_ref().map_or(0, |programs| programs.counters.unpaired());
     }
 }

@@ -17,7 +17,7 @@ const MAX_EVENTS: usize = 4000;
 
 /// The numbers of `perf_regs.h`: the instruction pointer, and all that the kernel can sample.
 const IP_REGISTER: u64 = if cfg!(target_arch = "x86_64") { 1 << 8 } else { 1 << 32 };
-const ALL_REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_0fff } else { (1 << 33) - 1 };
+pub const ALL_REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_0fff } else { (1 << 33) - 1 };
 
 /// Parses the request's event lists, and leaves the exact names in their place.
 pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
@@ -252,5 +252,6 @@ pub fn side_band_attr(request: &Request, common: &Attr) -> Attr {
     let unwinds = matches!(request.call_graph, Some(CallGraph::Dwarf { .. }));
     attr.set(flag::MMAP_DATA, request.maps && unwinds);
     attr.set(flag::CONTEXT_SWITCH, request.switch_events);
+    attr.set(flag::CGROUP, request.has_key("cgroup"));
     attr
 }

@@ -49,7 +49,7 @@ fn write(
 fn skipped_as(planned: &Planned) -> Option<Skipped> {
     match (planned.route, &planned.spec.probe) {
         (Route::Syscall(_), _) => Some(Skipped::Syscall),
-        (Route::Tracepoint, _) => Some(Skipped::Tracepoint),
+        (Route::Tracepoint | Route::Scheduler, _) => Some(Skipped::Tracepoint),
         (_, Some(probe)) if probe.site == ProbeSite::Kernel => {
             Some(if probe.on_return { Skipped::Kretprobe } else { Skipped::Kprobe })
         }

@@ -5,6 +5,7 @@
 //! (`plan`). `setup` opens the kernel's objects, `drain` reads them, and `control` says when.
 
 mod banner;
+mod blocked;
 mod bpf;
 mod control;
 mod copy;

@@ -185,7 +185,7 @@ impl NativeEvents {
                     programs.set_ring(cpu, &fd, ring.buffer.size())?
                 }
                 (Reach::GatedCpus, _, Some(programs)) if spec.attr.sample_period > 0 => {
-                    programs.gate(&fd, &spec.name)?
+                    programs.gate(&fd, *event, &spec.name)?
                 }
                 (Reach::Cpus | Reach::Cgroups, ..) if spec.attr.kind == kind::TRACEPOINT => {
                     // User space drops these samples too, so a failure costs only room in the ring.

@@ -1,20 +1,24 @@
 //! The events of a trace as its header shows them, and how each is to be captured.
 
+mod pairs;
+mod sums;
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+pub use sums::SumPlan;
 
 use super::request::Request;
 use super::route::Route;
 use super::{events, groups};
 use crate::event::EventSpec;
 use crate::event::pmu::vendor::cpuinfo;
-use crate::model::record::attr::kind;
+use crate::model::record::attr::{kind, sample};
 use crate::model::record::{Clock, Event, Header, Host};
-use crate::model::span::{self, Kind, Names, Side};
+use crate::model::span::{self, Kind, Layout, Names, Side};
 use crate::model::tracepoint::Format;
-use crate::query::EventRule;
-use crate::query::capture::CapturePlan;
+use crate::query::capture::{CapturePlan, Frames, Source, Then};
+use crate::query::{EventRule, Unfinished};
 use crate::stream::{Batch, Replay, spans};
 use crate::sys::{cpus, kernel};
 
@@ -26,11 +30,11 @@ pub struct Planned {
     pub event: Arc<Event>,
     /// For a span that eBPF joins, its enter.
     pub spec: EventSpec,
-    /// The exit of such a span.
-    exit: Option<EventSpec>,
+    /// The exit of such a span, and its layout.
+    exit: Option<(EventSpec, Layout)>,
     pub route: Route,
     /// For an event that is relayed, a plan for each of its [`specs`](Self::specs). A system
-    /// call's enter may have a second one, for its exit.
+    /// call's enter may have a second one, for its exit. A sampling event has one if it is added up.
     pub captures: Vec<CapturePlan>,
     /// What can be decided from its own samples.
     pub rule: EventRule,
@@ -40,9 +44,29 @@ pub struct Planned {
     pub any_task: bool,
 }
 
+/// An event that is made of the programs' open spans: a pair, or any span that is unfinished.
+pub struct Made {
+    pub event: Arc<Event>,
+    /// The place of the planned event that it starts with.
+    pub start: usize,
+    pub unfinished: Option<OpenRecords>,
+}
+
+/// What the programs' maps have of spans that are open.
+pub struct OpenRecords {
+    /// The event of those records.
+    pub event: usize,
+    /// They are a pair's starts, and not yet in the layout of its span.
+    pub are_starts: bool,
+    pub layout: Layout,
+}
+
 pub struct TracePlan {
-    /// In the order of the header, which has the side-band event after them.
+    /// In the order of the header, which has the side-band event after them, and then the `made`.
     pub events: Vec<Planned>,
+    pub made: Vec<Made>,
+    /// If the programs add up any event.
+    pub sums: Option<SumPlan>,
     pub header: Header,
     /// What the selection leaves out that its author may not expect.
     pub notes: Vec<String>,
@@ -50,21 +74,46 @@ pub struct TracePlan {
 
 impl Planned {
     pub fn specs(&self) -> impl Iterator<Item = &EventSpec> {
-        [&self.spec].into_iter().chain(&self.exit)
+        [&self.spec].into_iter().chain(self.exit.as_ref().map(|(exit, _)| exit))
     }
 
-    fn new(index: usize, spec: &EventSpec, route: Route, request: &Request) -> Result<Self> {
-        let (capture, format) = match (&spec.probe, spec.format.as_deref(), route) {
+    /// `is_half`: it is half of a span that user space joins.
+    fn new(
+        index: usize,
+        spec: &EventSpec,
+        route: Route,
+        is_half: bool,
+        request: &Request,
+    ) -> Result<Self> {
+        let (mut spec, side) = (spec.clone(), Side::of(&spec.name));
+        let (mut capture, mut format) = match (&spec.probe, spec.format.as_deref(), route) {
             (Some(probe), ..) => Some(CapturePlan::of_probe(probe, index)?),
             (_, Some(own), Route::Syscall(_)) => {
                 Some(CapturePlan::of_syscall(own, request.buffers)?)
             }
-            (_, Some(own), Route::Tracepoint) => {
+            (_, Some(own), Route::Tracepoint | Route::Scheduler) => {
                 Some(CapturePlan::of_tracepoint(own, request.buffers)?)
             }
             _ => None,
         }
         .unzip();
+        match capture.as_mut().zip(format.as_mut()) {
+            Some((capture, _)) if side == Some(Side::End) && route != Route::Scheduler => {
+                capture.frames = Frames::NONE
+            }
+            Some((capture, format)) => {
+                // User space gives a span the name at its exit.
+                let name = (request.has_key("comm") && !is_half).then_some(Source::Comm);
+                let wanted = Vec::from_iter(
+                    name.into_iter().chain(request.has_key("cgroup").then_some(Source::Cgroup)),
+                );
+                if !wanted.is_empty() {
+                    *format = capture.add_task_fields(format, &wanted)?;
+                }
+            }
+            None if request.has_key("cgroup") => spec.attr.sample_type |= sample::CGROUP,
+            None => {}
+        }
         let mut event = Event::new(index, spec.name.clone(), spec.attr.clone());
         event.ids.push(FIRST_ID + index as u64);
         event.engine = Some(route.engine());
@@ -75,9 +124,8 @@ impl Planned {
         if !route.is_relayed() {
             event.leader = spec.group_position.map(|position| index - position);
         }
-        let (event, spec, captures) = (Arc::new(event), spec.clone(), Vec::from_iter(capture));
-        let is_half = Side::of(&spec.name).is_some();
-        let rule = EventRule::Keep;
+        let (event, captures) = (Arc::new(event), Vec::from_iter(capture));
+        let (rule, is_half) = (EventRule::Keep, is_half || side.is_some());
         Ok(Self { event, spec, exit: None, route, captures, rule, is_half, any_task: false })
     }
 
@@ -88,21 +136,30 @@ impl Planned {
         let halves = first.zip(last).context("a half of a span has no fields")?;
         let layout = span::Layout::new(&self.spec.name, halves.0.1, halves.1.1)?;
         let captures = CapturePlan::join(halves.into(), names.rule, &layout);
-        self.captures = captures.context("the exit of a span lacks one of its fields")?.into();
+        self.captures = vec![captures.context("the exit of a span lacks one of its fields")?];
         self.event = Arc::new(layout.event(self.event.index, &self.event));
-        self.exit = Some(exit.spec);
+        self.exit = Some((exit.spec, layout));
         Ok(())
     }
 
-    fn set_rule(&mut self, rule: EventRule) {
-        for capture in &mut self.captures {
-            (capture.any_cpu, capture.any_task) = (self.is_half, self.any_task);
-            capture.test =
-                if let EventRule::Filter(test) = &rule { Some(test.clone()) } else { None };
-        }
-        self.captures.extend(self.captures.first().and_then(CapturePlan::reread));
-        self.rule = rule;
+    /// What the programs know its event by: its index, and above that its `common_type`.
+    pub fn tag(&self) -> u32 {
+        tag(&self.event)
     }
+
+    fn set_rule(&mut self, rule: &EventRule) {
+        let (any_cpu, any_task) = (self.is_half, self.any_task);
+        for capture in &mut self.captures {
+            capture
+                .edit(&|it| (it.any_cpu, it.any_task, it.test) = (any_cpu, any_task, rule.test()));
+        }
+        self.rule = rule.clone();
+    }
+}
+
+pub fn tag(event: &Event) -> u32 {
+    let common_type = event.format.as_ref().map_or(0, |format| format.id as u16);
+    event.index as u32 | u32::from(common_type) << 16
 }
 
 /// A span has its enter's call chain, which eBPF can keep only if it takes that itself. The frames
@@ -127,26 +184,31 @@ impl TracePlan {
     pub fn new(request: &Request, specs: &[EventSpec], routes: &[Route]) -> Result<Self> {
         let mut planned: Vec<Planned> = Vec::new();
         let position = |name: &str| specs.iter().position(|spec| spec.name == name);
-        for (spec, &route) in specs.iter().zip(routes) {
+        for (at, spec) in specs.iter().enumerate() {
             let index = planned.len();
-            let mut own = Planned::new(index, spec, route, request)?;
-            if let Some(names) = Names::of_half(&spec.name).filter(|it| request.selection.joins(it))
-                && let Some((enter, exit)) = position(&names.enter).zip(position(&names.exit))
-            {
-                if !is_joined_in_kernel(
-                    request,
-                    names.rule.kind,
-                    &specs[enter],
-                    [routes[enter], routes[exit]],
-                ) {
-                    own.is_half = true;
-                } else if spec.name == names.exit {
-                    continue;
-                } else {
-                    own.join(Planned::new(index, &specs[exit], routes[exit], request)?, &names)?;
+            let new =
+                |at: usize, is_half| Planned::new(index, &specs[at], routes[at], is_half, request);
+            let names = Names::of_half(&spec.name).filter(|it| request.selection.joins(it));
+            let halves = names.and_then(|it| Some((position(&it.enter)?, position(&it.exit)?, it)));
+            planned.push(match halves {
+                None => new(at, false)?,
+                Some((enter, exit, names)) => {
+                    if !is_joined_in_kernel(
+                        request,
+                        names.rule.kind,
+                        &specs[enter],
+                        [routes[enter], routes[exit]],
+                    ) {
+                        new(at, true)?
+                    } else if at == exit {
+                        continue;
+                    } else {
+                        let mut own = new(at, false)?;
+                        own.join(new(exit, false)?, &names)?;
+                        own
+                    }
                 }
-            }
-            planned.push(own);
+            });
         }
 
         let attr = events::side_band_attr(request, &events::common_attr(specs));
@@ -167,27 +229,80 @@ impl TracePlan {
             ..Header::default()
         };
 
-        // Filters are about the spans, so they are bound to the header that has those.
-        let mut joined = Arc::new(header.clone());
-        let selection = &request.selection;
-        if selection.has_spans() {
-            let source = Box::new(Replay::new(joined, Batch::default()));
-            joined = Arc::clone(spans::join(source, selection, &request.warnings)?.header());
+        let mut plan =
+            Self { events: planned, made: Vec::new(), sums: None, header, notes: Vec::new() };
+        if request.selection.unfinished.is_some() {
+            plan.add_unfinished()?;
         }
-        for (number, pair) in selection.pairs.iter().enumerate() {
-            if pair.ends_anywhere(&pair.bind(&joined)?, selection) {
-                let suffixes = [Side::End, Side::Both].map(|side| side.name("", number));
-                let is_end =
-                    |it: &&mut Planned| suffixes.iter().any(|end| it.event.name.ends_with(end));
-                planned.iter_mut().filter(is_end).for_each(|end| end.any_task = true);
+        let pairs = plan.add_pairs(request)?;
+        let joined = plan.joined_header(request)?;
+        let rules = EventRule::for_each(&request.selection, &joined)?;
+        plan.events.iter_mut().zip(&rules).for_each(|(planned, rule)| planned.set_rule(rule));
+        pairs.into_iter().try_for_each(|pair| plan.join_in_kernel(pair, &rules, request))?;
+        if request.selection.unfinished == Some(Unfinished::Only) {
+            plan.outputs()
+                .filter(|(event, _)| span::is_span(event))
+                .for_each(|(_, it)| it.then = Then::Discard);
+        }
+        plan.sums = plan.add_up(request);
+        for planned in &mut plan.events {
+            planned.captures = planned.captures.pop().map_or(Vec::new(), CapturePlan::with_partner);
+        }
+        Ok(Self { notes: request.selection.notes(&joined), ..plan })
+    }
+
+    /// Filters are about the spans, so they are bound to the header that has all of those.
+    fn joined_header(&self, request: &Request) -> Result<Arc<Header>> {
+        let header = Arc::new(self.header.clone());
+        if !request.selection.has_spans() {
+            return Ok(header);
+        }
+        let source = Box::new(Replay::new(header, Batch::default()));
+        Ok(Arc::clone(spans::join(source, &request.selection, &request.warnings)?.header()))
+    }
+
+    fn add_made(&mut self, event: Event, start: usize, unfinished: Option<OpenRecords>) {
+        let event = Arc::new(event);
+        self.header.events.push(Arc::clone(&event));
+        self.made.push(Made { event, start, unfinished });
+    }
+
+    /// Adds the unfinished form of each span that the programs join from an enter and its exit.
+    fn add_unfinished(&mut self) -> Result<()> {
+        for start in 0..self.events.len() {
+            let Planned { exit: Some((_, layout)), event, is_half: false, .. } =
+                &self.events[start]
+            else {
+                continue;
+            };
+            let layout = layout.unfinished()?;
+            let unfinished = layout.event(self.header.events.len(), event);
+            self.add_made(
+                unfinished,
+                start,
+                Some(OpenRecords { event: start, are_starts: false, layout }),
+            );
+        }
+        Ok(())
+    }
+
+    /// The plans whose records are samples as they are, each with its event.
+    fn outputs(&mut self) -> impl Iterator<Item = (&Event, &mut CapturePlan)> {
+        let Self { events, made, header, .. } = self;
+        let whole =
+            events.iter_mut().filter(|planned| !planned.is_half && planned.rule != EventRule::Drop);
+        whole.filter_map(|planned| {
+            let capture = planned.captures.last_mut()?;
+            let own = match planned.route {
+                Route::Scheduler => &made.iter().find(|it| it.start == planned.event.index)?.event,
+                _ => &planned.event,
+            };
+            if capture.then == Then::Send {
+                return Some((&**own, capture));
             }
-        }
-        for (planned, rule) in
-            planned.iter_mut().zip(EventRule::for_each(&request.selection, &joined)?)
-        {
-            planned.set_rule(rule);
-        }
-        Ok(Self { events: planned, header, notes: request.selection.notes(&joined) })
+            let Then::Finish(finishing) = &mut capture.then else { return None };
+            Some((&*header.events[finishing.kept.tag as usize & 0xffff], &mut finishing.span))
+        })
     }
 
     /// The events that can have a selected sample.
@@ -198,6 +313,10 @@ impl TracePlan {
     /// What is opened for those.
     pub fn specs(&self) -> impl Iterator<Item = &EventSpec> {
         self.wanted().flat_map(Planned::specs)
+    }
+
+    pub fn has_sides(&self) -> bool {
+        self.events.iter().any(|planned| Side::of(&planned.event.name).is_some())
     }
 
     pub fn has_halves(&self) -> bool {

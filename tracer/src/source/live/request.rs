@@ -71,6 +71,11 @@ impl Command {
 }
 
 impl Request {
+    /// Whether it is for a summary with this key.
+    pub(super) fn has_key(&self, name: &str) -> bool {
+        self.summary.as_ref().is_some_and(|summary| summary.has_key(&[name]))
+    }
+
     /// Whether the only task to trace is a command, with its children.
     pub(super) fn traces_command(&self) -> bool {
         self.command.as_ref().is_some_and(|command| command.is_target)

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use rustix::process::{getegid, geteuid};
 
-use super::events;
 use super::request::Request;
+use super::{events, groups};
 use crate::event::EventSpec;
 use crate::model::record::Engine;
 use crate::model::record::attr::{flag, kind, sample};
 use crate::model::tracepoint::{Arch, Format};
 use crate::query::capture;
+use crate::query::pair::Preset;
 
 /// How an event's samples reach a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub enum Route {
     Syscall(Option<u16>),
     /// Built by a program on the probe.
     Probe,
+    /// A part of `span:run-queue`, which programs on the scheduler's raw tracepoints make.
+    Scheduler,
 }
 
 impl Route {
@@ -124,6 +127,17 @@ pub fn choose(
                 bail!("the bpf engine cannot trace {name}: {reason}; try --engine auto")
             }
             _ => routes.extend(group.iter().map(|_| Route::Native)),
+        }
+    }
+    // The helpers that tell a task's user and cgroup know only the current task.
+    let run_queue = selection.preset(Preset::RunQueue);
+    if let Some(pair) = run_queue.filter(|_| !selection.has_owner()) {
+        let is_side = |at: &usize| pair.sides().any(|side| *side == specs[*at].name);
+        let sides: Vec<usize> = (0..specs.len()).filter(is_side).collect();
+        if sides.iter().all(|&at| routes[at] == Route::Tracepoint)
+            && !groups::kernel_adds_chains(request)
+        {
+            sides.into_iter().for_each(|at| routes[at] = Route::Scheduler);
         }
     }
     Ok(routes)

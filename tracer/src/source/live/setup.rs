@@ -25,7 +25,10 @@ use crate::tracee::Targets;
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
 const DESCRIPTORS_PER_CPU: u64 = 6;
 /// Descriptors for eBPF's maps and programs, and for the links that do not depend on the events.
-const BPF_DESCRIPTORS: u64 = 30;
+const BPF_DESCRIPTORS: u64 = 33;
+/// More of those for a summary, and for each pair.
+const SUM_DESCRIPTORS: u64 = 2;
+const PAIR_DESCRIPTORS: u64 = 7;
 /// The most stack that leaves room in a 64 kB record for the largest that eBPF builds.
 const MAX_RELAYED_STACK: u32 = 44 << 10;
 
@@ -61,13 +64,6 @@ impl Setup {
             let routes = route::choose(&request, &specs, &Resources { no_bpf, cost, spare })?;
             TracePlan::new(&request, &specs, &routes)
         };
-        let has_run_queue =
-            request.selection.pairs.iter().any(|pair| pair.preset == Some(Preset::RunQueue));
-        ensure!(
-            !(has_run_queue && targets.nested),
-            "span:run-queue works only outside a pid namespace, as the scheduler names threads by the \
-             kernel's own ids; run the tracer on the host"
-        );
         let deep_stack = matches!(request.call_graph, Some(CallGraph::Dwarf { stack }) if stack > MAX_RELAYED_STACK);
         let too_deep =
             format!("eBPF relays at most {} of stack", show_size(MAX_RELAYED_STACK.into()));
@@ -78,7 +74,9 @@ impl Setup {
             let tracepoints = plan.wanted().filter(|planned| planned.route == Route::Tracepoint);
             let tracepoints = tracepoints.flat_map(|planned| &planned.captures);
             let links = tracepoints.count() + bpf::probe_links(&plan, &targets);
-            limits::reserve_descriptors(BPF_DESCRIPTORS + 3 * links as u64)?;
+            let more = SUM_DESCRIPTORS * u64::from(plan.sums.is_some())
+                + PAIR_DESCRIPTORS * request.selection.pairs.len() as u64;
+            limits::reserve_descriptors(BPF_DESCRIPTORS + more + 3 * links as u64)?;
             match Programs::load(&request, &plan, &targets, first_cpu) {
                 Ok(loaded) => programs = Some(loaded),
                 Err(error)
@@ -93,6 +91,23 @@ impl Setup {
                     notes.push(format!("fell back to the perf engine, as {reason}"));
                 }
             }
+        }
+        let has_run_queue = request.selection.preset(Preset::RunQueue).is_some();
+        ensure!(
+            !(has_run_queue && targets.nested)
+                || plan.wanted().any(|it| it.route == Route::Scheduler),
+            "in a pid namespace, span:run-queue needs the bpf engine, and cannot have --uid, --cgroup or \
+             DWARF call graphs, as the scheduler's events name threads by the kernel's own ids"
+        );
+        if request.selection.preset(Preset::OffCpu).is_some()
+            && targets.nested
+            && programs.is_none()
+            && !request.traces_command()
+        {
+            notes.push(
+                "in a pid namespace, only the bpf engine sees the threads that are already blocked"
+                    .into(),
+            );
         }
         notes.append(&mut plan.notes);
         if plan.wanted().any(|planned| planned.route == Route::Gated) {

@@ -75,7 +75,7 @@ pub fn take_parents(pids: &[u32], event: &Event, key: Key, out: &mut Batch) {
 }
 
 /// The name that the task itself has. /proc shows more than that for kernel threads.
-fn kernel_name(text: &[u8]) -> &[u8] {
+pub(super) fn kernel_name(text: &[u8]) -> &[u8] {
     let mut name = text.strip_suffix(b"\n").unwrap_or(text);
     if name.starts_with(b"kworker/") && !name.starts_with(b"kworker/R") {
         name = name.split(|byte| b"-+".contains(byte)).next().unwrap_or(name);

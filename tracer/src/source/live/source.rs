@@ -29,7 +29,7 @@ impl Source for LiveSource {
                 Ok(if self.queue.is_empty() { Flow::Pause } else { Flow::More })
             }
             Some(Message::End(totals)) => {
-                self.totals.lost_by_event = totals.lost_by_event;
+                self.totals = totals;
                 Ok(Flow::End)
             }
             Some(Message::Failed(error)) => Err(error),
@@ -38,7 +38,8 @@ impl Source for LiveSource {
     }
 
     fn report(&self, totals: &mut Totals) {
-        totals.late = self.totals.late;
+        (totals.late, totals.ended) = (self.totals.late, self.totals.ended);
+        totals.unpaired += self.totals.unpaired;
         totals.lost_by_event.clone_from(&self.totals.lost_by_event);
     }
 }

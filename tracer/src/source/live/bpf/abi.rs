@@ -9,10 +9,14 @@ pub const MAX_VALUES: usize = 16;
 pub const PATH_MAX: usize = 4096;
 /// The bytes of a buffer of `SCRATCH`, of `PROBE_BUFFERS`, and of the zeroes in `BLANK`.
 pub const SCRATCH_SIZE: usize = 22 << 10;
-pub const PROBE_BUFFER_SIZE: usize = 2304;
+pub const PROBE_BUFFER_SIZE: usize = 3072;
 pub const BLANK_SIZE: usize = 8 << 10;
+/// The most words of a call chain, with its markers.
+pub const MAX_CHAIN: usize = 258;
 /// How many tasks can be preempted inside a uprobe's program on one CPU, and one more.
 pub const PROBE_BUFFERS: u32 = 32;
+/// How many pairs of one trace the programs can join.
+pub const MAX_PAIRS: usize = 8;
 /// How many entries of spans stay in their map between spans, which is cheaper.
 pub const LASTING_SPANS: u32 = 4096;
 
@@ -45,7 +49,21 @@ pub struct Config {
     pub staged: u32,
     /// The number of `COUNTERS` that each CPU has.
     pub counters_per_cpu: u32,
+    pub sums: SumLimits,
     pub offsets: Offsets,
+}
+
+/// The room for a summary. `CELLS` and `GROUPS` each have two halves of these sizes, which are
+/// powers of two: user space reads one while the programs use the other.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct SumLimits {
+    pub cells: u32,
+    pub slots: u32,
+    pub max_groups: u32,
+    /// Each group is one of the user's, so the events of any further one count as `other`. If not,
+    /// those go through the rings.
+    pub is_exact: u32,
 }
 
 /// Byte offsets in the kernel's structs, from its BTF.
@@ -66,6 +84,12 @@ pub struct Offsets {
     /// These two are 0 where the kernel has no such member.
     pub task_seccomp_mode: u32,
     pub task_migration_disabled: u32,
+    pub task_exec_id: u32,
+    pub task_state: u32,
+    /// 0 on a kernel for one CPU.
+    pub task_on_cpu: u32,
+    /// The pointers from a task to its cgroup's id, and that; all 0 on a kernel without cgroups.
+    pub cgroup_id: [u32; 4],
     pub mm_env_end: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -103,6 +127,64 @@ pub struct Control {
     pub lasting_spans: u64,
     /// How many system calls have a string that is to be read again at their exit.
     pub rereads: u64,
+    /// Bits of [`epoch`].
+    pub epoch: u64,
+    /// For each half: how many cells are taken, how many groups are in or coming in, and how many
+    /// are in.
+    pub cells: [u64; 2],
+    pub reserved: [u64; 2],
+    pub groups: [u64; 2],
+}
+
+/// Which halves of a summary's maps are in use.
+pub mod epoch {
+    pub const CELLS: u64 = 1;
+    pub const GROUPS: u64 = 2;
+}
+
+/// The events of one group whose values are in one bucket, as some of the CPUs have seen them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Cell {
+    /// A hash of all that; 0 while the cell is free.
+    pub key: u64,
+    /// The hash of the group's keys, which is odd; or 0 for `other`.
+    pub group: u64,
+    /// The event's index, and bits of [`value`].
+    pub kind: u64,
+    pub count: u64,
+    /// The sums of the values' lower and upper 32 bits, neither of which can overflow.
+    pub low: u64,
+    pub high: u64,
+    /// The complement of the least value, so that a free cell is all zeroes.
+    pub min: u64,
+    pub max: u64,
+}
+
+/// What an event's value is like.
+pub mod value {
+    pub const PRESENT: u64 = 1 << 16;
+    /// A cell then has the complements of its values.
+    pub const NEGATIVE: u64 = 1 << 17;
+    pub const SIGNED: u64 = 1 << 18;
+}
+
+/// What `add_to_group` gives.
+pub mod added {
+    pub const YES: u64 = 0;
+    /// Its group must be admitted first.
+    pub const UNKNOWN_GROUP: u64 = 1;
+    pub const NO_ROOM: u64 = 2;
+}
+
+/// A hash takes in a word by an exclusive or, and then for each of these, by multiplying with it and
+/// folding its upper half into the lower.
+pub const HASH_FACTORS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd6e8_feb8_6659_fd93];
+
+/// Which frames a call chain has.
+pub mod frames {
+    pub const KERNEL: u64 = 1;
+    pub const USER: u64 = 2;
 }
 
 /// What a program is told by the link that runs it. The low 32 bits are the event's tag: its
@@ -128,8 +210,10 @@ pub mod counter {
     pub const RAW_RUNS: u32 = 4;
     /// Not a count, but the time of the last record that found no room or no ring.
     pub const LAST_LOSS: u32 = 5;
+    /// Starts of pairs that a later one with the same key replaced.
+    pub const UNPAIRED: u32 = 6;
     /// From here on, the loss of each event.
-    pub const FIRST_EVENT: u32 = 6;
+    pub const FIRST_EVENT: u32 = 7;
 }
 
 /// Where a probe was hit. For a return, as at the function's entry.
@@ -217,7 +301,9 @@ pub mod flag {
 pub struct Head {
     pub time: u64,
     pub ip: u64,
-    /// Its CPU's `RING_FULL` counter, which thus tells where each gap ends.
+    /// Its CPU's `RING_FULL` counter, which thus tells where each gap ends. A group's first sample
+    /// has the group here. An open span has its CPU if unfinished ones are wanted; else a pair's
+    /// start has the task with whose end it is dead, or 0.
     pub lost: u64,
     /// `u32::MAX` for a task that has no id in the tracer's pid namespace.
     pub pid: u32,

@@ -48,10 +48,12 @@ operators! {
     Alu {
         Add = 0x00 "+=",
         Sub = 0x10 "-=",
+        Times = 0x20 "*=",
         Or = 0x40 "|=",
         And = 0x50 "&=",
         Left = 0x60 "<<=",
         Right = 0x70 ">>=",
+        Xor = 0xa0 "^=",
         Move = 0xb0 "=",
         SignedRight = 0xc0 "s>>=",
     }
@@ -76,6 +78,8 @@ operators! {
         InCgroup = 37 "bpf_current_task_under_cgroup",
         Copy = 113 "bpf_probe_read_kernel",
         CopyUserString = 114 "bpf_probe_read_user_str",
+        Write = 127 "bpf_seq_write",
+        TaskStack = 141 "bpf_get_task_stack",
         Task = 158 "bpf_get_current_task_btf",
         Cookie = 174 "bpf_get_attach_cookie",
         UserRegisters = 175 "bpf_task_pt_regs",

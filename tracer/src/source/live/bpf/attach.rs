@@ -13,7 +13,7 @@ use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind};
 use crate::query::capture::{CapturePlan, Hook};
 use crate::source::live::open_error;
-use crate::source::live::plan::{Planned, TracePlan};
+use crate::source::live::plan::{self, Planned, TracePlan};
 use crate::source::live::route::Route;
 use crate::sys::bpf::ProgramType;
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -43,11 +43,6 @@ pub(super) struct Attacher<'a> {
 /// The event stays disabled: it only makes the kernel call the program.
 pub(super) fn disabled(kind: u32, config: u64) -> Attr {
     Attr { kind, config, flags: flag::DISABLED, ..Attr::default() }
-}
-
-fn tag(planned: &Planned) -> u32 {
-    let common_type = planned.event.format.as_ref().map_or(0, |format| format.id as u16);
-    planned.event.index as u32 | u32::from(common_type) << 16
 }
 
 impl Links {
@@ -90,7 +85,7 @@ impl<'a> Attacher<'a> {
             for planned in trace.wanted() {
                 let Route::Syscall(number) = planned.route else { continue };
                 for plan in planned.captures.iter().filter(|plan| plan.hook == hook) {
-                    let own = SyscallPlan { plan, number, tag: tag(planned) };
+                    let own = SyscallPlan { plan, number, tag: planned.tag() };
                     let shares_entry = |it: &SyscallPlan<'_>| {
                         it.clashes(&own) && it.has_entry() && own.has_entry()
                     };
@@ -135,6 +130,31 @@ impl<'a> Attacher<'a> {
         };
         self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
         self.links.misses.watch_relay(Skipped::Syscall, program);
+        Ok(())
+    }
+
+    /// The switch comes first, so that no wait begins whose end is not seen.
+    pub fn attach_scheduler(&mut self, trace: &TracePlan) -> Result<()> {
+        let is_run_queue = |made: &&plan::Made| trace.events[made.start].route == Route::Scheduler;
+        let made = trace.made.iter().find(is_run_queue);
+        let Some((made, [wakeup, wakeup_new, switch])) =
+            made.zip(self.generation.features.scheduler_hooks)
+        else {
+            return Ok(());
+        };
+        let ([open, close], tag) = (&trace.events[made.start].captures[..], plan::tag(&made.event))
+        else {
+            return Ok(());
+        };
+        let (switched, woken) =
+            (self.generation.switch([open, close], tag), self.generation.wakeup(open, tag));
+        for (hook, program) in [(switch, &switched), (wakeup, &woken), (wakeup_new, &woken)] {
+            let program =
+                self.loader.load(program, ProgramType::TypedTracepoint(hook), &made.event.name)?;
+            let link = bpf::attach_raw(program.as_fd(), None);
+            self.links.all.push(link.context("eBPF cannot attach to the scheduler")?);
+            self.links.misses.watch_relay(Skipped::Tracepoint, program);
+        }
         Ok(())
     }
 
@@ -187,7 +207,7 @@ impl<'a> Attacher<'a> {
                 place
             }
         };
-        let cookie = u64::from(tag(planned)) | more;
+        let cookie = u64::from(planned.tag()) | more;
         let link = bpf::attach_to_event(self.links.misses.relay(place), event.as_fd(), cookie);
         self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {}", spec.name))?);
         Ok(())

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 
 use super::abi::{Config, MAX_VALUES, Offsets, counter};
 use super::features::Features;
+use super::sums;
 use crate::source::live::groups;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
@@ -12,7 +13,7 @@ use crate::sys::bpf::Plain;
 use crate::tracee::Targets;
 
 const _: () =
-    assert!(align_of::<Offsets>() == 4 && size_of::<Config>() == 7 * 4 + size_of::<Offsets>());
+    assert!(align_of::<Offsets>() == 4 && size_of::<Config>() == 11 * 4 + size_of::<Offsets>());
 // SAFETY: it holds only integers of 32 bits.
 unsafe impl Plain for Config {}
 
@@ -35,7 +36,8 @@ pub fn of_trace(
         involving: selection.involving.into(),
         nested: targets.nested.into(),
         staged: (!groups::kernel_adds_chains(request) && features.exchange).into(),
-        counters_per_cpu: counter::FIRST_EVENT + plan.events.len() as u32,
+        counters_per_cpu: counter::FIRST_EVENT + plan.header.events.len() as u32,
+        sums: plan.sums.map(|sums| sums::limits(&sums)).unwrap_or_default(),
         offsets: features.offsets,
     })
 }

@@ -46,6 +46,10 @@ impl Counters {
         (0..self.cpus).map(|cpu| self.get(cpu, counter::FIRST_EVENT + event as u32)).sum()
     }
 
+    pub fn unpaired(&self) -> u64 {
+        (0..self.cpus).map(|cpu| self.get(cpu, counter::UNPAIRED)).sum()
+    }
+
     /// How many more times `count_raw_runs` ran than the relay. The relay runs first and is read last,
     /// so an event that is under way can only make this too small.
     pub(super) fn unrelayed(&self) -> i64 {

@@ -8,6 +8,8 @@ use super::abi::Offsets;
 use super::asm::{Helper, instruction};
 use super::offsets;
 use super::structs::Struct;
+use crate::source::live::plan::TracePlan;
+use crate::source::live::route::Route;
 use crate::sys::bpf;
 use crate::sys::btf::Btf;
 
@@ -23,6 +25,10 @@ pub struct Features {
     pub offsets: Offsets,
     /// The BTF ids of the raw tracepoints `sys_enter` and `sys_exit`.
     pub syscall_hooks: [u32; 2],
+    /// Those of `sched_wakeup`, `sched_wakeup_new` and `sched_switch`, if the trace needs them.
+    pub scheduler_hooks: Option<[u32; 3]>,
+    /// That of the iterator over tasks, if the trace has pairs.
+    pub task_iterator: Option<u32>,
     /// A program may get a stack of its own for each CPU.
     pub private_stacks: bool,
     /// An atomic exchange, which staging needs.
@@ -41,9 +47,14 @@ fn has_helper(helper: Helper) -> bool {
     try_program(&program).err().is_none_or(|error| error.raw_os_error() == Some(libc::EACCES))
 }
 
+/// Whether programs have more atomic operations than an addition. On arm64 those came with 5.18.
+pub fn has_atomics() -> bool {
+    try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok()
+}
+
 impl Features {
     /// Fails where the programs certainly cannot run.
-    pub fn of_kernel() -> Result<Self> {
+    pub fn of_kernel(plan: &TracePlan) -> Result<Self> {
         let effective = capabilities(None)?.effective;
         ensure!(
             effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
@@ -59,11 +70,21 @@ impl Features {
             .context("eBPF needs a kernel that is built with CONFIG_DEBUG_INFO_BTF")?;
         let hook =
             |name| btf.id_of(name).with_context(|| format!("the kernel's BTF has no {name}"));
+        let scheduler_hooks = || -> Result<_> {
+            Ok([
+                hook("btf_trace_sched_wakeup")?,
+                hook("btf_trace_sched_wakeup_new")?,
+                hook("btf_trace_sched_switch")?,
+            ])
+        };
+        let has_run_queue = plan.wanted().any(|planned| planned.route == Route::Scheduler);
         Ok(Self {
+            scheduler_hooks: has_run_queue.then(scheduler_hooks).transpose()?,
+            task_iterator: plan.has_sides().then(|| btf.id_of_function("bpf_iter_task")).flatten(),
             syscall_hooks: [hook("btf_trace_sys_enter")?, hook("btf_trace_sys_exit")?],
             offsets: offsets::of_kernel(&btf)?,
             private_stacks: Struct::find(&btf, "bpf_prog_aux")?.offset("priv_stack_ptr").is_ok(),
-            exchange: try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok(),
+            exchange: has_atomics(),
             // What `bpf_link_info` says of a kprobe.
             counts_misses: Struct::any_has(&btf, &["func_name", "missed"]),
         })

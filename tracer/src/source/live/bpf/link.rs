@@ -9,7 +9,7 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::abi::{Automaton, GLOB_CHUNK, PATH_MAX};
+use super::abi::{Automaton, GLOB_CHUNK, MAX_CHAIN, PATH_MAX};
 use super::asm::{Assembled, Function, Reference, instruction};
 use crate::sys::btf::kind;
 
@@ -20,12 +20,18 @@ pub const MAX_INSTRUCTIONS: usize = 200_000;
 
 /// The functions that the verifier checks once, whoever calls them, with the size of what each
 /// argument points to. 0 is a number.
-const GLOBAL: [(&str, &[usize]); 5] = [
+const GLOBAL: [(&str, &[usize]); 11] = [
     ("match_name", &[16, size_of::<Automaton<1>>()]),
     ("match_short", &[PATH_MAX, 0, size_of::<Automaton<1>>()]),
     ("match_long", &[PATH_MAX, 0, size_of::<Automaton<4>>()]),
     ("advance_short", &[GLOB_CHUNK, 0, size_of::<Automaton<1>>(), 8]),
     ("advance_long", &[GLOB_CHUNK, 0, size_of::<Automaton<4>>(), 32]),
+    ("hash_text", &[0, PATH_MAX, 0]),
+    ("hash_words", &[0, 8 * MAX_CHAIN, 0]),
+    ("add_to_group", &[0; 4]),
+    ("add_elsewhere", &[0; 4]),
+    ("has_group", &[0; 2]),
+    ("insert_group", &[0; 2]),
 ];
 
 const CALL: u8 = 0x85;

@@ -19,11 +19,13 @@ use crate::warning::Warnings;
 /// Built from tracer-ebpf by `cargo xtask ebpf`.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
 
+pub type OpenSpans = bpf::HashMap<{ size_of::<SpanKey>() }>;
+
 pub struct Loader {
     /// It has made the library's maps, and loads the programs that are not generated.
     pub ebpf: Ebpf,
     library: Library,
-    span_maps: Vec<(&'static str, OwnedFd)>,
+    pub span_maps: Vec<(&'static str, OpenSpans)>,
     /// With `-v`.
     logger: Option<(EbpfLogger<Logger>, Warnings)>,
 }
@@ -51,8 +53,9 @@ impl Loader {
     }
 
     pub fn add_map(&mut self, SpanMap { name, value_size, entries }: SpanMap) -> Result<()> {
-        let map = bpf::create_map(MapType::Hash, size_of::<SpanKey>() as u32, value_size, entries);
-        self.span_maps.push((name, map.context("cannot make eBPF's map of open spans")?));
+        let map =
+            OpenSpans::new(value_size, entries).context("cannot make eBPF's map of open spans")?;
+        self.span_maps.push((name, map));
         Ok(())
     }
 

@@ -18,11 +18,17 @@ mod record;
 mod relay;
 mod stages;
 mod structs;
+mod sums;
+mod threads;
+mod unfinished;
 mod wakeup;
 
+pub use features::has_atomics;
 pub use misses::Skipped;
 pub use probes::probe_links;
 pub use programs::Programs;
 pub use record::RelayedRecord;
 pub use relay::Relay;
+pub use sums::Sums;
+pub use threads::ThreadState;
 pub use wakeup::Wakeup;

@@ -25,6 +25,15 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
     };
     let seccomp_mode =
         || anyhow::Ok(task.offset("seccomp")? + Struct::find(btf, "seccomp")?.offset("mode")?);
+    let cgroup_id = || {
+        let of = |name, member| Struct::find(btf, name)?.offset(member);
+        anyhow::Ok([
+            task.offset("cgroups")?,
+            of("css_set", "dfl_cgrp")?,
+            of("cgroup", "kn")?,
+            of("kernfs_node", "id")?,
+        ])
+    };
     let common = Offsets {
         task_pid: task.offset("pid")?,
         task_tgid: task.offset("tgid")?,
@@ -37,6 +46,10 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
         task_nivcsw: task.offset("nivcsw")?,
         task_seccomp_mode: seccomp_mode().unwrap_or(0),
         task_migration_disabled: task.offset("migration_disabled").unwrap_or(0),
+        task_exec_id: task.offset("self_exec_id")?,
+        task_state: task.offset("__state")?,
+        task_on_cpu: task.offset("on_cpu").unwrap_or(0),
+        cgroup_id: cgroup_id().unwrap_or_default(),
         mm_env_end: Struct::find(btf, "mm_struct")?.offset("env_end")?,
         pid_level: pid.offset("level")?,
         pid_numbers: pid.offset("numbers")?,

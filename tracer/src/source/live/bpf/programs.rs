@@ -1,5 +1,6 @@
 //! Setting up the programs of a trace, and steering them while they run.
 
+use std::hash::{BuildHasher, RandomState};
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,8 +15,9 @@ use super::generate::Generation;
 use super::loader::Loader;
 use super::stages::Stages;
 use super::wakeup::Wakeup;
-use super::{config, probes};
+use super::{config, probes, sums};
 use crate::query::capture::{Act, Hook};
+use crate::query::pair::Preset;
 use crate::source::live::groups;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
@@ -30,21 +32,23 @@ pub struct Programs {
     pub links: Links,
     pub(super) loader: Loader,
     pub features: Features,
-    /// The program for sampling events, if there are any.
-    gate: Option<OwnedFd>,
+    /// The programs for sampling events: for each that is added up, by its index, and for the others.
+    gates: Vec<(Option<usize>, OwnedFd)>,
+    /// The program that goes over all threads, for `span:off-cpu`.
+    pub(super) iterator: Option<OwnedFd>,
     control: SharedMemory,
     pub counters: Counters,
     pub stages: Stages,
 }
 
-fn word(control: &SharedMemory, offset: usize) -> &AtomicU64 {
+pub(super) fn word(control: &SharedMemory, offset: usize) -> &AtomicU64 {
     &control.words()[offset / 8]
 }
 
 impl Programs {
     /// Loads and attaches what the plan needs. Nothing is relayed until [`start`](Self::start).
     pub fn load(request: &Request, plan: &TracePlan, targets: &Targets, cpu: u32) -> Result<Self> {
-        let features = Features::of_kernel()?;
+        let features = Features::of_kernel(plan)?;
         let config = config::of_trace(request, plan, targets, &features)?;
         let cpus = cpus::possible()?.last().map_or(1, |last| last + 1);
         let captures = || plan.wanted().flat_map(|planned| &planned.captures);
@@ -56,6 +60,8 @@ impl Programs {
             ("TAIL_CALLS", probes::tail_call_room(plan)),
             ("PROBE_BUFFERS", if has_uprobes { PROBE_BUFFERS } else { 1 }),
         ];
+        let sizes =
+            Vec::from_iter(sizes.into_iter().chain(plan.sums.iter().flat_map(sums::map_sizes)));
         let (mut loader, mut links) = (Loader::new(request, &config, &sizes)?, Links::default());
         for (index, cgroup) in (0..).zip(&targets.cgroups) {
             bpf::set_element(loader.map("CGROUPS")?, index, &cgroup.as_raw_fd().to_ne_bytes())
@@ -92,6 +98,7 @@ impl Programs {
             cgroups: targets.cgroups.len(),
             max_frames: groups::frames_for_ebpf(request),
             uses_raw_tracepoints: !preemptible,
+            seed: RandomState::new().hash_one(()),
         };
         generation.span_maps(captures()).into_iter().try_for_each(|map| loader.add_map(map))?;
         if captures().any(|it| it.hook == Hook::SyscallExit && it.act != Act::Emit) {
@@ -99,9 +106,24 @@ impl Programs {
                 || loader.load(&generation.task_exit(), ProgramType::RawTracepoint, "ending tasks");
             links.attach_copies(None, ("sched_process_exit", preemptible), load)?;
         }
-        let gate = (plan.wanted().any(|planned| planned.route == Route::Gated))
-            .then(|| loader.load(&generation.gate(), ProgramType::PerfEvent, "sampling events"))
-            .transpose()?;
+        let mut gates = Vec::new();
+        for planned in plan.wanted().filter(|planned| planned.route == Route::Gated) {
+            let summed = planned.captures.first().map(|capture| (capture, planned.tag()));
+            let event = summed.map(|_| planned.event.index);
+            if gates.iter().all(|(known, _)| *known != event) {
+                let program = generation.gate(summed);
+                gates.push((
+                    event,
+                    loader.load(&program, ProgramType::PerfEvent, "sampling events")?,
+                ));
+            }
+        }
+        // Without it, threads that are already blocked have shorter call chains.
+        let iterator =
+            features.task_iterator.filter(|_| request.selection.preset(Preset::OffCpu).is_some());
+        let iterator = iterator.and_then(|id| {
+            loader.load(&generation.threads(), ProgramType::Iterator(id), "threads").ok()
+        });
         let mut attacher = Attacher {
             loader: &mut loader,
             links: &mut links,
@@ -110,13 +132,14 @@ impl Programs {
             loaded: Vec::new(),
         };
         attacher.attach_syscalls(plan)?;
+        attacher.attach_scheduler(plan)?;
         attacher.attach_tracepoints(plan)?;
         attacher.attach_probes(request, plan, targets)?;
 
         let counters = loader.share("COUNTERS", 8 * (cpus * config.counters_per_cpu) as usize)?;
         let counters = Counters::new(counters, cpus, config.counters_per_cpu);
         let stages = Stages::new(loader.share("STAGES", size_of::<Stage>() * cpus as usize)?, cpus);
-        Ok(Self { links, loader, features, gate, control, counters, stages })
+        Ok(Self { links, loader, features, gates, iterator, control, counters, stages })
     }
 
     /// Selects the tasks that `targets` has gained.
@@ -135,10 +158,10 @@ impl Programs {
     }
 
     /// Drops the samples of a per-CPU event that belong to tasks that are not selected.
-    pub fn gate(&self, event: &PerfEvent, name: &str) -> Result<()> {
-        event
-            .set_program(self.gate.as_ref().context("eBPF has no program for it")?.as_fd())
-            .with_context(|| format!("cannot attach eBPF to {name}"))
+    pub fn gate(&self, event: &PerfEvent, index: usize, name: &str) -> Result<()> {
+        let find = |wanted| self.gates.iter().find(|(own, _)| *own == wanted);
+        let (_, gate) = find(Some(index)).or(find(None)).context("eBPF has no program for it")?;
+        event.set_program(gate.as_fd()).with_context(|| format!("cannot attach eBPF to {name}"))
     }
 
     fn set_running(&self, running: bool) {

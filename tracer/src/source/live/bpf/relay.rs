@@ -10,8 +10,9 @@ use super::abi::{Head, flag};
 use super::misses::{Misses, Skipped};
 use super::record::RelayedRecord;
 use crate::model::record::attr::sample;
-use crate::model::record::{Event, Origin, RecordWriter, SampleParts, context, misc};
+use crate::model::record::{Event, Origin, RecordWriter, Sample, SampleParts, context, misc};
 use crate::model::span;
+use crate::model::summary::SummaryRecord;
 use crate::model::tracepoint::{Field, Target};
 use crate::query::capture::CapturePlan;
 use crate::source::live::groups;
@@ -43,6 +44,7 @@ struct Rule {
 }
 
 pub struct Relay {
+    /// By event.
     rules: Vec<Rule>,
     carrier: Arc<Event>,
     /// Samples that lack a string, and the raw data that completes them; by time and thread. The
@@ -62,8 +64,9 @@ struct Incomplete {
 }
 
 impl Rule {
-    fn new(planned: &Planned, carrier: &Event) -> Self {
-        let format = planned.event.format.as_deref();
+    /// `planned` is the event itself, or else its start.
+    fn new(event: &Arc<Event>, planned: &Planned, carrier: &Event) -> Self {
+        let format = event.format.as_deref();
         let mut fields: Vec<&Field> = format.iter().flat_map(|format| &format.fields).collect();
         fields.sort_by_key(|field| field.offset);
         // The programs write all of the first eight bytes.
@@ -75,9 +78,13 @@ impl Rule {
         let counts = format
             .filter(|format| format.system == "sched" && format.name.starts_with("sched_stat_"));
         Self {
-            event: Arc::clone(&planned.event),
+            event: Arc::clone(event),
             checked: match (planned.any_task, planned.is_half) {
                 (true, _) => 0,
+                // Only an exit tests the task's name.
+                _ if span::is_unfinished(event) && event.name == planned.event.name => {
+                    checked::IDS | checked::OWNER
+                }
                 (false, true) => checked::TASK,
                 (false, false) => checked::TASK | checked::FIELDS,
             },
@@ -88,7 +95,7 @@ impl Rule {
             is_syscall: matches!(planned.route, Route::Syscall(_)),
             is_exec: planned.captures.iter().any(CapturePlan::is_exec),
             duration: format.and_then(span::duration_field).cloned(),
-            adds_registers: planned.event.attr.samples(sample::REGS_USER)
+            adds_registers: event.attr.samples(sample::REGS_USER)
                 && !carrier.attr.samples(sample::REGS_USER),
         }
     }
@@ -107,7 +114,14 @@ impl Rule {
 impl Relay {
     pub fn new(request: &Request, plan: &TracePlan) -> Self {
         let carrier = Event::new(0, String::new(), groups::relay_attr(request));
-        let rules = plan.events.iter().map(|planned| Rule::new(planned, &carrier)).collect();
+        let own = plan.events.iter().map(|planned| (&planned.event, planned));
+        let side_band = plan.events.first().map(|any| (plan.side_band(), any));
+        let made = plan.made.iter().map(|made| (&made.event, &plan.events[made.start]));
+        let rules = own
+            .chain(side_band)
+            .chain(made)
+            .map(|(event, planned)| Rule::new(event, planned, &carrier))
+            .collect();
         Self {
             rules,
             carrier: Arc::new(carrier),
@@ -173,9 +187,35 @@ impl Relay {
     }
 
     #[inline]
-    fn write(&self, record: &RelayedRecord<'_>, cpu: u32, out: &mut Batch) {
+    pub(super) fn write(&self, record: &RelayedRecord<'_>, cpu: u32, out: &mut Batch) {
+        let Head { time, event, .. } = record.head;
+        let Some(rule) = self.rules.get(usize::from(event)) else { return };
+        let unchecked = if record.has(flag::UNFILTERED) { checked::FIELDS } else { 0 };
+        let key = Key { time, event, checked: rule.checked & !unchecked };
+        out.push_with(key, |out| self.write_sample(rule, record, cpu, out));
+    }
+
+    /// Writes a record as the first sample of its group.
+    pub(super) fn write_first_sample(
+        &self,
+        record: &RelayedRecord<'_>,
+        cpu: u32,
+        time: u64,
+        out: &mut Batch,
+    ) {
+        let Some(rule) = self.rules.get(usize::from(record.head.event)) else { return };
+        let mut bytes = Vec::new();
+        self.write_sample(rule, record, cpu, &mut bytes);
+        let first = SummaryRecord::FirstSample {
+            group: record.head.lost,
+            sample: Sample::new(&bytes, &rule.event),
+        };
+        out.push_with(Key::new(time, rule.event.index), |out| first.write(out));
+    }
+
+    #[inline]
+    fn write_sample(&self, rule: &Rule, record: &RelayedRecord<'_>, cpu: u32, out: &mut Vec<u8>) {
         let &RelayedRecord { head, raw, mut callchain, rest } = record;
-        let Some(rule) = self.rules.get(usize::from(head.event)) else { return };
         let cleaned = &mut self.raw.borrow_mut();
         rule.clean(raw, cleaned);
         if rule.is_syscall && !callchain.is_empty() {
@@ -203,8 +243,6 @@ impl Relay {
         };
         let mode = if (head.ip as i64) < 0 { misc::KERNEL } else { misc::USER };
         let origin = Origin { pid: head.pid, tid: head.tid, time: head.time, cpu, misc: mode };
-        let unchecked = if head.flags & flag::UNFILTERED != 0 { checked::FIELDS } else { 0 };
-        let key = Key { time: head.time, event: head.event, checked: rule.checked & !unchecked };
-        out.push_with(key, |out| RecordWriter::new(out, &rule.event, origin).sample(&parts));
+        RecordWriter::new(out, &rule.event, origin).sample(&parts);
     }
 }

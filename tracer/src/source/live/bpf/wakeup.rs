@@ -34,7 +34,10 @@ impl Wakeup {
             planned.route.is_relayed()
                 && !system.is_some_and(|system| FIRED_BY_A_WAKE_UP.contains(&system))
         };
-        !(request.task_events || request.switch_events || plan.has_halves())
+        !(request.task_events
+            || request.switch_events
+            || plan.has_halves()
+            || request.summary.is_some())
             && plan.wanted().all(wakes)
     }
 

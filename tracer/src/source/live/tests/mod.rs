@@ -218,7 +218,7 @@ impl Trace {
     }
 
     fn stop(&mut self) -> Vec<Seen> {
-        self.drain.stop();
+        self.drain.stop().unwrap();
         self.read()
     }
 }

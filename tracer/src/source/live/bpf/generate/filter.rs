@@ -160,7 +160,7 @@ impl Generator<'_> {
     }
 
     /// Puts it in `R0`, widened by its sign. Gives whether it has one.
-    fn load_number(&mut self, subject: Number, fields: Fields<'_>) -> bool {
+    pub(super) fn load_number(&mut self, subject: Number, fields: Fields<'_>) -> bool {
         let Number::Field { offset, size, signed } = subject else {
             self.code.helper(Helper::Cpu, &[]);
             return true;

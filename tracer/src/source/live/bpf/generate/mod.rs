@@ -4,21 +4,27 @@
 //! only go forwards. What loops or is long is in the library, which `tracer-ebpf` builds.
 
 mod filter;
+mod pair;
 mod record;
+mod run_queue;
 mod span;
+mod sum;
 mod syscalls;
 mod tasks;
+mod threads;
 
 use std::mem::offset_of;
 
+pub use pair::{PAIR_MAPS, pair_key};
 pub use span::SpanMap;
 pub use syscalls::SyscallPlan;
+pub use threads::{THREAD_HEAD, THREAD_REGISTERS};
 
 use super::abi::{Config, Hit, cookie};
 use super::asm::{Alu, At, Cond, Function, Helper, Label, Op, Operand, R0, R1, R2, R3, R4, Reg};
 use super::features::Features;
 use crate::query::Selection;
-use crate::query::capture::{Act, CapturePlan, Hook, ProbePlace};
+use crate::query::capture::{Act, CapturePlan, Hook, ProbePlace, Then};
 
 /// These survive calls. `REGISTERS` are the user's, for a system call.
 const CONTEXT: Reg = Reg(6);
@@ -47,6 +53,10 @@ mod frame {
     /// The buffer that a uprobe has claimed, or 0.
     pub const BUFFER: At = slot(64);
     pub const HIT: At = slot(96);
+    /// The hash of a record's keys, the epoch in which it is added up, and what came of that.
+    pub const HASH: At = slot(104);
+    pub const EPOCH: At = slot(112);
+    pub const ADDED: At = slot(120);
 }
 
 /// The name of the map that holds a program's [`Generated::data`].
@@ -62,6 +72,8 @@ pub struct Generation<'a> {
     pub max_frames: Option<u16>,
     /// System calls come from raw tracepoints, and not from the events of `raw_syscalls`.
     pub uses_raw_tracepoints: bool,
+    /// What hashes start from, so that no traced program can make two keys collide.
+    pub seed: u64,
 }
 
 pub struct Generated {
@@ -104,7 +116,7 @@ impl Generation<'_> {
             match plan.hook {
                 Hook::Tracepoint { subject } => it.selected_or_involved(subject, end),
                 Hook::Probe { is_user, is_go, place } => it.hit(is_user, is_go, place, end),
-                Hook::SyscallEnter | Hook::SyscallExit => it.code.goto(end),
+                _ => it.code.goto(end),
             }
             it.capture(plan, done);
             it.send(&[plan]);
@@ -117,12 +129,18 @@ impl Generation<'_> {
         })
     }
 
-    /// Keeps or drops a sample of the perf event that it is attached to.
-    pub fn gate(&self) -> Generated {
+    /// Keeps or drops a sample of the perf event that it is attached to. With a plan and a tag, it
+    /// keeps only those that it cannot add up.
+    pub fn gate(&self, summed: Option<(&CapturePlan, u32)>) -> Generated {
         self.program("gate", 0, |it, end| {
             it.selected(end);
-            it.has_name(end);
-            it.has_owner(end);
+            if let Some((plan, tag)) = summed {
+                it.code.store(frame::TAG, 8, tag as i32);
+                it.capture(plan, end);
+            } else {
+                it.has_name(end);
+                it.has_owner(end);
+            }
             it.code.exit(1);
         })
     }
@@ -162,7 +180,20 @@ impl Generator<'_> {
             Act::Open(pairing) => self.open(plan, *pairing, done),
             Act::Close { pairing, open } => self.close(plan, *pairing, open, done),
             Act::Reread => self.reread(plan, done),
+            Act::Joined => {}
         }
+        self.then(plan, done);
+    }
+
+    fn then(&mut self, plan: &CapturePlan, done: Label) {
+        match &plan.then {
+            Then::Send => return,
+            Then::Add(addition) => return self.add(plan, addition, done),
+            Then::Discard => {}
+            Then::Keep(keeping) => self.keep(keeping),
+            Then::Finish(finishing) => self.finish(plan, finishing, done),
+        }
+        self.code.goto(done);
     }
 
     /// Gives a register the address of a table.

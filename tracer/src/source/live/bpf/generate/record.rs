@@ -5,9 +5,9 @@ use std::mem::offset_of;
 use super::filter::Fields;
 use super::tasks::Id;
 use super::{CONTEXT, Generation, Generator, RECORD, REGISTERS, TASK, frame};
-use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Source};
+use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Part, Source, Then};
 use crate::query::filter::{Test, Text};
-use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag};
+use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag, frames};
 use crate::source::live::bpf::asm::{
     Alu, At, Cond, Helper, Label, Operand, R0, R1, R2, R3, R4, R5,
 };
@@ -21,7 +21,7 @@ const MAX_TRACEPOINT: u16 = 8192;
 const MAX_BUFFER: i32 = 63;
 /// The bytes that an open span has for dynamic fields. A longer string is read again at the exit.
 const KEPT_DATA: u16 = 512;
-const HEAD: u16 = size_of::<Head>() as u16;
+pub(super) const HEAD: u16 = size_of::<Head>() as u16;
 const AT_FDCWD: i32 = -100;
 
 // A glob may read a whole path past any start.
@@ -60,9 +60,9 @@ pub(super) struct Room {
 
 impl Room {
     pub fn in_buffer(plan: &CapturePlan) -> Self {
-        match plan.appends.len() {
-            0 => Self { last_start: plan.size, each: 0 },
-            _ => Self { last_start: LAST_START, each: MAX_TRACEPOINT },
+        match plan.has_data() {
+            false => Self { last_start: plan.size, each: 0 },
+            true => Self { last_start: LAST_START, each: MAX_TRACEPOINT },
         }
     }
 
@@ -72,23 +72,41 @@ impl Room {
         Self { last_start: plan.size + each * count.saturating_sub(1), each }
     }
 
-    fn max_len(self) -> u16 {
+    pub fn max_len(self) -> u16 {
         (self.last_start + self.each).next_multiple_of(8)
     }
 }
 
 impl Generation<'_> {
     /// The most bytes that are written to build a record, from its head on.
-    pub(super) fn max_size(&self, hook: Hook, room: Room, has_chain: bool) -> u16 {
-        let frames = self.max_frames.filter(|_| has_chain);
-        let parts = if has_kernel_frames(hook) { 2 } else { 1 };
-        HEAD + room.max_len() + frames.map_or(0, |frames| parts * 8 * (frames + 1))
+    pub(super) fn max_size(&self, plan: &CapturePlan, room: Room, has_chain: bool) -> u16 {
+        let (frames, parts) = self.chain_of(plan).filter(|_| has_chain).unwrap_or_default();
+        HEAD + room.max_len() + parts.count_ones() as u16 * 8 * (frames + 1)
+    }
+
+    /// The most bytes of the record once it is built. Both parts of a chain share its frames.
+    pub(super) fn whole_size(&self, plan: &CapturePlan) -> u16 {
+        let chain = self.chain_of(plan).map(|(frames, parts)| frames + parts.count_ones() as u16);
+        HEAD + Room::in_buffer(plan).max_len() + 8 * chain.unwrap_or(0)
+    }
+
+    /// The most frames of a plan's call chain, and bits of [`frames`]; `None` if it takes none.
+    pub(super) fn chain_of(&self, plan: &CapturePlan) -> Option<(u16, u64)> {
+        // The kernel's frames of a system call would be our own program's.
+        let in_kernel = matches!(
+            plan.hook,
+            Hook::Tracepoint { .. } | Hook::Sample | Hook::Probe { is_user: false, .. }
+        );
+        let kernel = if plan.frames.kernel && in_kernel { frames::KERNEL } else { 0 };
+        let parts = kernel | if plan.frames.user { frames::USER } else { 0 };
+        self.max_frames.filter(|_| parts != 0).map(|frames| (frames, parts))
     }
 }
 
-/// Those of a system call would be our own program's.
-fn has_kernel_frames(hook: Hook) -> bool {
-    matches!(hook, Hook::Tracepoint { .. } | Hook::Probe { is_user: false, .. })
+/// Whether the head is written only once the record is known to be sent, as few are.
+pub(super) fn stamps_late(plan: &CapturePlan) -> bool {
+    let stays = matches!(plan.then, Then::Add(_) | Then::Finish(_));
+    stays && plan.act == Act::Emit && !plan.reads_user_memory()
 }
 
 impl Generator<'_> {
@@ -102,20 +120,26 @@ impl Generator<'_> {
         self.find_tag(plan.hook);
         self.buffer(plan.hook, no);
         self.begin(plan);
-        let is_tested = |append: &&Append| {
-            plan.test.iter().flat_map(|program| program.tests()).any(|test| {
-                matches!(test, Test::Text { subject: Text::Field(it), .. } if it.offset == usize::from(append.offset))
-            })
-        };
-        let (tested, others): (Vec<_>, Vec<_>) = plan.appends.iter().partition(is_tested);
+        let (tested, others): (Vec<_>, Vec<_>) = plan.appends.iter().partition(|it| plan.tests(it));
         let room = Room::in_buffer(plan);
         tested.into_iter().for_each(|append| self.append(append, room, false));
         if !is_decided {
             self.filter(plan.test.as_ref(), Fields::Built, no);
         }
-        self.stamp(plan.hook);
+        match &plan.then {
+            _ if !stamps_late(plan) => self.stamp(plan.hook),
+            Then::Add(addition) => {
+                if addition.parts.iter().any(|part| matches!(part, Part::Pid | Part::Tid)) {
+                    self.stamp_ids();
+                }
+                if addition.parts.contains(&Part::Ip) {
+                    self.stamp_ip(plan.hook);
+                }
+            }
+            _ => {}
+        }
         others.into_iter().for_each(|append| self.append(append, room, false));
-        self.chain(plan.hook, room);
+        self.chain(plan, room);
         if plan.reread().is_some() {
             self.keep_for_reread(plan);
         } else if plan.reads_user_memory() {
@@ -156,6 +180,8 @@ impl Generator<'_> {
         let in_hit = |offset: usize| frame::HIT.plus(offset as u64);
         let place = match (source, hook) {
             (Source::Record(offset), _) => return self.code.load(R0, size, CONTEXT.at(offset)),
+            (Source::Comm, _) => TASK.at(offsets.task_comm),
+            (Source::Cgroup, _) => return self.load_cgroup(),
             (Source::SyscallNumber, _) => return self.load_syscall_number(hook),
             (Source::Argument(index), Hook::Probe { .. }) => {
                 CONTEXT.at(offsets.function_args[usize::from(index)])
@@ -171,6 +197,22 @@ impl Generator<'_> {
             (Source::StackDepth, _) => in_hit(offset_of!(Hit, depth)),
         };
         self.code.load(R0, 8, place);
+    }
+
+    /// The helper for this knows only the current task.
+    fn load_cgroup(&mut self) {
+        let (path, past) = (self.generation.config.offsets.cgroup_id, self.code.label());
+        self.code.set(R0, 0);
+        let [pointers @ .., id] = path;
+        if pointers[0] != 0 {
+            self.code.set(R1, TASK);
+            for pointer in pointers {
+                self.code.load(R1, 8, R1.at(pointer));
+                self.code.branch(R1, Cond::Eq, 0, past);
+            }
+            self.code.load(R0, 8, R1.at(id));
+        }
+        self.code.place(past);
     }
 
     pub(super) fn copy_words(&mut self, to: At, from: At, len: u16) {
@@ -193,7 +235,8 @@ impl Generator<'_> {
             self.code.store(frame::BUFFER, 8, R0);
         } else {
             // A tracepoint's or a kprobe's program can interrupt a system call's, but not another.
-            let index = matches!(hook, Hook::SyscallEnter | Hook::SyscallExit);
+            // No task is switched inside a system call's.
+            let index = matches!(hook, Hook::SyscallEnter | Hook::SyscallExit | Hook::Scheduler);
             self.code.store(frame::NAME, 4, i32::from(index));
             self.code.helper(Helper::Lookup, &[Operand::Map("SCRATCH"), frame::NAME.into()]);
             self.code.branch(R0, Cond::Eq, 0, no);
@@ -226,6 +269,9 @@ impl Generator<'_> {
         for fetch in &plan.fetches {
             if let Source::Record(from) = fetch.source {
                 self.copy_words(raw(fetch.offset), CONTEXT.at(from), fetch.size);
+            } else if fetch.source == Source::Comm {
+                let comm = TASK.at(self.generation.config.offsets.task_comm);
+                self.copy_words(raw(fetch.offset), comm, fetch.size);
             } else {
                 self.load_source(plan.hook, fetch.source, 8);
                 self.code.store(raw(fetch.offset), fetch.size as u8, R0);
@@ -236,11 +282,25 @@ impl Generator<'_> {
     /// Writes the rest of the head.
     pub(super) fn stamp(&mut self, hook: Hook) {
         self.code.note("add the task, the address and the time");
+        self.stamp_ids();
+        self.stamp_ip(hook);
+        self.code.helper(Helper::Now, &[]);
+        self.code.store(head!(time), 8, R0);
+    }
+
+    fn stamp_ids(&mut self) {
         for (id, place) in [(Id::Process, head!(pid)), (Id::Thread, head!(tid))] {
             self.id(id);
             self.code.store(place, 4, R0);
         }
+    }
+
+    fn stamp_ip(&mut self, hook: Hook) {
         match hook {
+            Hook::Scheduler => self.code.set(R0, 0),
+            Hook::Sample => {
+                self.code.load(R0, 8, CONTEXT.at(self.generation.config.offsets.regs_ip))
+            }
             Hook::Tracepoint { .. } => self.code.call("tracepoint_ip", &[CONTEXT.into()]),
             Hook::Probe { .. } => {
                 self.code.load(R0, 8, frame::HIT.plus(offset_of!(Hit, ip) as u64))
@@ -250,8 +310,6 @@ impl Generator<'_> {
             }
         }
         self.code.store(head!(ip), 8, R0);
-        self.code.helper(Helper::Now, &[]);
-        self.code.store(head!(time), 8, R0);
     }
 
     pub(super) fn change_flags(&mut self, alu: Alu, flags: u16) {
@@ -320,12 +378,11 @@ impl Generator<'_> {
         }
     }
 
-    pub(super) fn chain(&mut self, hook: Hook, room: Room) {
-        let Some(frames) = self.generation.max_frames else { return };
-        let limits = [room.max_len(), frames, has_kernel_frames(hook).into()];
-        let [max_len, frames, has_kernel] = limits.map(|limit| i32::from(limit).into());
-        self.code
-            .call("append_chain", &[CONTEXT.into(), RECORD.into(), max_len, frames, has_kernel]);
+    pub(super) fn chain(&mut self, plan: &CapturePlan, room: Room) {
+        let Some((frames, parts)) = self.generation.chain_of(plan) else { return };
+        let limits = [room.max_len(), frames, parts as u16];
+        let [max_len, frames, parts] = limits.map(|limit| i32::from(limit).into());
+        self.code.call("append_chain", &[CONTEXT.into(), RECORD.into(), max_len, frames, parts]);
     }
 
     /// Puts the size of the record at `head` in `R2`, with a bound that the verifier can see.
@@ -341,24 +398,31 @@ impl Generator<'_> {
         self.code.place(fits);
     }
 
+    /// Puts in `R2` the size of the record that one of these plans has built.
+    pub(super) fn size_of_record(&mut self, plans: &[&CapturePlan]) {
+        let generation = self.generation;
+        let size_of = |plan: &&CapturePlan| generation.whole_size(plan);
+        let max_size = plans.iter().map(size_of).max().unwrap_or(0);
+        let is_fixed = |plan: &&CapturePlan| {
+            !plan.has_data() && generation.chain_of(plan).is_none() && size_of(plan) == max_size
+        };
+        if plans.iter().all(is_fixed) {
+            self.code.set(R2, i32::from(max_size));
+        } else {
+            self.measure(RECORD.at(0_u8), max_size);
+        }
+    }
+
     /// Sends the record that one of these plans has built. They have one kind of act.
     pub(super) fn send(&mut self, plans: &[&CapturePlan]) {
         let function = match plans[0].act {
             Act::Open(_) => return,
             Act::Reread => "send_patch",
-            Act::Emit | Act::Close { .. } => "send",
+            Act::Emit | Act::Close { .. } | Act::Joined => "send",
         };
-        let size_of =
-            |plan: &&CapturePlan| self.generation.max_size(plan.hook, Room::in_buffer(plan), true);
-        let max_size = plans.iter().map(size_of).max().unwrap_or(0);
-        let is_fixed = |plan: &&CapturePlan| plan.appends.is_empty() && size_of(plan) == max_size;
         self.code.note("send the record");
-        if self.generation.max_frames.is_none() && plans.iter().all(is_fixed) {
-            self.code.set(R3, i32::from(max_size));
-        } else {
-            self.measure(RECORD.at(0_u8), max_size);
-            self.code.set(R3, R2);
-        }
+        self.size_of_record(plans);
+        self.code.set(R3, R2);
         self.code.call(function, &[CONTEXT.into(), RECORD.into()]);
     }
 }

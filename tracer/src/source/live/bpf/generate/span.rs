@@ -8,6 +8,7 @@ use super::tasks::Id;
 use super::{CONTEXT, Generated, Generation, Generator, RECORD, REGISTERS, TASK, frame};
 use crate::query::capture::{Act, CapturePlan, Hook, Pairing, Source};
 use crate::query::filter::{Number, Test};
+use crate::query::pair::OPEN_BY_THREAD;
 use crate::source::live::bpf::abi::{Head, LASTING_SPANS, OpenSpan, SpanKey, flag};
 use crate::source::live::bpf::asm::{Alu, At, Cond, Helper, Label, Operand, R0, R1, R2, Reg};
 
@@ -23,8 +24,10 @@ const CALLS_MEMORY: u32 = 16 << 20;
 const NAMED: i32 = 0;
 const RAW: i32 = 1;
 const REREAD: i32 = 2;
+/// And for its wait for a CPU.
+const RUNNABLE: i32 = 3;
 
-const ENTRY: i32 = size_of::<OpenSpan>() as i32;
+pub const ENTRY: i32 = size_of::<OpenSpan>() as i32;
 
 /// A map for the tracer to make.
 #[derive(Clone, Copy, Debug)]
@@ -43,34 +46,43 @@ fn is_syscall(hook: Hook) -> bool {
     matches!(hook, Hook::SyscallEnter | Hook::SyscallExit)
 }
 
-/// A system call has the same frames at its exit, so it takes them only if it is kept. That does not
-/// hold for an exec, which is among the calls of `raw_syscalls`.
-fn may_keep_chain(open: &CapturePlan) -> bool {
-    open.act != Act::Open(Pairing::Syscall { is_raw: false })
-}
-
 /// A field of the [`OpenSpan`] that comes before a record.
-fn entry(record: Reg, offset: usize) -> At {
+pub(super) fn entry(record: Reg, offset: usize) -> At {
     At(record, offset as i16 - ENTRY as i16)
 }
 
-fn key(offset: usize) -> At {
+pub(super) fn key(offset: usize) -> At {
     frame::KEY.plus(offset as u64)
 }
 
 impl Generation<'_> {
+    /// A system call has the same frames at its exit, so it takes them only if it is kept. That does
+    /// not hold for an exec, which is among the calls of `raw_syscalls`, nor for one that never ends.
+    fn may_keep_chain(&self, open: &CapturePlan) -> bool {
+        open.act != Act::Open(Pairing::Syscall { is_raw: false }) || self.keeps_unfinished()
+    }
+
+    pub(super) fn keeps_unfinished(&self) -> bool {
+        self.selection.unfinished.is_some()
+    }
+
     fn kept_size(&self, open: &CapturePlan) -> u16 {
-        self.max_size(open.hook, Room::in_span(open), may_keep_chain(open))
+        self.max_size(open, Room::in_span(open), self.may_keep_chain(open))
     }
 
     pub fn span_maps<'a>(&self, plans: impl Iterator<Item = &'a CapturePlan>) -> Vec<SpanMap> {
         let mut maps: Vec<SpanMap> = Vec::new();
         for plan in plans {
+            maps.extend(self.pair_map(plan));
             let (size, entries) = match plan.act {
+                Act::Open(Pairing::RunQueue) => {
+                    let open = self.selection.max_open_spans.unwrap_or(OPEN_BY_THREAD);
+                    (self.kept_size(plan), open + LASTING_SPANS)
+                }
                 Act::Open(Pairing::Call) => (self.kept_size(plan), OPEN_CALLS),
                 Act::Open(_) => (self.kept_size(plan), OPEN_SPANS + LASTING_SPANS),
                 Act::Reread => (size_of::<Head>() as u16 + plan.size, OPEN_REREADS),
-                Act::Emit | Act::Close { .. } => continue,
+                Act::Emit | Act::Close { .. } | Act::Joined => continue,
             };
             let (name, value_size) = (map_of(plan.hook), ENTRY as u32 + u32::from(size));
             match maps.iter_mut().find(|map| map.name == name) {
@@ -81,7 +93,7 @@ impl Generation<'_> {
                 None => maps.push(SpanMap { name, value_size, entries }),
             }
         }
-        for map in maps.iter_mut().filter(|map| map.entries == OPEN_CALLS) {
+        for map in maps.iter_mut().filter(|map| map.name == "CALLS") {
             map.entries = OPEN_CALLS.min(CALLS_MEMORY / map.value_size);
         }
         maps
@@ -112,7 +124,7 @@ impl Generator<'_> {
         self.code.note("find the span's entry");
         let pairing = match plan.act {
             Act::Open(pairing) | Act::Close { pairing, .. } => pairing,
-            Act::Emit | Act::Reread => return self.thread_key(REREAD),
+            Act::Emit | Act::Reread | Act::Joined => return self.thread_key(REREAD),
         };
         let [owner, place, id] =
             [offset_of!(SpanKey, owner), offset_of!(SpanKey, place), offset_of!(SpanKey, id)]
@@ -122,6 +134,7 @@ impl Generator<'_> {
             Pairing::Syscall { is_raw } => {
                 return self.thread_key(if is_raw { RAW } else { NAMED });
             }
+            Pairing::RunQueue => return self.thread_key(RUNNABLE),
             Pairing::Interrupt(field) => {
                 self.find_tag(plan.hook);
                 self.code.helper(Helper::Cpu, &[]);
@@ -172,8 +185,8 @@ impl Generator<'_> {
         self.code.branch(R0, Cond::Eq, 0, none);
     }
 
-    /// Points `to` to the record of the plan's entry, which is made if need be, and opens that.
-    fn find_or_add(&mut self, plan: &CapturePlan, to: Reg, full: Label) {
+    /// Points `to` to the record of the plan's entry, which is made if need be.
+    pub(super) fn find_or_add(&mut self, plan: &CapturePlan, to: Reg, full: Label) {
         let found = self.code.label();
         let add = match plan.act {
             Act::Open(Pairing::Call) => "add_call",
@@ -187,7 +200,6 @@ impl Generator<'_> {
         self.code.branch(R0, Cond::Eq, 0, full);
         self.code.place(found);
         self.code.set(to, R0.at(ENTRY as u32));
-        self.code.store(entry(to, offset_of!(OpenSpan, is_open)), 4, 1);
     }
 
     /// Ends the span whose record this is. Its key must still be in the frame.
@@ -211,8 +223,9 @@ impl Generator<'_> {
         self.code.alu(R0, Alu::Add, R1);
     }
 
-    fn build_in_entry(&mut self, open: &CapturePlan, full: Label) {
-        self.find_or_add(open, RECORD, full);
+    /// Opens the entry that `RECORD` is in.
+    pub(super) fn build_in_entry(&mut self, open: &CapturePlan) {
+        self.code.store(entry(RECORD, offset_of!(OpenSpan, is_open)), 4, 1);
         if open.act == Act::Open(Pairing::Call) {
             self.code.store(entry(RECORD, offset_of!(OpenSpan, task)), 8, REGISTERS);
         }
@@ -221,21 +234,38 @@ impl Generator<'_> {
         self.begin(open);
         let room = Room::in_span(open);
         open.appends.iter().for_each(|append| self.append(append, room, false));
-        if self.generation.max_frames.is_some() && may_keep_chain(open) {
+        if self.generation.chain_of(open).is_some() && self.generation.may_keep_chain(open) {
             let past = self.code.label();
-            if is_syscall(open.hook) {
+            if is_syscall(open.hook) && !self.generation.keeps_unfinished() {
                 self.load_syscall_number(open.hook);
                 self.may_be_exec(past);
             }
-            self.chain(open.hook, room);
+            self.chain(open, room);
             self.code.place(past);
         }
+        self.note_cpu();
         self.stamp(open.hook);
+    }
+
+    /// A span that does not end has the CPU of its start.
+    pub(super) fn note_cpu(&mut self) {
+        if self.generation.keeps_unfinished() {
+            self.code.helper(Helper::Cpu, &[]);
+            self.code.store(head!(lost), 8, R0);
+        }
+    }
+
+    /// The spans that are open at the stop stay so, if those are wanted.
+    fn unless_frozen(&mut self, done: Label) {
+        if self.generation.keeps_unfinished() {
+            self.running(done);
+        }
     }
 
     /// A span goes by the name and the CPU at its exit, but an interrupt changes neither.
     pub(super) fn open(&mut self, plan: &CapturePlan, pairing: Pairing, done: Label) {
         let [filtered, full, unopened] = [(); 3].map(|()| self.code.label());
+        self.unless_frozen(done);
         if let Pairing::Interrupt(_) = pairing {
             self.has_name(done);
             self.on_selected_cpu(plan, done);
@@ -243,7 +273,8 @@ impl Generator<'_> {
         self.filter_unfetched(plan, filtered);
         self.running(unopened);
         self.has_owner(unopened);
-        self.build_in_entry(plan, full);
+        self.find_or_add(plan, RECORD, full);
+        self.build_in_entry(plan);
         self.code.goto(done);
 
         self.code.place(full);
@@ -265,7 +296,7 @@ impl Generator<'_> {
                 self.key(plan);
                 self.on_entry(Helper::Delete, plan.hook);
             }
-            Pairing::Interrupt(_) => {}
+            Pairing::Interrupt(_) | Pairing::RunQueue => {}
         }
         self.code.goto(done);
     }
@@ -278,6 +309,7 @@ impl Generator<'_> {
         done: Label,
     ) {
         let [none, full, found, unwanted, copied] = [(); 5].map(|()| self.code.label());
+        self.unless_frozen(done);
         self.find_open(plan, if is_syscall(plan.hook) { none } else { done });
         if let Pairing::Syscall { is_raw } = pairing {
             let [other, same] = [(); 2].map(|()| self.code.label());
@@ -301,7 +333,9 @@ impl Generator<'_> {
 
         self.code.place(none);
         self.was_refused(open, done);
-        self.build_in_entry(&CapturePlan { hook: plan.hook, ..open.clone() }, full);
+        let refused = CapturePlan { hook: plan.hook, ..open.clone() };
+        self.find_or_add(&refused, RECORD, full);
+        self.build_in_entry(&refused);
         self.change_flags(Alu::Or, flag::UNLESS_SKIPPED | flag::REFUSED);
         self.code.goto(found);
         self.code.place(full);
@@ -343,19 +377,19 @@ impl Generator<'_> {
         }
         self.id(Id::Thread);
         self.code.store(head!(tid), 4, R0);
-        if self.generation.max_frames.is_some() && is_syscall(plan.hook) {
+        if self.generation.chain_of(plan).is_some() && is_syscall(plan.hook) {
             let has_chain = self.code.label();
             self.code.load(R0, 2, head!(chain_len));
             self.code.branch(R0, Cond::Ne, 0, has_chain);
-            self.chain(plan.hook, Room::in_buffer(plan));
+            self.chain(plan, Room::in_buffer(plan));
             self.code.place(has_chain);
         }
     }
 
-    fn time_span(&mut self, plan: &CapturePlan) {
+    pub(super) fn time_span(&mut self, plan: &CapturePlan) {
         let [timed, ended] = [(); 2].map(|()| self.code.label());
         self.code.note("take the duration");
-        if is_syscall(plan.hook) {
+        if is_syscall(plan.hook) && plan.act != Act::Joined {
             self.unless_flag(flag::REFUSED, timed);
             self.code.load(R0, 8, head!(time));
             self.code.goto(ended);
@@ -393,6 +427,7 @@ impl Generator<'_> {
         let [full, past] = [(); 2].map(|()| self.code.label());
         self.unless_flag(flag::INCOMPLETE, past);
         self.find_or_add(plan, REGISTERS, full);
+        self.code.store(entry(REGISTERS, offset_of!(OpenSpan, is_open)), 4, 1);
         self.copy_words(REGISTERS.at(0_u8), RECORD.at(0_u8), size_of::<Head>() as u16 + plan.size);
         self.code.goto(past);
         self.code.place(full);

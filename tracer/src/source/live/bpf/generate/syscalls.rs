@@ -35,7 +35,7 @@ fn rank(it: &SyscallPlan<'_>) -> (u8, bool) {
     let act = match it.plan.act {
         Act::Reread => 0,
         Act::Open(_) | Act::Close { .. } => 1,
-        Act::Emit => 2,
+        Act::Emit | Act::Joined => 2,
     };
     (act, it.number.is_some())
 }

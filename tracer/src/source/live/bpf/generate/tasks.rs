@@ -16,11 +16,11 @@ pub(super) enum Id {
 }
 
 impl Generator<'_> {
-    /// Puts the current task's id in `R0`, as the tracer's pid namespace has it.
+    /// Puts the task's id in `R0`, as the tracer's pid namespace has it.
     pub(super) fn id(&mut self, id: Id) {
         let config = self.generation.config;
         if config.nested != 0 {
-            self.code.call("nested_ids", &[]);
+            self.code.call("nested_ids", &[TASK.into()]);
             if id == Id::Process {
                 self.code.alu(R0, Alu::Left, 32);
             }
