@@ -48,7 +48,7 @@ fn word(name: &str, value: &Bound<'_, PyAny>) -> Option<OsString> {
     if let Ok(text) = value.extract::<std::path::PathBuf>() {
         return Some(text.into());
     }
-    let number = if name.ends_with("duration") {
+    let number = if name.ends_with("duration") || name == "interval" {
         format!("{:.9}s", value.extract::<f64>().ok()?)
     } else {
         value.extract::<i128>().ok()?.to_string()

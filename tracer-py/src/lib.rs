@@ -18,6 +18,7 @@ mod script;
 mod sequence;
 mod session;
 mod state;
+mod summarize;
 
 // `interpreter::GilCell` relies on the interpreter's lock.
 #[pyo3::pymodule(gil_used = true)]
@@ -39,7 +40,7 @@ mod _perf {
     #[pymodule_export]
     use crate::{
         counts::CountsValues, data::Data, evlist::Evlist, evsel::Evsel, live::Live,
-        session::Session,
+        session::Session, summarize::Summarize,
     };
 
     /// Runs the `ptrace-live` command with these arguments, and returns its exit status.

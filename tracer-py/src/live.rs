@@ -22,8 +22,9 @@ enum State {
 /// Traces the running machine: an iterator of sample_event in time order, and a context manager.
 ///
 /// Every event is live when this returns. `events` is in the syntax of `-e`, and the keywords are
-/// the flags of `ptrace-live`: pid, tid, follow, involving, cpu, comms, cgroup, uid, where, spans,
-/// min_duration, engine, duration, max_events, mmap_pages, freq, count, call_graph and buffers.
+/// the flags of `ptrace-live`: pid, tid, tree, follow, involving, cpu, comms, cgroup, uid, where,
+/// spans, until, on, unfinished, max_open_spans, min_duration, engine, duration, max_events,
+/// mmap_pages, freq, count, call_graph and buffers.
 /// `command` is a program with its arguments, to start and trace.
 /// `task_events`, `switch_events` and `lost_events` put those records among the samples.
 ///

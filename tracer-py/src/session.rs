@@ -47,8 +47,8 @@ thread_local! {
 /// `vmlinux`, `kallsyms` and `symfs` say where symbols are, and default to PERF_SYMBOL_VMLINUX and so on.
 ///
 /// Further keywords select, as the flags of `ptrace-live script` do:
-/// events, pid, tid, follow, involving, cpu, comms, cgroup, uid, where, time, spans, min_duration,
-/// dlfilter and dlarg. Under that command, its flags apply as well.
+/// events, pid, tid, tree, follow, involving, cpu, comms, cgroup, uid, where, time, spans, until, on,
+/// unfinished, max_open_spans, min_duration, dlfilter and dlarg. Under that command, its flags apply as well.
 #[pyclass(name = "session", module = "perf", frozen, subclass)]
 pub struct Session {
     /// `None` once it is closed.

@@ -29,7 +29,7 @@ const BINDINGS: &str = "
     records::attributes records::held records::event records::stacks records::extras
     records::call_return records::sample records::side_band records::classic records
     state feed data evlist
-    functions metrics pmus live session lib";
+    functions metrics pmus live session summarize lib";
 
 fn place(order: &str, path: &[&str]) -> Option<usize> {
     let find = |len| order.split_whitespace().position(|entry| entry == path[..len].join("::"));

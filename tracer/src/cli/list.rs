@@ -11,6 +11,7 @@ use crate::event::Catalog;
 use crate::event::listing::{self, Pattern, known};
 use crate::event::pmu::Sources;
 use crate::note;
+use crate::query::pair::Preset;
 use crate::sink::print::Style;
 
 #[derive(clap::Args)]
@@ -30,7 +31,7 @@ impl VendorArgs {
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// A part of a name, a glob, or one of: software, hardware, cache, tool, pmu, metric, tracepoint
+    /// A part of a name, a glob, or one of: software, hardware, cache, tool, span, pmu, metric, tracepoint
     #[arg(conflicts_with_all = ["event", "metrics"])]
     pattern: Option<String>,
     /// Instead, show what these events ask of the kernel
@@ -75,6 +76,8 @@ fn encodings(args: &ListArgs, catalog: &Catalog) -> Result<Vec<Value>> {
 fn matching(text: &str, catalog: &Catalog) -> Result<Vec<Value>> {
     let pattern = Pattern::new(text);
     let mut lines = listing::generic_events(catalog, &pattern)?;
+    let spans = Preset::ALL.into_iter().filter(|it| pattern.matches("span", [it.name()]));
+    lines.extend(spans.map(|it| json!({"type": "event", "name": it.name(), "kind": "span", "description": it.description()})));
     lines.extend(listing::pmus(catalog, &pattern)?);
     lines.extend(metric_lines(catalog, &pattern)?);
     if let Some(note) = &catalog.pmus()?.vendor.note {

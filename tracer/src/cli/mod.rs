@@ -12,6 +12,7 @@ mod selection;
 mod show;
 mod stat;
 mod summarize;
+mod top;
 mod trace;
 
 use std::ffi::OsString;
@@ -60,6 +61,8 @@ struct Cli {
 enum Command {
     /// Group events, and give each group's count, sum, percentiles and histogram
     Summarize(summarize::SummarizeArgs),
+    /// Show a summary on the screen as it changes: by default, hot functions, system calls and threads
+    Top(summarize::SummarizeArgs),
     /// Trace into a perf.data file
     Record(record::RecordArgs),
     /// Print a recording, or run a Python script over it
@@ -129,6 +132,7 @@ fn dispatch(cli: Cli, arguments: &[OsString]) -> Result<u8> {
     match cli.command {
         None => trace::run(cli.trace, cli.output),
         Some(Command::Summarize(args)) => summarize::run(&args),
+        Some(Command::Top(args)) => summarize::top(&args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Script(args)) => script::run(args, arguments),
         Some(Command::Filter(args)) => filter::run(args),

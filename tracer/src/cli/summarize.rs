@@ -1,4 +1,4 @@
-//! `ptrace-live summarize`, and what `top` shares with it.
+//! `ptrace-live summarize` and `top`, which take the same arguments.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -9,14 +9,17 @@ use rustix::termios::tcgetwinsize;
 
 use super::input::ReadingArgs;
 use super::show::ChainArgs;
+use super::top::Display;
 use super::trace::{LIVE_ONLY, LOSS, LiveArgs};
-use crate::error::usage;
+use crate::error::{errno, usage};
 use crate::note;
-use crate::query::summary::{DEFAULT_MAX_GROUPS, Grouping, SummaryQuery};
+use crate::query::EventChoice;
+use crate::query::summary::{DEFAULT_MAX_GROUPS, Events, Grouping, SummaryQuery};
 use crate::session::{Groups, Recording, Summary, Trace};
 use crate::sink::perfdata::Output as Place;
 use crate::sink::print::summary::ReportPrinter;
 use crate::sink::print::{PrintOptions, Style};
+use crate::source::live::Sampling;
 use crate::text::units;
 
 const EXAMPLES: &str = "\
@@ -29,16 +32,23 @@ say what to summarize with -e, or give a recording with -i, for example:
 
 `ptrace-live list` shows the events, and `ptrace-live summarize --help` the options.";
 
+/// What `top` traces unless it is told. The rate is prime, so that it keeps step with no timer.
+const BUSY_CPUS: &str = "cpu-clock:I";
+const FREQUENCY: u64 = 997;
+const SYSCALLS: &str = "raw_syscalls:syscall";
+/// How many rows of a table it prints as text, unless told.
+const PRINTED_ROWS: usize = 15;
+
 #[derive(clap::Args)]
 #[command(mut_arg("time", |it| it.requires("input")), mut_arg("dlfilter", |it| it.requires("input")))]
 pub struct SummarizeArgs {
     /// Group by these: any field, or event (the default), syscall, errno, path, comm, pid, tid, cpu,
     /// cgroup, host, symbol, dso, stack, ustack or kstack
     #[arg(long, value_name = "KEY,...")]
-    pub by: Vec<String>,
+    by: Vec<String>,
     /// The numeric field to add up; for spans, their duration unless given
     #[arg(long, value_name = "FIELD")]
-    pub value: Option<String>,
+    value: Option<String>,
     /// Give rows for each interval of this length, as in 1s
     #[arg(short = 'I', long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
@@ -50,24 +60,24 @@ pub struct SummarizeArgs {
     max_groups: usize,
     /// Read this recording instead of tracing; repeat it to merge several
     #[arg(short, long, value_name = "FILE", conflicts_with_all = LIVE_ONLY)]
-    pub input: Vec<PathBuf>,
+    input: Vec<PathBuf>,
     #[command(flatten)]
-    pub live: LiveArgs,
+    live: LiveArgs,
     #[command(flatten)]
     reading: ReadingArgs,
     #[command(flatten)]
-    pub output: OutputArgs,
+    output: OutputArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
-pub struct OutputArgs {
+struct OutputArgs {
     /// Write to this file instead of to stdout
     #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
-    pub output: PathBuf,
+    output: PathBuf,
     /// Tables for people, or JSON lines
     #[arg(long, value_enum, default_value = "text")]
-    pub format: Style,
+    format: Style,
     /// In text, a histogram under every row
     #[arg(long)]
     histograms: bool,
@@ -75,51 +85,113 @@ pub struct OutputArgs {
     #[arg(long)]
     meta: bool,
     #[command(flatten)]
-    pub chains: ChainArgs,
+    chains: ChainArgs,
 }
 
 pub fn run(args: &SummarizeArgs) -> Result<u8> {
     let (place, shown) = (args.place()?, args.output.chains.options());
     let groups = match args.input.is_empty() {
-        true => args.summary().open_trace(args.trace(shown, &place, EXAMPLES)?)?,
+        true => args.summary().open_trace(
+            Some(args.trace(shown, &place))
+                .filter(|it| !it.is_empty())
+                .ok_or_else(|| usage(EXAMPLES))?,
+        )?,
         false => args.summary().open_files(args.recordings(&shown))?,
     };
     args.print(groups, &place, args.interval.is_some())
 }
 
+pub fn top(args: &SummarizeArgs) -> Result<u8> {
+    let (place, mut shown, mut summary) =
+        (args.place()?, args.output.chains.options(), args.summary());
+    let is_text = args.output.format == Style::Text;
+    let display = (is_text && matches!(place, Place::Stdout)).then(Display::find).flatten();
+    match &display {
+        Some(display) => shown.warnings = display.warnings(shown.warnings),
+        None if is_text => summary.0.limit = args.limit.or(Some(PRINTED_ROWS)),
+        None => {}
+    }
+    let has_events = !args.live.selection.selection().events.is_empty();
+    let is_preset = !has_events && args.by.is_empty() && args.value.is_none();
+    if is_preset {
+        summary.0.groupings = vec![
+            Grouping::new("functions", "symbol,dso", Events::Sampling),
+            Grouping::new("system calls", "syscall", Events::Syscalls),
+            Grouping::new("threads", "comm,pid,tid", Events::Sampling),
+        ];
+    }
+    let mut groups = if args.input.is_empty() {
+        summary.0.interval.get_or_insert(Duration::from_secs(1));
+        let mut trace = args.trace(shown, &place);
+        trace.request.signals = display.is_none();
+        if has_events { summary.open_trace(trace) } else { open_preset(summary, trace, is_preset) }?
+    } else {
+        summary
+            .0
+            .groupings
+            .extend(is_preset.then(|| Grouping::new("events", "event", Events::All)));
+        summary.open_files(args.recordings(&shown))?
+    };
+    let Some(display) = display else {
+        return args.print(groups, &place, args.input.is_empty() || args.interval.is_some());
+    };
+    let (mut total, outcome) = display.show(&mut groups, args.max_groups)?;
+    total.tables.iter_mut().for_each(|table| table.rank(args.limit.unwrap_or(PRINTED_ROWS)));
+    let out = place.create()?;
+    let printed = args.printer(out.as_file(), false).report(&total, width(out.as_file()));
+    // A terminal that is gone is no failure.
+    let printed =
+        printed.or_else(|error| if errno(&error) == Some(libc::EIO) { Ok(()) } else { Err(error) });
+    args.conclude(&mut groups, outcome.and(printed))
+}
+
+/// A user who cannot trace system calls still sees functions and threads.
+fn open_preset(summary: Summary, mut trace: Trace, has_syscalls: bool) -> Result<Groups> {
+    trace.request.selection.events.push(EventChoice::of(BUSY_CPUS));
+    trace.request.sampling.get_or_insert(Sampling::Frequency(FREQUENCY));
+    let mut whole = trace.clone();
+    whole.request.selection.events.extend(has_syscalls.then(|| EventChoice::of(SYSCALLS)));
+    summary.clone().open_trace(whole).or_else(|error| {
+        let warnings = trace.shown.warnings.clone();
+        let groups = summary.open_trace(trace)?;
+        warnings.warn(format!("system calls are left out: {error:#}"));
+        Ok(groups)
+    })
+}
+
 impl SummarizeArgs {
-    pub fn summary(&self) -> Summary {
+    fn summary(&self) -> Summary {
         let grouping =
             Grouping { keys: self.by.clone(), value: self.value.clone(), ..Grouping::default() };
         let Self { interval, max_groups, limit, .. } = *self;
         Summary(SummaryQuery { groupings: vec![grouping], interval, max_groups, limit })
     }
 
-    pub fn place(&self) -> Result<Place> {
+    fn place(&self) -> Result<Place> {
         let place = Place::new(&self.output.output)?;
         place.spare(&self.input).map(|()| place)
     }
 
-    fn trace(&self, shown: PrintOptions, place: &Place, examples: &str) -> Result<Trace> {
+    fn trace(&self, shown: PrintOptions, place: &Place) -> Trace {
         let mut trace = self.live.trace(shown);
         trace.request.to_stdout = matches!(place, Place::Stdout);
-        if trace.is_empty() { Err(usage(examples)) } else { Ok(trace) }
+        trace
     }
 
-    pub fn recordings(&self, shown: &PrintOptions) -> Vec<Recording> {
+    fn recordings(&self, shown: &PrintOptions) -> Vec<Recording> {
         let selection = self.live.selection.selection();
         let recording =
             |path: &PathBuf| self.reading.recording(path, selection.clone(), shown.clone());
         self.input.iter().map(recording).collect()
     }
 
-    pub fn printer<'a>(&self, out: &'a File, has_intervals: bool) -> ReportPrinter<&'a File> {
+    fn printer<'a>(&self, out: &'a File, has_intervals: bool) -> ReportPrinter<&'a File> {
         let OutputArgs { format: style, histograms, .. } = self.output;
         ReportPrinter { out, style, histograms, origin: has_intervals.then_some(None) }
     }
 
     /// Prints each report, and gives the exit status. A trace's intervals are in a file as they come.
-    pub fn print(&self, mut groups: Groups, place: &Place, has_intervals: bool) -> Result<u8> {
+    fn print(&self, mut groups: Groups, place: &Place, has_intervals: bool) -> Result<u8> {
         let file = place.create()?;
         let out = file.as_file().try_clone()?;
         let (mut printer, mut file) = (self.printer(&out, has_intervals), Some(file));
@@ -154,7 +226,7 @@ impl SummarizeArgs {
         self.conclude(&mut groups, outcome)
     }
 
-    pub fn conclude(&self, groups: &mut Groups, outcome: Result<()>) -> Result<u8> {
+    fn conclude(&self, groups: &mut Groups, outcome: Result<()>) -> Result<u8> {
         if self.input.is_empty() {
             return self.live.conclude(groups.session(), outcome);
         }
@@ -167,7 +239,7 @@ impl SummarizeArgs {
 }
 
 /// That of the terminal, and no limit for any other file.
-pub fn width(out: &File) -> usize {
+fn width(out: &File) -> usize {
     tcgetwinsize(out)
         .ok()
         .filter(|size| size.ws_col > 0)

@@ -12,13 +12,14 @@ use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::text::glob::Glob;
 
 /// The words that choose a whole kind, each with that kind.
-const KINDS: [(&str, &str); 10] = [
+const KINDS: [(&str, &str); 11] = [
     ("software", "software"),
     ("sw", "software"),
     ("hardware", "hardware"),
     ("hw", "hardware"),
     ("cache", "cache"),
     ("tool", "tool"),
+    ("span", "span"),
     ("tracepoint", "tracepoint"),
     ("pmu", "pmu"),
     ("metric", "metric"),

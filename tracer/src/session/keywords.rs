@@ -1,4 +1,4 @@
-//! The keywords of `perf.live` and `perf.session`, which are named after the command's flags and
+//! The keywords of `perf.live`, `perf.session` and `perf.summarize`, which are named after the command's flags and
 //! take the same text.
 
 use std::ffi::{OsStr, OsString};
@@ -7,7 +7,7 @@ use std::{env, fmt};
 
 use anyhow::Result;
 
-use super::{Recording, Selection, Trace, warn_of_itrace};
+use super::{Groups, Recording, Selection, Summary, Trace, warn_of_itrace};
 use crate::error::usage;
 use crate::query::{self, parse};
 use crate::sink::print::PrintOptions;
@@ -195,6 +195,44 @@ impl Keywords {
         within: query::Selection,
         warnings: Warnings,
     ) -> Result<(live::Session, PrintOptions)> {
+        let it = self.set_up_trace(within, warnings)?;
+        self.finish("live")?;
+        let mut session = it.source()?;
+        session.enable()?;
+        session.run_command()?;
+        Ok((session, it.shown))
+    }
+
+    /// Starts a summary: of the recordings that `input` names, as the command line would read those,
+    /// or else of a trace within its selection.
+    pub fn summarize(
+        mut self,
+        within: impl FnOnce() -> Result<query::Selection>,
+        like: impl FnOnce() -> Result<Recording>,
+        warnings: Warnings,
+    ) -> Result<Groups> {
+        let mut it = self
+            .all("by", str::parse::<String>)?
+            .iter()
+            .fold(Summary::new(), |it, keys| it.by(keys));
+        it = self.all("value", str::parse::<String>)?.iter().fold(it, |it, field| it.value(field));
+        it = self.all("interval", units::duration)?.into_iter().fold(it, Summary::interval);
+        it = self.all("limit", str::parse)?.into_iter().fold(it, Summary::limit);
+        it = self.all("max_groups", str::parse)?.into_iter().fold(it, Summary::max_groups);
+        let paths = self.words("input")?;
+        if paths.is_empty() {
+            let trace = self.set_up_trace(within()?, warnings)?;
+            self.finish("summarize")?;
+            return it.trace(trace).map_err(|error| error.0);
+        }
+        let like = self.set_up_reading(like()?)?;
+        self.finish("summarize")?;
+        it.open_files(
+            paths.into_iter().map(|path| Recording { path: path.into(), ..like.clone() }).collect(),
+        )
+    }
+
+    fn set_up_trace(&mut self, within: query::Selection, warnings: Warnings) -> Result<Trace> {
         let selection = self.select(Selection(within))?;
         let (follow, is_whole) = self.reach(&selection)?;
         let (freq, count) = (self.all("freq", str::parse)?, self.all("count", str::parse::<i64>)?);
@@ -216,20 +254,31 @@ impl Keywords {
         request.verbose = self.is_on("verbose")?;
         it.shown.warnings = warnings;
         self.show(&mut it.shown)?;
-        self.finish("live")?;
-        let mut session = it.source()?;
-        session.enable()?;
-        session.run_command()?;
-        Ok((session, it.shown))
+        Ok(it)
     }
 
     /// Opens `input` as the command line would, and with these keywords.
     pub fn read(
         mut self,
         input: Input,
-        mut it: Recording,
+        it: Recording,
         wanted: Wanted,
     ) -> Result<(Stream, PrintOptions)> {
+        let mut it = self.set_up_reading(it)?;
+        let itrace = &mut it.options.itrace;
+        if wanted.errors && itrace.is_none() {
+            *itrace = Some(ItraceOptions::for_handlers()?);
+        }
+        if wanted.calls {
+            itrace.get_or_insert_with(ItraceOptions::default).call_return = true;
+        }
+        self.finish("session")?;
+        let stream = it.stream(input)?;
+        warn_of_itrace(it.options.itrace.as_ref(), stream.header(), &it.shown.warnings);
+        Ok((stream, it.shown))
+    }
+
+    fn set_up_reading(&mut self, mut it: Recording) -> Result<Recording> {
         for (name, variable) in SETTINGS {
             let value = env::var_os(variable).filter(|value| !value.is_empty());
             self.0.insert(0, (name.into(), Argument::Words(Vec::from_iter(value))));
@@ -251,17 +300,8 @@ impl Keywords {
         if let Some(letters) = self.all("itrace", str::parse::<String>)?.pop() {
             options.itrace = Some(letters.parse()?);
         }
-        if wanted.errors && options.itrace.is_none() {
-            options.itrace = Some(ItraceOptions::for_handlers()?);
-        }
-        if wanted.calls {
-            options.itrace.get_or_insert_with(ItraceOptions::default).call_return = true;
-        }
         self.show(&mut it.shown)?;
-        self.finish("session")?;
-        let stream = it.stream(input)?;
-        warn_of_itrace(it.options.itrace.as_ref(), stream.header(), &it.shown.warnings);
-        Ok((stream, it.shown))
+        Ok(it)
     }
 }
 

@@ -22,7 +22,7 @@ pub use output::{Format, Output};
 pub use record::{Frame, Record, Sample};
 pub use recording::Recording;
 pub use selection::Selection;
-pub use summary::{Group, Groups, Summary};
+pub use summary::{Group, Groups, Progress, Summary};
 pub use trace::Trace;
 
 use crate::error::usage;

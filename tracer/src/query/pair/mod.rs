@@ -60,6 +60,20 @@ impl Preset {
         ["span:off-cpu", "span:run-queue", "span:block-io"][self as usize]
     }
 
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::OffCpu => {
+                "From a thread's leaving a CPU until it runs again; has state and duration"
+            }
+            Self::RunQueue => {
+                "From a thread's becoming runnable until it runs; has preempted and duration"
+            }
+            Self::BlockIo => {
+                "From a request's issue until it completes; has dev, sector, bytes, rwbs, error and duration"
+            }
+        }
+    }
+
     fn named(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&text.replace('_', "-")))
     }

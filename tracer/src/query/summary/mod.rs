@@ -93,6 +93,10 @@ impl SummaryQuery {
 const STACKS: [&str; 3] = ["stack", "ustack", "kstack"];
 
 impl Grouping {
+    pub fn new(title: &'static str, keys: &str, events: Events) -> Self {
+        Self { title, keys: vec![keys.into()], value: None, events }
+    }
+
     fn has_key(&self, names: &[&str]) -> bool {
         self.keys.iter().any(|key| names.contains(&key.as_str()))
     }

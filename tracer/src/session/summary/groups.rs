@@ -10,7 +10,7 @@ use super::Group;
 use crate::model::record::{Body, Header};
 use crate::model::summary::SummaryRecord;
 use crate::query::summary::SummaryQuery;
-use crate::session::{Error, Recording, Session};
+use crate::session::{Error, Origin, Recording, Session};
 use crate::sink::summary::{Grouper, Report, Table};
 use crate::source::live::Stopper;
 use crate::source::perfdata::Damage;
@@ -125,6 +125,25 @@ impl Groups {
 
     pub(crate) fn header(&self) -> &Arc<Header> {
         self.inputs[0].session.stream().header()
+    }
+
+    /// The line that says what a trace is of.
+    #[doc(hidden)]
+    pub fn banner(&self) -> Option<&str> {
+        self.inputs[0].session.live().map(|live| live.banner.as_str())
+    }
+
+    pub(crate) fn has_command(&self) -> bool {
+        self.inputs[0].session.live().is_some_and(|live| live.has_command())
+    }
+
+    /// Ends a trace's command, and gives its exit status.
+    #[doc(hidden)]
+    pub fn end_command(&mut self) -> Option<u8> {
+        match &mut self.session().origin {
+            Origin::Live(live) => live.end_command(),
+            Origin::File { .. } => None,
+        }
     }
 
     pub(crate) fn launch(&mut self, announces: bool) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The answer for one interval.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::KeyValue;
@@ -49,7 +51,41 @@ pub struct Key {
     pub decoded: Option<Vec<u8>>,
 }
 
+impl Report {
+    /// Takes in the next interval's. A table keeps at most `max_groups` of its largest rows.
+    pub fn append(&mut self, next: &Self, max_groups: usize) {
+        (self.start, self.end) = (self.start.or(next.start), next.end);
+        self.losses.append(&next.losses);
+        self.tables.resize_with(next.tables.len(), Summed::default);
+        for (table, next) in self.tables.iter_mut().zip(&next.tables) {
+            let rows = table.rows.drain(..).map(|row| (row.keys, row.values));
+            let mut rows: BTreeMap<Option<Vec<Key>>, Distribution> = rows.collect();
+            for row in &next.rows {
+                rows.entry(row.keys.clone()).or_default().merge(&row.values);
+            }
+            let rows = rows.into_iter().map(|(keys, values)| Row { keys, values }).collect();
+            *table = Summed {
+                title: next.title,
+                keys: Arc::clone(&next.keys),
+                value: next.value.clone(),
+                rows,
+            };
+            table.rank(max_groups);
+        }
+    }
+}
+
 impl Summed {
+    /// Puts the largest rows first, and makes one last row of those past `limit` and of `other`.
+    pub fn rank(&mut self, limit: usize) {
+        let size = |row: &Row| (row.keys.is_none(), Reverse((row.values.sum, row.values.count)));
+        self.rows.sort_unstable_by(|a, b| size(a).cmp(&size(b)).then_with(|| a.keys.cmp(&b.keys)));
+        let kept = self.rows.partition_point(|row| row.keys.is_some()).min(limit);
+        let mut other = Distribution::default();
+        self.rows.drain(kept..).for_each(|row| other.merge(&row.values));
+        self.rows.extend((other.count > 0).then_some(Row { keys: None, values: other }));
+    }
+
     /// All its rows as one.
     pub fn total(&self) -> Distribution {
         let mut total = Distribution::default();

@@ -1,7 +1,5 @@
 //! The rows of one grouping, during one interval.
 
-use std::cmp::Reverse;
-
 use rustc_hash::FxHashMap;
 
 use super::{Column, Key, Row, Summed, key};
@@ -95,16 +93,13 @@ impl Table {
             rows.push(Row { keys: Some(self.grouping.keys.iter().map(key).collect()), values });
         }
         self.groups.clear();
-        let size = |row: &Row| Reverse((row.values.sum, row.values.count));
-        rows.sort_unstable_by(|a, b| size(a).cmp(&size(b)).then_with(|| a.keys.cmp(&b.keys)));
-        rows.drain(self.limit.min(rows.len())..).for_each(|row| other.merge(&row.values));
-        rows.extend((other.count > 0).then_some(Row { keys: None, values: other }));
+        rows.push(Row { keys: None, values: other });
 
         let column = |name: &String, unit: Option<Unit>| Column {
             name: name.clone(),
             unit: unit.unwrap_or_default(),
         };
-        Summed {
+        let mut table = Summed {
             title: self.grouping.title,
             keys: self
                 .grouping
@@ -118,6 +113,8 @@ impl Table {
                 .as_ref()
                 .map(|name| column(name, self.units[self.grouping.keys.len()])),
             rows,
-        }
+        };
+        table.rank(self.limit);
+        table
     }
 }

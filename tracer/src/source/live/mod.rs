@@ -166,6 +166,11 @@ impl Session {
         Ok(())
     }
 
+    /// Whether it has started one.
+    pub fn has_command(&self) -> bool {
+        self.child.is_some()
+    }
+
     pub fn stopper(&self) -> Stopper {
         Stopper(Arc::clone(&self.thread.shared))
     }

@@ -15,6 +15,7 @@ use table::Table;
 
 use crate::error::usage;
 use crate::model::record::{Body, Event, Header, Sample};
+use crate::model::span;
 use crate::resolve::{ResolveOptions, Resolver};
 use crate::stream::{Item, Sink, Totals};
 use crate::sys::draft::Whole;
@@ -57,7 +58,7 @@ impl Parquet {
         let mut path = PathBuf::new();
         for copy in 1.. {
             let copy = if copy == 1 { String::new() } else { format!("-{copy}") };
-            path = self.folder.join(file_name(name)).join(format!("{host}-{time}{copy}.parquet"));
+            path = self.folder.join(name).join(format!("{host}-{time}{copy}.parquet"));
             if self.paths.insert(path.clone()) {
                 break;
             }
@@ -103,7 +104,10 @@ impl Sink for Parquet {
             }
         };
         if !self.tables.contains_key(&index) {
-            self.add_table(index, name, item);
+            // It has other columns than the spans that ended.
+            let kind =
+                if loss.is_none() && span::is_unfinished(event) { ".unfinished" } else { "" };
+            self.add_table(index, &(file_name(name) + kind), item);
         }
         let Some((table, event)) = self.tables.get_mut(&index) else { return Ok(()) };
         let mut row = Row::start(table, event, item);

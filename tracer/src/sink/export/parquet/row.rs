@@ -53,7 +53,7 @@ impl<'a> Row<'a> {
             self.signed("start", sample.span().and_then(|(start, _)| start));
         }
         if span::is_unfinished(self.event) {
-            self.signed("unfinished", Some(1_u32));
+            self.scalar("unfinished", Scalar::Flag(Some(true)));
         }
         if extras::sampled(self.event) != 0 {
             sample.extras(&item.header.events, self);

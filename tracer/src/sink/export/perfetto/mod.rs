@@ -89,9 +89,13 @@ impl<W: Write> Perfetto<W> {
         if part == SpanPart::Exit && self.last_span.take() == Some((track_uuid, time)) {
             return;
         }
-        let event = instant(track_uuid, self.resolver.view(sample, item.machine));
+        let mut event = instant(track_uuid, self.resolver.view(sample, item.machine));
         if let Some((_, duration)) = sample.span() {
-            self.slice(event, time.saturating_sub(duration), time);
+            let start = time.saturating_sub(duration);
+            if sample.tracepoint().is_some_and(|(format, _)| format.system == span::PAIR_SYSTEM) {
+                event.track_uuid = self.trace.lane(track_uuid, &sample.event().name, start..time);
+            }
+            self.slice(event, start, time);
         } else if part == SpanPart::Enter {
             let waiting = self.waiting.entry(track_uuid).or_default();
             waiting.push((time, event));
@@ -188,6 +192,7 @@ fn instant(track_uuid: u64, mut sample: SampleView<'_>) -> TrackEvent {
         ("period", sample.period().map(Value::Unsigned)),
         ("ip", sample.ip().map(Value::Pointer)),
         ("addr", sample.addr().map(Value::Pointer)),
+        ("unfinished", span::is_unfinished(event).then_some(Value::Unsigned(1))),
     ]);
     if let Some(leaf) = sample.frame() {
         let names = [("symbol", leaf.name()), ("dso", leaf.dso)];

@@ -40,6 +40,8 @@ pub struct TrackDescriptor {
     pub process: Option<ProcessDescriptor>,
     #[prost(message, optional, tag = "4")]
     pub thread: Option<ThreadDescriptor>,
+    #[prost(uint64, optional, tag = "5")]
+    pub parent_uuid: Option<u64>,
 }
 
 #[derive(Message)]

@@ -1,5 +1,8 @@
 //! The trace file: its packets, and the tracks that they lie on.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::proto::{
@@ -32,6 +35,9 @@ pub struct Trace {
     host: usize,
     /// The id of each host's tracks, and the name that each was last given.
     tracks: FxHashMap<(usize, Track), (u64, Option<Comm>)>,
+    /// The tracks under a task's, by that and their name: when each one's last slice ends, and its id.
+    lanes: FxHashMap<(u64, String), BTreeSet<(u64, u64)>>,
+    last_uuid: u64,
 }
 
 impl Trace {
@@ -86,6 +92,37 @@ impl Trace {
         }
     }
 
+    /// The id of a track under `parent` that is free at these times. Slices on one track must nest,
+    /// and those of a pair need not.
+    pub fn lane(&mut self, parent: u64, name: &str, times: Range<u64>) -> u64 {
+        let (key, start, end) =
+            ((parent, name.to_owned()), self.time(times.start), self.time(times.end));
+        let mut lanes = self.lanes.remove(&key).unwrap_or_default();
+        let free = lanes.range(..=(start, u64::MAX)).next_back().copied();
+        let uuid =
+            free.and_then(|free| lanes.take(&free)).map(|(_, uuid)| uuid).unwrap_or_else(|| {
+                let (uuid, name, parent_uuid) = (self.new_uuid(), Some(name.into()), Some(parent));
+                self.put(
+                    None,
+                    Data::TrackDescriptor(TrackDescriptor {
+                        uuid,
+                        name,
+                        parent_uuid,
+                        ..Default::default()
+                    }),
+                );
+                uuid
+            });
+        lanes.insert((end, uuid));
+        self.lanes.insert(key, lanes);
+        uuid
+    }
+
+    fn new_uuid(&mut self) -> u64 {
+        self.last_uuid += 1;
+        self.last_uuid
+    }
+
     pub fn lost(&mut self) -> u64 {
         self.track(Track::Lost, None)
     }
@@ -95,7 +132,7 @@ impl Trace {
         let uuid = match self.tracks.get(&(self.host, track)) {
             Some((uuid, known)) if comm.is_none() || known.as_ref() == comm => return *uuid,
             Some(&(uuid, _)) => uuid,
-            None => self.tracks.len() as u64 + 1,
+            None => self.new_uuid(),
         };
         self.tracks.insert((self.host, track), (uuid, comm.cloned()));
         let name = comm.map(|comm| text(comm.bytes()));
