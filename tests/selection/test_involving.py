@@ -2,21 +2,20 @@
 
 import os
 import signal
-import sys
 
 import pytest
 
-from support import ROOT, json_lines, ptrace_live, run, samples, wait_until
+from support import samples, wait_until
 from support.recordings import script
+from support.summaries import summary
 
 SCHEDULER = "sched:sched_wakeup*,sched:sched_switch"
 
 
-def latencies(output, pid):
-    """The rows of scripts/run_queue_latency.py, by thread."""
-    done = run(sys.executable, ROOT / "scripts/run_queue_latency.py", pid, input=output)
-    rows = [row.split() for row in done.stdout.splitlines()[1:]]
-    return {int(tid): [float(figure) for figure in figures] for tid, *figures in rows}
+def latencies(path, pid):
+    """How often each thread of a recording waited for a CPU, and for how long in all."""
+    rows = summary("-i", path, "--pid", pid, "-e", "span:run-queue", "--by", "tid")
+    return {row["by"]["tid"]: (row["count"], row["sum"]) for row in rows}
 
 
 @pytest.mark.live
@@ -59,16 +58,17 @@ def test_signals_wake_ups_and_moves_that_others_cause_are_kept(workload, trace, 
     assert not samples(plain.stop(), "signal:signal_generate")
 
 
-def test_run_queue_latency_shows_a_crowded_cpu(workload, trace):
+def test_run_queue_latency_shows_a_crowded_cpu(workload, trace, tmp_path):
     target, rival = workload(), workload()
-    tracer = trace("--pid", target.pid, "--involving", "-e", SCHEDULER)
+    path = tmp_path / "involving.data"
+    tracer = trace("record", "-o", path, "--pid", target.pid, "--involving", "-e", SCHEDULER)
     rival.do("pin 0 background spin 1")
     (thread,) = target.do("pin 0 thread spin 100")
     rival.do("quiet")
     tracer.interrupt()
-    rows = latencies(tracer.output, target.pid)
+    rows = latencies(path, target.pid)
     assert rows.keys() == {target.pid, thread}
-    assert 20e3 < rows[thread][1] < target.nanoseconds / 1e3 - 100e3
+    assert 20e6 < rows[thread][1] < target.nanoseconds - 100e6
 
 
 @pytest.mark.guest
@@ -79,18 +79,19 @@ def test_run_queue_latency_agrees_with_a_trace_of_the_whole_machine(
     rival.do("pin 3")
     target.do("pin 3")
     whole = perf_record(tmp_path / "perf.data", "-a", "-m", "8M", "-e", SCHEDULER)
-    tracer = trace("--pid", target.pid, "--involving", "-e", SCHEDULER)
+    path = tmp_path / "involving.data"
+    tracer = trace("record", "-o", path, "--pid", target.pid, "--involving", "-e", SCHEDULER)
     rival.do("background spin 1")
     threads = target.do("threads 2 repeat 30 sleep 5 spin 10")
     rival.do("quiet")
     wait_until(lambda: len(os.listdir(f"/proc/{target.pid}/task")) == 1, "the threads' end")
     tracer.interrupt()
-    everything = ptrace_live("script", "-i", whole.stop()).output
+    everything = whole.stop()
 
-    found, expected = latencies(tracer.output, target.pid), latencies(everything, target.pid)
+    found, expected = latencies(path, target.pid), latencies(everything, target.pid)
     for thread in threads:
         assert (
             found[thread][0] == pytest.approx(expected[thread][0], abs=1) and found[thread][0] >= 30
         )
         assert found[thread][1] == pytest.approx(expected[thread][1], rel=0.05)
-    assert len(tracer.lines) < len(json_lines(everything))
+    assert len(script(path)) < len(script(everything))

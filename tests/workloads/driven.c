@@ -12,6 +12,7 @@
 //   coldopen FILE    the same, with the path that FILE holds, from a page that is not resident
 //   fault PAGES      touch that many new pages
 //   udp COUNT        send and receive that many datagrams on loopback
+//   pingpong COUNT   pass a byte to a new thread and back, that many times
 //   spin MS          use that much CPU time
 //   sleep MS
 //   pin CPU
@@ -285,6 +286,26 @@ __attribute__((noinline)) static void spin(long milliseconds) {
         for (volatile int i = 0; i < 100000; i++) {}
 }
 
+static void *echo(void *argument) {
+    int *fds = argument;
+    for (char byte; read(fds[0], &byte, 1) == 1;)
+        require(write(fds[1], &byte, 1) == 1, "pong");
+    return NULL;
+}
+
+static void ping_pong(long count) {
+    int there[2], back[2];
+    require(pipe(there) == 0 && pipe(back) == 0, "pipe");
+    int ends[] = {there[0], back[1]};
+    pthread_t other;
+    require(pthread_create(&other, NULL, echo, ends) == 0, "pthread_create");
+    for (char byte = 0; count--;)
+        require(write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1, "ping");
+    close(there[1]);
+    pthread_join(other, NULL);
+    close(there[0]), close(back[0]), close(back[1]);
+}
+
 static void pin(long cpu) {
     cpu_set_t set;
     CPU_ZERO(&set);
@@ -340,6 +361,7 @@ static void run(char **steps) {
         else if (STEP("coldopen")) open_cold(text(&steps, buffer));
         else if (STEP("fault")) fault(number(&steps));
         else if (STEP("udp")) udp(number(&steps));
+        else if (STEP("pingpong")) ping_pong(number(&steps));
         else if (STEP("spin")) spin(number(&steps));
         else if (STEP("sleep")) usleep(1000 * number(&steps));
         else if (STEP("pin")) pin(number(&steps));

@@ -1,41 +1,44 @@
-"""The examples in scripts/ that read JSON lines."""
+"""The examples in scripts/."""
 
 import sys
 
-from support import ROOT, run
+from support import ROOT, build, ptrace_live, run
+
+SCRIPTS = ROOT / "scripts"
 
 
-def table(script, tracer):
-    """The script's rows for a finished trace, by their first column."""
+def test_before_slow(workload, trace):
+    target = workload()
+    events = "syscalls:lseek,syscalls:openat,syscalls:clock_nanosleep"
+    tracer = trace("--pid", target.pid, "-e", events)
+    target.do("seek 1000 9 open /no/such/file sleep 300 seek 1000 9")
     tracer.interrupt()
-    done = run(sys.executable, ROOT / "scripts" / script, input=tracer.output)
-    rows = [row.split() for row in done.stdout.splitlines()[1:]]
-    return {name: [float(figure) for figure in figures] for name, *figures in rows}
+    script = SCRIPTS / "before_slow.py"
+    title, *calls = run(sys.executable, script, 299, "--calls=2", input=tracer.output).stdout.split(
+        "\n"
+    )[:4]
+    assert title == f"thread {target.pid}:"
+    names = [call.split()[2].removeprefix("syscalls:") for call in calls]
+    assert names == ["lseek", "openat", "clock_nanosleep"]
+    assert "/no/such/file" in calls[1]
 
 
-def test_softirq_time(workload, trace):
+def test_process_tree():
+    steps = ["name", "top", "repeat", 2, "fork", "name", "child", "fork", "name", "leaf"]
+    done = ptrace_live("--task-events", "--", build("driven"), *steps, "thread", "sleep", 20)
+    tree = run(sys.executable, SCRIPTS / "process_tree.py", input=done.output).stdout.splitlines()
+    assert [line[14:] for line in tree] == ["'top'", *["  'child'", "    'leaf'"] * 2]
+    lives = [float(line.split()[0]) for line in tree]
+    assert lives[0] > lives[1] + lives[3] > lives[2] + lives[4] >= 40
+
+
+def test_latency_alarm(workload, spawn):
     target = workload()
-    tracer = trace("--pid", target.pid, "-e", "irq:softirq_entry,irq:softirq_exit")
-    target.do("udp 200")
-    count, total, longest = table("softirq_time.py", tracer)["NET_RX"]
-    assert 150 <= count <= 250
-    assert 0 < longest < total < target.nanoseconds / 1000
-
-
-def test_syscall_counts(workload, trace):
-    target = workload()
-    tracer = trace("--pid", target.pid, "-e", "raw_syscalls:sys_exit")
-    target.do("seek 1000 70 udp 30 open /no/such/file open /dev/null")
-    rows = table("syscall_counts.py", tracer)
-    assert (rows["lseek"], rows["sendto"], rows["openat"]) == ([70, 70], [30, 0], [2, 1])
-    assert next(iter(rows)) == "lseek"
-
-
-def test_off_cpu(workload, trace):
-    target = workload()
-    tracer = trace("--pid", target.pid, "--switch-events")
-    (thread,) = target.do("thread repeat 5 sleep 40")
-    switches, blocked, preempted = table("off_cpu.py", tracer)[str(thread)]
-    assert switches >= 5
-    assert 190 <= blocked + preempted <= target.nanoseconds / 1e6
-    assert blocked >= 100
+    alarm = spawn(sys.executable, SCRIPTS / "latency_alarm.py", target.pid, "--interval=0.05")
+    alarm.expect(lambda: "tracing" in alarm.stdout, "its start")
+    target.do("repeat 500 sleep 1")
+    target.do("sleep 900")
+    target.finish()
+    alarm.wait()
+    (took,) = [int(it.split()[2]) for it in alarm.stdout.splitlines() if "sleep takes" in it][-1:]
+    assert took >= 900_000

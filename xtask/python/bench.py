@@ -12,6 +12,7 @@ from pathlib import Path
 import cost_rows
 import file_rows
 import live_rows
+import summary_rows
 from measure import HEADING, Bench
 from support import run
 from support.mounts import mount_tracefs_privately
@@ -22,6 +23,10 @@ ROWS = {
     "reject": cost_rows.reject,
     "span": cost_rows.span,
     "stack": cost_rows.stack,
+    "sums": summary_rows.costs,
+    "answer": summary_rows.first_answer,
+    "report": summary_rows.of_file,
+    "groups": summary_rows.memory,
     "live": live_rows.flat_out,
     "file": file_rows.to_json,
     "chains": file_rows.chains,

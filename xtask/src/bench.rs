@@ -35,6 +35,14 @@ enum Row {
     Span,
     /// Time added to a traced syscall with its call chain
     Stack,
+    /// Time added to an event that is summarised
+    Sums,
+    /// A summary, from start to exit
+    Answer,
+    /// A summary of a file
+    Report,
+    /// Resident memory of a summary
+    Groups,
     /// Live JSON from a thread that calls flat out
     Live,
     /// File to JSON

@@ -12,6 +12,8 @@ use crate::model::record::attr::kind;
 
 /// The events of a machine. Making one reads nothing.
 pub struct Catalog {
+    /// Those whose libraries a probe may name.
+    pub processes: Vec<u32>,
     sources: Sources,
     tracefs: OnceLock<Result<Tracefs>>,
     pmus: OnceLock<Result<Pmus>>,
@@ -33,7 +35,7 @@ impl Catalog {
     }
 
     pub fn with_sources(sources: Sources) -> Self {
-        Self { sources, tracefs: OnceLock::new(), pmus: OnceLock::new() }
+        Self { processes: Vec::new(), sources, tracefs: OnceLock::new(), pmus: OnceLock::new() }
     }
 
     pub fn sources(&self) -> &Sources {

@@ -4,6 +4,7 @@ mod breakpoint;
 mod catalog;
 mod explain;
 pub mod generic;
+mod libraries;
 pub mod listing;
 mod modifiers;
 mod open;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::pmu::number;
-use super::{Probe, ProbeSite};
+use super::{Probe, ProbeSite, libraries};
 use crate::binary::elf::Elf;
 use crate::binary::functions::{address_of, functions, locate, offset_of};
 use crate::binary::image::Image;
@@ -24,8 +24,9 @@ fn user_probe(path: &Path, function: &str, on_return: bool) -> Result<Probe> {
     Ok(Probe { function: function.into(), site, on_return, returns, is_go })
 }
 
-/// Reads an event for which [`is_probe`](super::syntax::is_probe) holds.
-pub fn parse(event: &str) -> Result<Probe> {
+/// Reads an event for which [`is_probe`](super::syntax::is_probe) holds. A library's short name
+/// is that of these processes.
+pub fn parse(event: &str, processes: &[u32]) -> Result<Probe> {
     let (prefix, target) = event.split_once(':').unwrap_or((event, ""));
     let on_return = prefix.ends_with("retprobe");
     if prefix.starts_with('k') {
@@ -40,7 +41,10 @@ pub fn parse(event: &str) -> Result<Probe> {
         .rsplit_once(':')
         .filter(|(binary, function)| !binary.is_empty() && !function.is_empty())
         .ok_or_else(|| usage(format!("expected {prefix}:/path/to/binary:function")))?;
-    let path = locate(binary.as_ref())?;
+    let mut path = locate(binary.as_ref())?;
+    if !binary.contains('/') && !path.is_file() {
+        path = libraries::find(binary, processes)?.unwrap_or(path);
+    }
     user_probe(&path, function, on_return)
         .with_context(|| format!("cannot probe {}", path.display()))
 }

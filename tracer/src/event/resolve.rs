@@ -80,7 +80,7 @@ fn event(catalog: &Catalog, text: &str) -> Result<Vec<EventSpec>> {
 
 /// The attr has the probe PMU's type and its return bit. Whoever opens it adds the site.
 fn probe_event(catalog: &Catalog, text: &str) -> Result<EventSpec> {
-    let probe = probe::parse(text)?;
+    let probe = probe::parse(text, &catalog.processes)?;
     let (name, option) = match probe.site {
         ProbeSite::Kernel => ("kprobe", "CONFIG_KPROBE_EVENTS"),
         ProbeSite::User { .. } => ("uprobe", "CONFIG_UPROBE_EVENTS"),

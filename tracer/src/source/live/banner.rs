@@ -1,6 +1,9 @@
 //! The one line that says what is being traced.
 
+use std::collections::BTreeSet;
+
 use super::setup::Setup;
+use crate::event::ProbeSite;
 use crate::model::record::Engine;
 use crate::model::span::Side;
 use crate::query::Selection;
@@ -66,10 +69,22 @@ pub fn of(setup: &Setup) -> String {
             "{count} children that are already running are left out, and --tree would take them in"
         )),
     };
+    // Without ids, a short name may not mean the file that a container has.
+    let files =
+        setup.plan.specs().filter(|_| !selection.has_ids()).filter_map(|spec| {
+            match &spec.probe.as_ref()?.site {
+                ProbeSite::User { path, .. } if !spec.name.contains('/') => {
+                    Some(format!("probing {}", path.display()))
+                }
+                _ => None,
+            }
+        });
+    let files: BTreeSet<String> = files.collect();
     let notes: String = setup
         .notes
         .iter()
         .chain(&left_out)
+        .chain(&files)
         .map(|note| format!("; {}", note.replace('\n', " ")))
         .collect();
     let sums = if setup.plan.sums.is_some() { ", adding up in the kernel" } else { "" };

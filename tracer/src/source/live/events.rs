@@ -21,7 +21,8 @@ pub const ALL_REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_0fff } els
 
 /// Parses the request's event lists, and leaves the exact names in their place.
 pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
-    let (catalog, selection) = (Catalog::new(), &mut request.selection);
+    let (mut catalog, selection) = (Catalog::new(), &mut request.selection);
+    catalog.processes = [&selection.pids[..], &selection.tids].concat();
     let mut specs: Vec<EventSpec> = Vec::new();
     let mut seen = std::collections::HashSet::new();
     let given = selection.events.len();
