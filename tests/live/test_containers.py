@@ -8,6 +8,7 @@ import pytest
 
 from support import LSEEK, numbers, ptrace_live, samples, wait_until
 from support.recordings import script
+from support.summaries import JSON, counts, rows
 
 # No account has these, so no task but a test's own does.
 USERS = [3_000_000 + 2 * os.getpid(), 3_000_001 + 2 * os.getpid()]
@@ -95,6 +96,30 @@ def test_a_container_is_traced_from_inside_by_its_own_pids(workload, trace, cgro
         (1, thread),
         (child, child),
     ]
+
+
+@pytest.mark.live
+@pytest.mark.versioned
+def test_a_summary_by_cgroup(workload, trace, cgroup, engine):
+    outer, inner = workload(within(cgroup)), workload(within(cgroup / "inner"))
+    tracer = trace(*JSON, "--engine", engine, "--cgroup", cgroup, "-e", LSEEK, "--by", "cgroup")
+    outer.do("seek 1000 3")
+    inner.do("seek 1000 2")
+    found = counts(rows(tracer.stop()))
+    assert {Path(path).name: count for path, count in found.items()} == {cgroup.name: 3, "inner": 2}
+
+
+@pytest.mark.live
+@pytest.mark.versioned
+def test_the_scheduler_spans_inside_a_container(workload, trace, cgroup):
+    inside, pid = container(workload, cgroup)
+    enter = ["nsenter", "--target", pid, "--pid", "--mount", "--cgroup"]
+    flags = ("-e", "span:off-cpu,span:run-queue", "--by", "event,tid")
+    tracer = trace(*JSON, "--pid", 1, *flags, prefix=enter)
+    inside.do("repeat 5 sleep 20")
+    found = counts(rows(tracer.stop()))
+    assert found.keys() == {("span:off-cpu", 1), ("span:run-queue", 1)}
+    assert found["span:off-cpu", 1] == found["span:run-queue", 1] >= 6
 
 
 def test_a_cgroup_that_is_not_there_is_refused(cgroup):

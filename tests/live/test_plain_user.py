@@ -35,6 +35,12 @@ def test_call_chains(nobody, kind, recorded):
     assert sum(chain[:2] in (["fault", "run"], ["fault", "main"]) for chain in chains) >= 10
 
 
+def test_top_does_without_system_calls(nobody):
+    result = nobody("top", "--", "./driven", "spin", 200)
+    assert "system calls are left out" in result.stderr
+    assert "functions:" in result.stdout and "threads:" in result.stdout
+
+
 def test_stat_counts_user_space_and_invents_no_zero(nobody):
     result = nobody("stat", "--", "./driven", "fault", 500, "sleep", 1)
     assert "only user space" in result.stderr.splitlines()[0]

@@ -15,6 +15,7 @@ SOURCES = ROOT / "tests/workloads"
 GUEST_WORKLOADS: dict[str, list[str]] = {
     "driven": [],
     "goroutines": [],
+    "leaks": [],
     "odd_calls": [],
     "panics": [],
     "probed": [],

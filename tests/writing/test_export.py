@@ -221,6 +221,26 @@ def test_perfetto_has_a_slice_for_each_pair_and_an_instant_for_the_rest(alpha):
     ]
 
 
+def test_pairs_that_overlap_and_those_that_are_unfinished(tmp_path):
+    steps = ["mark", 1000, 1, "mark", 1000, 2, "mark", 1001, 1, "mark", 1000, 3, "mark", 1001, 2]
+    path = tmp_path / "perf.data"
+    ptrace_live("record", "-o", path, "-e", LSEEK, "--", build("driven"), *steps)
+    pair = ["-e", LSEEK, "--where", "fd == 1000", "--until", LSEEK, "--where", "fd == 1001"]
+    flags = ["-i", path, *pair, "--on", "offset", "--unfinished"]
+    timeline = Timeline(*flags)
+    assert [(it["offset"], "unfinished" in it["sample"]) for it in timeline.slices] == [
+        (1, False),
+        (2, False),
+        (3, True),
+    ]
+    tracks = [it.track_event.track_uuid for it in timeline.packets if it.HasField("track_event")]
+    assert tracks[0] == tracks[4] != tracks[2]
+    export("parquet", tmp_path / "tables", *flags)
+    ended, unfinished = sorted(os.listdir(tmp_path / "tables"))
+    assert [row["end_fd"] for row in rows(tmp_path / "tables", ended)] == [1001, 1001]
+    assert [row["unfinished"] for row in rows(tmp_path / "tables", unfinished)] == [True]
+
+
 def test_perfetto_draws_a_run_only_if_both_its_ends_were_recorded(workload, trace, tmp_path):
     target, whole, halves = workload(), tmp_path / "whole.data", tmp_path / "halves.data"
     events = ["-e", "sched:sched_switch", "-p", target.pid]
