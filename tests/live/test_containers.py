@@ -117,7 +117,9 @@ def test_the_scheduler_spans_inside_a_container(workload, trace, cgroup):
     flags = ("-e", "span:off-cpu,span:run-queue", "--by", "event,tid")
     tracer = trace(*JSON, "--pid", 1, *flags, prefix=enter)
     inside.do("repeat 5 sleep 20")
-    found = counts(rows(tracer.stop()))
+    # nsenter does not pass signals on.
+    os.kill(int(Path(f"/proc/{tracer.pid}/task/{tracer.pid}/children").read_text()), signal.SIGINT)
+    found = counts(rows(tracer.finish()))
     assert found.keys() == {("span:off-cpu", 1), ("span:run-queue", 1)}
     assert found["span:off-cpu", 1] == found["span:run-queue", 1] >= 6
 

@@ -155,9 +155,22 @@ def test_off_cpu_time_includes_threads_that_were_already_blocked(workload, trace
         return " ".join(frame.get("symbol", "") for frame in span["callchain"])
 
     assert "futex" in names(first) and all("nanosleep" in names(nap) for nap in naps)
-    assert "start_thread" in names(first) or engine == "perf"
     asleep = next(row for row in rows(sums.stop()) if row["decoded"]["state"] == "S")
     assert (asleep["by"]["tid"], asleep["count"]) == (woken, 4) and asleep["sum"] > 110e6
+
+
+@pytest.mark.live
+@pytest.mark.versioned
+@pytest.mark.parametrize("chains", ["fp", "dwarf,32768"])
+def test_a_thread_that_was_already_blocked_has_its_stack(workload, chains):
+    target = workload()
+    (thread,) = target.do("background sleep 1000000")
+    sleeping = Path(f"/proc/{target.pid}/task/{thread}/wchan")
+    wait_until(lambda: "nanosleep" in sleeping.read_text(), "its sleep")
+    flags = ("-e", "span:off-cpu", "--unfinished", "--by", "kstack,ustack", "-d", "10ms")
+    (row,) = summary("--tid", thread, *flags, "--call-graph", chains)
+    kernel, user = row["by"].values()
+    assert "hrtimer_nanosleep" in kernel and {"until_quiet", "start_thread"} <= set(user)
 
 
 @pytest.mark.live
@@ -206,9 +219,9 @@ def test_block_io(engine, cleanup):
         file.write(os.urandom(5 * 28672))
         os.fsync(file.fileno())
     read = ["dd", f"if={path}", "of=/dev/null", "bs=28k", "count=5", "iflag=direct"]
-    flags = ("--engine", engine, "-e", "span:block-io", "--where", "rwbs == R")
+    flags = ("--engine", engine, "-e", "span:block-io", "--where", "rwbs ~ R* && bytes == 28672")
     (row,) = summary(*flags, "--by", "dev,rwbs,comm", "--value", "bytes", "--", *read)
-    assert row["sum"] == 5 * 28672 and row["count"] >= 5 and row["by"]["comm"] == "dd"
+    assert row["sum"] == 5 * 28672 and row["count"] == 5 and row["by"]["comm"] == "dd"
     assert re.fullmatch(r"\d+:\d+", row["decoded"]["dev"])
 
 
@@ -219,16 +232,17 @@ def test_unfinished_calls_have_their_arguments_and_their_chain(workload, trace, 
     os.mkfifo(pipe)
     flags = ("--engine", engine, "--pid", target.pid, "-e", "syscalls:openat", "-g")
     both = trace(*flags, "--unfinished")
-    only = trace(*flags, "--unfinished=only", "--where", "filename != x")
+    only = trace(*flags, "--unfinished=only", "--where", "flags == 0")
     target.start(f"open /dev/null mark 1000 0 open {pipe}")
     waiting = Path(f"/proc/{target.pid}/wchan")
     wait_until(lambda: re.search("partner|fifo|pipe_wait", waiting.read_text()), "its open")
     ended, hung = both.stop()
-    assert ended["decoded"]["filename"] == "/dev/null" and "unfinished" not in ended
-    assert hung["unfinished"] and hung["decoded"]["filename"] == str(pipe)
+    assert ended["fields"]["ret"] >= 0 and "unfinished" not in ended and hung["unfinished"]
+    # The kernel's own events have no strings, or only short ones.
+    assert engine == "perf" or hung["decoded"]["filename"] == str(pipe)
     assert "ret" not in hung["fields"] and hung["time"] - hung["start"] == hung["duration"] > 0
     assert "main" in [frame.get("symbol") for frame in hung["callchain"]]
-    assert [line["decoded"]["filename"] for line in only.stop()] == [str(pipe)]
+    assert [line["fields"] for line in only.stop()] == [hung["fields"]]
 
 
 def test_min_duration_and_the_name_of_a_span_need_no_flag():

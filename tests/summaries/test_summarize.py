@@ -70,6 +70,7 @@ def test_counts_sums_and_extremes_are_exact(summarize):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.parametrize("summarize", ["bpf", "file"], indirect=True)
 def test_spans_by_name_path_errno_and_task(summarize):
     long = "/no/" + "x" * 900
     steps = f"name one repeat 3 open /dev/null open {long}1 thread name two open {long}2"

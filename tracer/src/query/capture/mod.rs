@@ -110,6 +110,8 @@ pub enum Source {
     StackPointer,
     Goroutine,
     StackDepth,
+    /// Whether a thread waits for a CPU that it has just had.
+    Preempted,
 }
 
 /// Fills the dynamic field at `offset`, whose data goes to the record's end.

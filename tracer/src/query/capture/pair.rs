@@ -108,7 +108,11 @@ impl CapturePlan {
             let Field { offset, size, .. } = *layout.format.field(name)?;
             Some(Fetch { offset: offset as u16, size: size as u16, source })
         };
-        let wanted = [(Field::COMM, Source::Comm), (Field::CGROUP, Source::Cgroup)];
+        let wanted = [
+            (Field::COMM, Source::Comm),
+            (Field::CGROUP, Source::Cgroup),
+            ("preempted", Source::Preempted),
+        ];
         let open = Self {
             fetches: wanted.into_iter().filter_map(fetch).collect(),
             act: Act::Open(Pairing::RunQueue),

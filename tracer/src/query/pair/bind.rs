@@ -28,9 +28,6 @@ const BLOCK_IO: PairFields = PairFields::Some(
     r#""%d,%d %s bytes=%u sector=%llu", REC->dev >> 20, REC->dev & 0xfffff, REC->rwbs, REC->bytes, REC->sector"#,
 );
 
-/// The offset of a run-queue span's `preempted`.
-pub const PREEMPTED: u16 = 2;
-
 /// One part of what a start and its end have in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MatchKey {
@@ -184,6 +181,6 @@ impl Pair {
 fn runnable(switch: &Format) -> Result<Format> {
     let mut fields: Vec<Field> =
         switch.fields.iter().filter(|it| it.role == Role::Header).cloned().collect();
-    fields.push(Field::new("bool", "preempted", PREEMPTED.into(), 1, false, Shape::Scalar));
+    fields.push(Field::new("bool", "preempted", 2, 1, false, Shape::Scalar));
     switch.with_fields(&fields, "\"\"")
 }

@@ -3,7 +3,7 @@
 mod bind;
 
 use anyhow::Result;
-pub use bind::{BoundPair, MatchKey, PREEMPTED};
+pub use bind::{BoundPair, MatchKey};
 
 use super::Selection;
 use crate::error::usage;

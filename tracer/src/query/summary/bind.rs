@@ -111,6 +111,7 @@ fn of_format(name: &str, format: &Format) -> Result<KeySource, Unfit> {
     let names_it = |&at: &usize| format.decoded()[at].depends(format) == Depends::On(&field);
     let names = match field.name.as_str() {
         "ret" if decoded("errno").is_some() => decoded("errno"),
+        "id" if format.system == "raw_syscalls" => decoded("syscall"),
         own => decoded(own).filter(names_it),
     };
     Ok(KeySource::Field(field, names))

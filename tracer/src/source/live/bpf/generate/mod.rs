@@ -95,6 +95,8 @@ struct Generator<'a> {
     is_compat: bool,
     /// It leaves no task out.
     any_task: bool,
+    /// Its task is leaving a CPU while it could still run.
+    is_preempted: bool,
 }
 
 impl Generation<'_> {
@@ -159,6 +161,7 @@ impl Generation<'_> {
             tables: Default::default(),
             is_compat: false,
             any_task: false,
+            is_preempted: false,
         };
         let end = generator.code.label();
         generator.code.set(CONTEXT, R1);

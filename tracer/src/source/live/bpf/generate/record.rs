@@ -181,6 +181,7 @@ impl Generator<'_> {
         let place = match (source, hook) {
             (Source::Record(offset), _) => return self.code.load(R0, size, CONTEXT.at(offset)),
             (Source::Comm, _) => TASK.at(offsets.task_comm),
+            (Source::Preempted, _) => return self.code.set(R0, i32::from(self.is_preempted)),
             (Source::Cgroup, _) => return self.load_cgroup(),
             (Source::SyscallNumber, _) => return self.load_syscall_number(hook),
             (Source::Argument(index), Hook::Probe { .. }) => {

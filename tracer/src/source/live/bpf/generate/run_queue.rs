@@ -2,11 +2,9 @@
 
 use std::mem::offset_of;
 
-use super::record::raw;
 use super::span::entry;
 use super::{CONTEXT, Generated, Generation, Generator, RECORD, TASK, frame};
 use crate::query::capture::CapturePlan;
-use crate::query::pair::PREEMPTED;
 use crate::source::live::bpf::abi::OpenSpan;
 use crate::source::live::bpf::asm::{Cond, Label, R0};
 
@@ -65,8 +63,8 @@ impl Generator<'_> {
             self.code.load(R0, 4, entry(RECORD, offset_of!(OpenSpan, is_open)));
             self.code.branch(R0, Cond::Ne, 0, done);
         }
+        self.is_preempted = is_preempted;
         self.build_in_entry(open);
-        self.code.store(raw(PREEMPTED), 1, i32::from(is_preempted));
         self.code.goto(done);
         self.code.place(full);
         self.count_no_room();
