@@ -222,7 +222,7 @@ def test_block_io(engine, cleanup):
     flags = ("--engine", engine, "-e", "span:block-io", "--where", "rwbs ~ R* && bytes == 28672")
     (row,) = summary(*flags, "--by", "dev,rwbs,comm", "--value", "bytes", "--", *read)
     assert row["sum"] == 5 * 28672 and row["count"] == 5 and row["by"]["comm"] == "dd"
-    assert re.fullmatch(r"\d+:\d+", row["decoded"]["dev"])
+    assert re.fullmatch(r"\d+,\d+", row["decoded"]["dev"])
 
 
 @pytest.mark.live

@@ -8,6 +8,7 @@ import os
 import re
 import struct
 import termios
+from typing import Any
 
 import pyte
 
@@ -18,7 +19,7 @@ OTHER_SCREEN = re.compile(rb"\x1b\[\?1049([hl])")
 
 
 class Terminal(Process):
-    """`screen` is the one that a program takes over, and `scrolled` the one that it leaves behind."""
+    """`screen` is the one that a program takes over, and `scrolled` the one that it leaves."""
 
     def __init__(self, *args: object, columns: int = 110, rows: int = 30) -> None:
         self._master, self._slave = os.openpty()
@@ -28,7 +29,7 @@ class Terminal(Process):
         self.is_taken_over = False
         self.resize(columns, rows)
         self._modes = termios.tcgetattr(self._slave)
-        own = dict.fromkeys(("stdin", "stdout", "stderr"), self._slave)
+        own: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), self._slave)
         super().__init__(
             BINARY,
             *args,
@@ -72,7 +73,7 @@ class Terminal(Process):
         return self.expect(lambda: re.search(pattern, self.read()), repr(pattern))
 
     def finish(self, status: int = 0) -> str:
-        """Waits for its end, checks that the terminal is as it was, and gives what was left on it."""
+        """Waits for its end, checks that the terminal is as it was, and gives what is on it."""
         self.expect(lambda: self.read() and not self.running, "its end")
         self.wait(status)
         text = self.read()

@@ -13,6 +13,7 @@ use crate::interpreter::GilCell;
 use crate::keywords;
 use crate::state::{Thread, Totals};
 
+#[allow(clippy::large_enum_variant, reason = "a trace has one")]
 enum State {
     Open(Box<(live::Session, Feed)>),
     /// With the command's exit status.

@@ -15,6 +15,7 @@ use crate::interpreter::GilCell;
 use crate::state::Totals;
 use crate::{feed, keywords};
 
+#[allow(clippy::large_enum_variant, reason = "a trace has one")]
 enum State {
     Open(Box<Groups>),
     /// With the command's exit status.

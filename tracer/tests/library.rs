@@ -8,8 +8,8 @@ use std::process::Command;
 use std::{fs, io, thread};
 
 use ptrace_live::{
-    CallGraph, Engine, ErrorKind, Format, Output, Record, Recording, Sample, Selection, Session,
-    Sink, Stat, SymbolOptions, Trace, Value,
+    CallGraph, Engine, ErrorKind, Format, KeyValue, Output, Record, Recording, Sample, Selection,
+    Session, Sink, Stat, Summary, SymbolOptions, Trace, Value,
 };
 use serde_json::Value as Json;
 
@@ -218,6 +218,26 @@ fn two_traces_run_at_once_and_end_apart() {
         seek(7003);
         second.stopper().unwrap().stop();
         assert_eq!(offsets(&mut second), [7001, 7002, 7003]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_summary_gives_its_groups_largest_first() {
+    for engine in [Engine::Bpf, Engine::Perf] {
+        let tid = rustix::thread::gettid().as_raw_pid() as u32;
+        let selection = Selection::new().tid(tid).events(LSEEK).filter("offset >= 7000");
+        let summary = Summary::new().by("offset").value("offset").limit(1);
+        let groups = summary.trace(Trace::new(selection).engine(engine)).unwrap();
+        let mut file = tempfile::tempfile().unwrap();
+        for offset in [7000, 7001, 7001, 7001, 7002] {
+            file.seek(SeekFrom::Start(offset)).unwrap();
+        }
+        groups.stopper().unwrap().stop();
+        let groups: Vec<_> = groups.map(Result::unwrap).collect();
+        let rows = groups.iter().map(|it| (it.key("offset"), it.count(), it.sum(), it.is_other()));
+        let largest = (Some(&KeyValue::Number(7001)), 3, Some(21003), false);
+        assert_eq!(Vec::from_iter(rows), [largest, (None, 2, Some(14002), true)]);
     }
 }
 

@@ -41,6 +41,11 @@ def calls(bench: Bench, count: int) -> tuple[Path, int]:
     return recording(bench, "-e raw_syscalls:sys_enter", f"seek 1000 {bench.size(count)}")
 
 
+def with_chains(bench: Bench) -> tuple[Path, int]:
+    events = "syscalls:sys_enter_sendto,net:net_dev_queue,irq:softirq_entry,skb:consume_skb"
+    return recording(bench, f"-g -e {events}", f"udp {bench.size(100_000)}")
+
+
 def race(
     bench: Bench, title: str, samples: int, ours: list[object], theirs: list[object], goal: float
 ) -> Row:
@@ -56,8 +61,7 @@ def to_json(bench: Bench) -> Iterator[Row]:
 
 
 def chains(bench: Bench) -> Iterator[Row]:
-    events = "syscalls:sys_enter_sendto,net:net_dev_queue,irq:softirq_entry,skb:consume_skb"
-    path, samples = recording(bench, f"-g -e {events}", f"udp {bench.size(100_000)}")
+    path, samples = with_chains(bench)
     ours: list[object] = [BINARY, "script", "-g", "-i", path]
     yield race(bench, "File with call chains", samples, ours, ["--no-inline", "-i", path], 5)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from cost_rows import LONG, SEEKS, SHORT, added_cost
-from file_rows import recording
+from file_rows import calls, with_chains
 from measure import Bench, Row, seconds
 from support import BINARY, LSEEK, Process, Tracer, Workload
 from tools import Start, bpftrace
@@ -69,24 +70,25 @@ def first_answer(bench: Bench) -> Iterator[Row]:
 
 
 def of_file(bench: Bench) -> Iterator[Row]:
-    steps = f"threads 4 seek 1000 {bench.size(500_000)}"
-    path, samples = recording(bench, "-e raw_syscalls:sys_enter", steps)
-    keys = "comm,dso,symbol"
-    times = bench.medians(
-        11,
-        lambda: seconds(BINARY, "summarize", "-i", path, "--by", keys),
-        lambda: seconds("perf", "report", "--stdio", "-i", path, "--sort", keys),
-    )
-    our, their = (samples / time / 1e6 for time in times)
-    title = f"A recording summarised, {samples:,} samples"
-    yield Row(title, "M/s", our, ("`perf report --stdio`", their), at_least=10)
+    def row(title: str, path: Path, samples: int, keys: str) -> Row:
+        times = bench.medians(
+            7,
+            lambda: seconds(BINARY, "summarize", "-i", path, "--by", keys),
+            lambda: seconds("perf", "report", "--stdio", "--no-inline", "-i", path),
+        )
+        our, their = (samples / time / 1e6 for time in times)
+        peer = ("`perf report --stdio`", their)
+        return Row(f"{title}, {samples:,} samples", "M/s", our, peer, at_least=10)
+
+    yield row("A file summarised by function", *calls(bench, 2_000_000), "comm,dso,symbol")
+    yield row("A file summarised by stack", *with_chains(bench), "event,comm,stack")
 
 
 def memory(bench: Bench) -> Iterator[Row]:
-    def peak(calls: int) -> float:
+    def peak(events: int) -> float:
         start = summarize("-e", LSEEK, "--by", "offset", "--value", "fd")
         with Workload() as target, start(target) as tool:
-            target.do(f"seek 1000 {calls} sleep 300")
+            target.do(f"seek 1000 {events} sleep 300")
             return tool.memory("VmHWM") / 1e6
 
     few, many = bench.size(1_000_000), bench.size(10_000_000)

@@ -54,6 +54,7 @@ struct Input {
     is_ended: bool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "none is kept")]
 pub enum Progress {
     Report(Report),
     /// There is none yet.

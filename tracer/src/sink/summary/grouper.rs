@@ -207,7 +207,7 @@ fn name_numbers(
             KeySource::Field(_, Some(place)) => decode(view, *place).map(<[u8]>::to_vec),
             KeySource::Field(field, None) if field.c_type == "dev_t" => {
                 let device = view.tracepoint().and_then(|(it, raw)| field.unsigned(raw, it.target));
-                device.map(|device| format!("{}:{}", device >> 20, device & 0xf_ffff).into())
+                device.map(|device| format!("{},{}", device >> 20, device & 0xf_ffff).into())
             }
             _ => None,
         };

@@ -377,7 +377,7 @@ impl Drain {
         self.setup.programs.iter_mut().for_each(Programs::flush_log);
         self.setup.rings.all.iter_mut().for_each(|ring| ring.overflow_at = Some(u64::MAX));
         let mut run = Batch::default();
-        let earliest = self.watermark + 1;
+        let earliest = self.watermark.saturating_add(1);
         let summed =
             self.intervals.take().map_or(Ok(()), |it| it.finish(&self.relay, earliest, &mut run));
         self.order.add(run);

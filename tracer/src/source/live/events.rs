@@ -91,7 +91,7 @@ fn find(catalog: &Catalog, item: &str) -> Result<Vec<Found>> {
         .is_some_and(|(system, _)| system.eq_ignore_ascii_case(span::PAIR_SYSTEM))
     {
         let names = Preset::ALL.map(Preset::name);
-        let hint = did_you_mean(item, &names);
+        let hint = did_you_mean(item, names);
         return Err(usage(format!(
             "there is no span {item:?}{hint}\nthere are: {}",
             names.join(", ")

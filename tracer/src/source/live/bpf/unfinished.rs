@@ -31,9 +31,10 @@ impl Programs {
         let (mut run, mut raw) = (Batch::default(), Vec::new());
         for (name, map) in &self.loader.span_maps {
             let visit = |entry: &[u8]| {
-                if let Some(record) = open_record(name, entry) {
-                    write(&record, plan, time, &mut raw)
-                        .map(|span| relay.write(&span, record.head.lost as u32, &mut run));
+                if let Some(open) = open_record(name, entry)
+                    && let Some(span) = write(&open, plan, time, &mut raw)
+                {
+                    relay.write(&span, open.head.lost as u32, &mut run);
                 }
                 if run.size() >= Batch::TARGET_SIZE {
                     give(std::mem::take(&mut run));
