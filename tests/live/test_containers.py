@@ -102,11 +102,15 @@ def test_a_container_is_traced_from_inside_by_its_own_pids(workload, trace, cgro
 @pytest.mark.versioned
 def test_a_summary_by_cgroup(workload, trace, cgroup, engine):
     outer, inner = workload(within(cgroup)), workload(within(cgroup / "inner"))
-    tracer = trace(*JSON, "--engine", engine, "--cgroup", cgroup, "-e", LSEEK, "--by", "cgroup")
+    both = f"{outer.pid},{inner.pid}"
+    tracer = trace(*JSON, "--engine", engine, "--pid", both, "-e", LSEEK, "--by", "cgroup")
     outer.do("seek 1000 3")
     inner.do("seek 1000 2")
     found = counts(rows(tracer.stop()))
-    assert {Path(path).name: count for path, count in found.items()} == {cgroup.name: 3, "inner": 2}
+    names = {Path(path).name: count for path, count in found.items()}
+    is_blind = "perf_event controller" in tracer.banner
+    assert names == ({"": 5} if is_blind else {cgroup.name: 3, "inner": 2})
+    assert engine == "perf" or not is_blind
 
 
 @pytest.mark.live

@@ -118,7 +118,6 @@ def test_summarize_fits_its_text_to_the_terminal(cleanup):
     assert re.search(r"(?m)^…[a-z/]*long/end +1 .*s$", text)
 
 
-@pytest.mark.live
 def test_without_a_terminal_it_prints_each_interval():
     command = ("-I", "100ms", "--", build("driven"), "repeat", 3, "seek", 1000, 5, "spin", 100)
     text = ptrace_live("top", *command).stdout

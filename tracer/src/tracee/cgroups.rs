@@ -1,9 +1,14 @@
 //! `--cgroup`: from what the user typed to directories of cgroup v2.
 
 use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+
+use crate::sys::kernel;
+use crate::sys::perf_event::{PerfEvent, Scope};
 
 /// How deep a bare name, such as a systemd unit's, is searched for.
 const MAX_DEPTH: usize = 8;
@@ -40,6 +45,18 @@ impl Cgroups {
 pub fn cgroup_of(tid: u32, mount: &Path) -> Option<PathBuf> {
     let lines = fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?;
     Some(mount.join(lines.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
+/// False if perf's controller is in cgroup v1, or reaches no cgroup below the root, as it does not
+/// until some other controller is enabled there.
+pub fn perf_sees_cgroups(cpu: u32) -> bool {
+    let folders = cgroup_mount().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let mut cgroups = folders.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+    cgroups.find_map(|cgroup| fs::File::open(cgroup.path()).ok()).is_none_or(|cgroup| {
+        let trial =
+            PerfEvent::open(&kernel::dummy_event(), Scope::Cgroup(cgroup.as_fd()), Some(cpu), None);
+        !trial.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    })
 }
 
 pub fn cgroup_mount() -> Result<PathBuf> {

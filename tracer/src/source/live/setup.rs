@@ -20,7 +20,7 @@ use crate::query::pair::Preset;
 use crate::sys::procs::{self, Target};
 use crate::sys::{cpus, limits};
 use crate::text::units::show_size;
-use crate::tracee::Targets;
+use crate::tracee::{Targets, perf_sees_cgroups};
 
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
 const DESCRIPTORS_PER_CPU: u64 = 6;
@@ -106,6 +106,15 @@ impl Setup {
         {
             notes.push(
                 "in a pid namespace, only the bpf engine sees the threads that are already blocked"
+                    .into(),
+            );
+        }
+        if plan.specs().any(|spec| spec.attr.samples(sample::CGROUP))
+            && !perf_sees_cgroups(first_cpu)
+        {
+            notes.push(
+                "the kernel's own samples do not have their true cgroups, as cgroup v2 lacks the \
+                 perf_event controller here; tracepoints under the bpf engine do"
                     .into(),
             );
         }
