@@ -73,8 +73,9 @@ def test_counts_sums_and_extremes_are_exact(summarize):
 @pytest.mark.parametrize("summarize", ["bpf", "file"], indirect=True)
 def test_spans_by_name_path_errno_and_task(summarize):
     long = "/no/" + "x" * 900
-    steps = f"name one repeat 3 open /dev/null open {long}1 thread name two open {long}2"
-    found = summarize(steps, ("-e", "syscalls:openat"), "--by", "syscall,path,errno,comm")
+    steps = f"name one repeat 3 open /dev/null open {long}1 thread name two open {long}2 open /"
+    selection = ("-e", "syscalls:openat", "--where", 'path != "/"')
+    found = summarize(steps, selection, "--by", "syscall,path,errno,comm")
     assert counts(found) == {
         ("openat", "/dev/null", "one"): 3,
         ("openat", f"{long}1", "ENOENT", "one"): 3,
@@ -205,6 +206,19 @@ def test_kernel_stacks_and_user_stacks_are_parts_of_the_whole(summarize):
     (row,) = summarize("repeat 4 name x", selection, "--by", "stack,kstack,ustack")
     whole, kernel, user = row["by"].values()
     assert row["count"] == 4 and kernel and "main" in user and whole == kernel + user
+
+
+@pytest.mark.guest
+def test_the_whole_machine(workload, trace):
+    sleeper, caller = workload(), workload()
+    sleeper.settle()
+    events = f"{LSEEK},span:off-cpu,span:run-queue,irq:softirq"
+    tracer = trace(*JSON, "-e", events, "--unfinished", "--by", "event,pid", "-I", "100ms")
+    caller.do(f"pin {CPUS[0]} seek 1000 70 pin {CPUS[-1]} seek 1000 30 udp 5 sleep 200")
+    found = counts(of_type(tracer.stop(), "group"))
+    assert (found[LSEEK, caller.pid], found["span:off-cpu", sleeper.pid]) == (100, 1)
+    assert found["irq:softirq", caller.pid] and found["span:run-queue", caller.pid]
+    assert not {("span:off-cpu", 0), ("span:off-cpu", tracer.pid)} & found.keys()
 
 
 def test_recordings_merge_and_agree_with_perf(tmp_path):

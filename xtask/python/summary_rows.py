@@ -70,17 +70,19 @@ def first_answer(bench: Bench) -> Iterator[Row]:
 
 
 def of_file(bench: Bench) -> Iterator[Row]:
-    def row(title: str, path: Path, samples: int, keys: str) -> Row:
+    def row(title: str, path: Path, samples: int, keys: str, *sort: str) -> Row:
         times = bench.medians(
             7,
             lambda: seconds(BINARY, "summarize", "-i", path, "--by", keys),
-            lambda: seconds("perf", "report", "--stdio", "--no-inline", "-i", path),
+            lambda: seconds("perf", "report", "--stdio", "--no-inline", *sort, "-i", path),
         )
         our, their = (samples / time / 1e6 for time in times)
-        peer = ("`perf report --stdio`", their)
+        peer = (f"`{' '.join(['perf report --stdio', *sort])}`", their)
         return Row(f"{title}, {samples:,} samples", "M/s", our, peer, at_least=10)
 
-    yield row("A file summarised by function", *calls(bench, 2_000_000), "comm,dso,symbol")
+    title, keys = "A file summarised by function", "comm,dso,symbol"
+    yield row(title, *calls(bench, 2_000_000), keys)
+    yield row(title, *calls(bench, 2_000_000), keys, "--sort", keys)
     yield row("A file summarised by stack", *with_chains(bench), "event,comm,stack")
 
 

@@ -63,6 +63,9 @@ impl<'a> Binder<'a> {
             {
                 return condition;
             }
+            if let Some(path) = format.path().filter(|_| name == "path") {
+                return self.field(format, path);
+            }
         }
         match (name.as_str(), self.predicate.index) {
             ("COMM" | "comm" | "common_comm", None) => self.text(Text::Comm),
