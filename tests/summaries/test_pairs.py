@@ -233,7 +233,7 @@ def test_unfinished_calls_have_their_arguments_and_their_chain(workload, trace, 
     flags = ("--engine", engine, "--pid", target.pid, "-e", "syscalls:openat", "-g")
     both = trace(*flags, "--unfinished")
     only = trace(*flags, "--unfinished=only", "--where", "flags == 0")
-    target.start(f"open /dev/null mark 1000 0 open {pipe}")
+    target.start(f"open /dev{'/' * 900}null mark 1000 0 open {pipe}")
     waiting = Path(f"/proc/{target.pid}/wchan")
     wait_until(lambda: re.search("partner|fifo|pipe_wait", waiting.read_text()), "its open")
     ended, hung = both.stop()
@@ -241,7 +241,7 @@ def test_unfinished_calls_have_their_arguments_and_their_chain(workload, trace, 
     # The kernel's own events have no strings, or only short ones.
     assert engine == "perf" or hung["decoded"]["filename"] == str(pipe)
     assert "ret" not in hung["fields"] and hung["time"] - hung["start"] == hung["duration"] > 0
-    assert "main" in [frame.get("symbol") for frame in hung["callchain"]]
+    assert all("main" in [it.get("symbol") for it in span["callchain"]] for span in (ended, hung))
     assert [line["fields"] for line in only.stop()] == [hung["fields"]]
 
 

@@ -155,7 +155,11 @@ static void start(struct task *task, void *(*body)(void *)) {
     pthread_attr_setstacksize(&attributes, 256 << 10);
     sem_init(&task->go, 0, 0);
     sem_init(&task->done, 0, 0);
-    require(pthread_create(&task->thread, &attributes, body, task) == 0, "pthread_create");
+    // The kernel refuses a new thread while another is in an exec, which soon ends this one.
+    for (int tries = 1; pthread_create(&task->thread, &attributes, body, task) != 0; tries++) {
+        require(tries < 5000, "pthread_create");
+        usleep(1000);
+    }
     pthread_attr_destroy(&attributes);
 }
 

@@ -6,6 +6,7 @@ mod events;
 pub mod filter;
 pub mod involving;
 pub mod pair;
+mod pairing;
 pub mod parse;
 mod recorded;
 pub mod summary;

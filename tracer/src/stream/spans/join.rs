@@ -36,7 +36,7 @@ pub fn join(
     let until = PairJoiner::new(selection, Arc::make_mut(&mut pairs.header))?;
     if !pairs.header.events.iter().any(|event| is_span(event)) {
         bail!(
-            "a span needs both the enter and the exit of a syscall, softirq, interrupt or probe, \
+            "--spans needs both the enter and the exit of a syscall, softirq, interrupt or probe, \
              and no such pair is among the events"
         );
     }

@@ -419,6 +419,8 @@ impl Generator<'_> {
 
     fn append_again(&mut self, plan: &CapturePlan) {
         self.code.store(head!(len), 2, i32::from(plan.size));
+        // A chain lies where the data goes, so it is taken again.
+        self.code.store(head!(chain_len), 2, 0);
         plan.appends.iter().for_each(|append| self.append(append, Room::in_buffer(plan), true));
     }
 
@@ -445,7 +447,6 @@ impl Generator<'_> {
         self.release(plan, RECORD);
         self.code.goto(done);
         self.code.place(copied);
-        self.code.store(head!(chain_len), 2, 0);
         self.append_again(plan);
     }
 }

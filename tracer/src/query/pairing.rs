@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{Pair, Preset};
+use super::pair::{Pair, Preset};
 use crate::error::usage;
 use crate::model::record::attr::sample;
 use crate::model::record::{Event, Header};
@@ -59,7 +59,7 @@ impl Pair {
     }
 
     /// What is asked of the start and of the end, and the filters that are left for the span.
-    pub(in crate::query) fn conditions(
+    pub(super) fn conditions(
         &self,
         events: &[Arc<Event>],
         arch: Option<Arch>,

@@ -1,11 +1,9 @@
 //! Spans between any two events: `--until`, and the presets that are named `span:…`.
 
-mod bind;
-
 use anyhow::Result;
-pub use bind::{BoundPair, MatchKey};
 
 use super::Selection;
+pub use super::pairing::{BoundPair, MatchKey};
 use crate::error::usage;
 use crate::event::split_items;
 use crate::text::list;
@@ -48,9 +46,9 @@ pub struct Pair {
     pub starts: Vec<String>,
     pub end: String,
     /// Each is about its event if it fits that, and else about the span.
-    filters: [Option<String>; 2],
+    pub(super) filters: [Option<String>; 2],
     /// The start's and the end's name of what must be equal. Without any, that is the thread.
-    on: Vec<[String; 2]>,
+    pub(super) on: Vec<[String; 2]>,
 }
 
 impl Preset {
