@@ -122,7 +122,7 @@ def test_limit_cuts_the_list(summarize):
 @pytest.mark.parametrize("keys", ["fd", "offset", "fd,ustack"])
 def test_each_event_is_in_one_interval_and_none_takes_a_ring(workload, trace, keys):
     target, calls = workload(), scaled(1_000_000)
-    flags = ("--by", keys, "--value", "offset", "-I", "20ms", "--max-groups", 50, "-m", 1)
+    flags = ("--by", keys, "--value", "offset", "-I", "20ms", "--max-groups", 50, "-m", 16)
     tracer = trace(*JSON, "--engine", "bpf", "--pid", target.pid, "-e", LSEEK, *flags)
     target.do(f"threads 4 seek 1000 {calls}")
     found = rows(tracer.stop())
@@ -212,11 +212,11 @@ def test_kernel_stacks_and_user_stacks_are_parts_of_the_whole(summarize):
 def test_the_whole_machine(workload, trace):
     sleeper, caller = workload(), workload()
     sleeper.settle()
-    events = f"{LSEEK},span:off-cpu,span:run-queue,irq:softirq"
+    events = "syscalls:lseek,span:off-cpu,span:run-queue,irq:softirq"
     tracer = trace(*JSON, "-e", events, "--unfinished", "--by", "event,pid", "-I", "100ms")
     caller.do(f"pin {CPUS[0]} seek 1000 70 pin {CPUS[-1]} seek 1000 30 udp 5 sleep 200")
     found = counts(of_type(tracer.stop(), "group"))
-    assert (found[LSEEK, caller.pid], found["span:off-cpu", sleeper.pid]) == (100, 1)
+    assert (found["syscalls:lseek", caller.pid], found["span:off-cpu", sleeper.pid]) == (100, 1)
     assert found["irq:softirq", caller.pid] and found["span:run-queue", caller.pid]
     assert not {("span:off-cpu", 0), ("span:off-cpu", tracer.pid)} & found.keys()
 

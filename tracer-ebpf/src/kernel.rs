@@ -97,6 +97,13 @@ impl Record {
         unsafe { &*self.at(offset).cast() }
     }
 
+    /// The dynamic field at an offset of the raw data.
+    #[inline(always)]
+    pub fn field(self, offset: u8) -> &'static mut u32 {
+        // SAFETY: the verifier checks each access, and the buffer is this program's alone.
+        unsafe { &mut *self.at(offset.into()).cast() }
+    }
+
     /// Writes its first `size` bytes and then `last`, and wakes no one. False if there is no room.
     #[inline(always)]
     pub fn queue(self, ring: &RingBuf, size: u64, last: u64) -> bool {
@@ -228,6 +235,13 @@ pub fn copy(to: *mut u8, len: u64, from: u64) -> bool {
 pub fn copy_user(to: *mut u8, len: u64, from: u64) -> bool {
     // SAFETY: the verifier checks that `to` has `len` bytes.
     unsafe { helper::bpf_probe_read_user(to.cast(), len as u32, from as _) == 0 }
+}
+
+/// From the kernel's memory. Gives the length with the NUL, or a negative errno.
+#[inline(always)]
+pub fn copy_string(to: *mut u8, room: u64, from: u64) -> i64 {
+    // SAFETY: the verifier checks that `to` has that room.
+    unsafe { helper::bpf_probe_read_kernel_str(to.cast(), room as u32, from as _) }
 }
 
 /// Gives the length with the NUL, or a negative errno.

@@ -15,20 +15,27 @@ mod abi;
 #[allow(dead_code, reason = "some of it is for user space")]
 mod bucket;
 mod chain;
+mod descriptor;
+mod detail;
 mod glob;
 mod group;
 mod hash;
 mod kernel;
+#[path = "../../tracer/src/model/tracepoint/signature/limit.rs"]
+#[allow(dead_code, reason = "some of it is for user space")]
+mod limit;
 mod maps;
 mod pair;
 mod probe;
 mod record;
+mod socket;
 mod span;
 mod stage;
 mod strings;
 mod sweep;
 mod tail_call;
 mod task;
+mod work;
 
 use abi::counter;
 use kernel::Context;

@@ -8,6 +8,7 @@ use crate::abi::{BLANK_SIZE, Cell, Config, Control, MAX_VALUES, PID_LIMIT, SCRAT
 use crate::probe::Buffer;
 use crate::sweep::Sweep;
 use crate::tail_call::{Frame, TailCall};
+use crate::work::Work;
 
 #[unsafe(no_mangle)]
 // SAFETY: it holds only integers.
@@ -53,6 +54,8 @@ pub static SWEEPS: Array<Sweep> = Array::with_max_entries(crate::sweep::MAPS, 0)
 /// Where records are built: one for system calls, and one for the programs that can interrupt those.
 #[map]
 pub static SCRATCH: PerCpuArray<[u8; SCRATCH_SIZE]> = PerCpuArray::with_max_entries(2, 0);
+#[map]
+pub static WORK: PerCpuArray<Work> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static PROBE_BUFFERS: PerCpuArray<Buffer> = PerCpuArray::with_max_entries(1, 0);
 

@@ -9,7 +9,7 @@ const AT_FDCWD: i32 = -100;
 
 /// `copy` gives how many bytes it wrote.
 #[inline(always)]
-fn append(record: Record, field: &mut u32, max_len: u64, copy: impl FnOnce(*mut u8) -> u64) {
+pub fn append(record: Record, field: &mut u32, max_len: u64, copy: impl FnOnce(*mut u8) -> u64) {
     let start = record.len();
     let len = if start <= max_len { copy(record.at(start)) } else { 0 };
     *field = if len == 0 { 0 } else { (start | len << 16) as u32 };

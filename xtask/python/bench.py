@@ -13,6 +13,7 @@ import cost_rows
 import file_rows
 import live_rows
 import summary_rows
+import trace_rows
 from measure import HEADING, Bench
 from support import run
 from support.mounts import mount_tracefs_privately
@@ -27,6 +28,7 @@ ROWS = {
     "answer": summary_rows.first_answer,
     "report": summary_rows.of_file,
     "groups": summary_rows.memory,
+    "trace": trace_rows.costs,
     "live": live_rows.flat_out,
     "file": file_rows.to_json,
     "chains": file_rows.chains,

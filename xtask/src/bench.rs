@@ -43,6 +43,8 @@ enum Row {
     Report,
     /// Resident memory of a summary
     Groups,
+    /// Time that `trace` adds to a job
+    Trace,
     /// Live JSON from a thread that calls flat out
     Live,
     /// File to JSON

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Instant;
 use std::{env, io, thread};
@@ -102,7 +102,15 @@ pub fn run(options: &TestOptions) -> Result<()> {
     let checks = (!checks.is_empty()).then(|| Aside::start(xtask, "checks")).transpose()?;
     thread::scope(|scope| {
         // Whatever fails here is reported by the stage that needs it.
-        scope.spawn(|| (Venv::open().ok(), newer_perf().ok(), pmu_events().ok(), vm::fetch().ok()));
+        scope.spawn(|| {
+            (
+                Venv::open().ok(),
+                newer_perf().ok(),
+                pmu_events().ok(),
+                nginx().ok(),
+                vm::fetch().ok(),
+            )
+        });
         let tests = in_turn(&tests, &options.pytest);
         let checks = checks.map_or(Ok(()), Aside::finish);
         tests.and(checks)
@@ -209,10 +217,11 @@ impl Product {
 }
 
 fn on_host(product: &Product, arguments: &[String]) -> Result<()> {
-    let (tables, perf) = (pmu_events()?, newer_perf()?);
+    let (tables, perf, nginx) = (pmu_events()?, newer_perf()?, nginx()?);
     let pytest = || {
         let mut pytest = product.pytest();
         pytest.env("PTRACE_LIVE_PMU_EVENTS_SOURCE", &tables).arg("--durations=10");
+        pytest.env("PTRACE_LIVE_NGINX", &nginx);
         pytest.envs(perf.iter().map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)));
         pytest
     };
@@ -222,6 +231,14 @@ fn on_host(product: &Product, arguments: &[String]) -> Result<()> {
     let readers = Aside::start(pytest().args(READERS).privileged(), "readers")?;
     let ignored = READERS.iter().map(|path| format!("--ignore={path}"));
     pytest().args(ignored).privileged().run().and(readers.finish())
+}
+
+/// Debian's, unpacked: installing it would start a server.
+fn nginx() -> Result<PathBuf> {
+    let keep = |tree: &Path, folder: &Path| {
+        Ok(fs::rename(tree.join("usr/sbin/nginx"), folder.join("nginx"))?)
+    };
+    Ok(install::unpacked("nginx", || Ok("nginx".into()), keep)?.join("nginx"))
 }
 
 /// A command that runs beside ours. Its output waits in target/NAME.log.

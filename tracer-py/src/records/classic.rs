@@ -3,6 +3,7 @@
 use ptrace_live::internal::model::itrace::Synthesized;
 use ptrace_live::internal::model::record::attr::{self, kind, read, software};
 use ptrace_live::internal::model::record::{Attr, Registers, UNKNOWN, misc};
+use ptrace_live::internal::model::tracepoint::{Field, Role};
 use ptrace_live::internal::resolve::SampleView;
 use ptrace_live::internal::resolve::symbols::Frame;
 use pyo3::IntoPyObjectExt;
@@ -153,7 +154,7 @@ fn _handler_arguments<'py>(sample: &Bound<'py, SampleEvent>) -> PyResult<Bound<'
         comm(py, &held).into_bound_py_any(py)?,
         callchain(py, &held)?.into_any(),
     ]);
-    for (_, one) in held.plan.fields().filter(|(_, one)| !one.common) {
+    for (_, one) in held.plan.fields().filter(|(_, one)| is_argument(one)) {
         let value = tracepoint.map(|(format, raw)| field(py, format, one, raw));
         arguments.push(value.transpose()?.flatten().into_bound_py_any(py)?);
     }
@@ -267,6 +268,11 @@ fn branches<'py>(py: Python<'py>, held: &Held) -> PyResult<(Dicts<'py>, Dicts<'p
 }
 
 /// A field, the delimiter if its names are flags, and the names.
+/// Handlers have fixed parameters, so what only we record of a system call is not among them.
+fn is_argument(field: &Field) -> bool {
+    !field.common && !matches!(field.role, Role::Struct | Role::Descriptor)
+}
+
 type Table = (String, Option<String>, Vec<(u64, String)>);
 type Layout = (String, String, Vec<String>, Vec<Table>);
 
@@ -275,7 +281,7 @@ type Layout = (String, String, Vec<String>, Vec<Table>);
 fn _handler_format(evsel: &Evsel) -> PyResult<Option<Layout>> {
     let format = evsel.state()?.lock().spec.format.clone();
     Ok(format.map(|format| {
-        let own = format.fields.iter().filter(|one| !one.common).map(|one| one.name.clone());
+        let own = format.fields.iter().filter(|one| is_argument(one)).map(|one| one.name.clone());
         let tables = format.tables().into_iter().map(|one| (one.field, one.delimiter, one.entries));
         (format.system.clone(), format.name.clone(), own.collect(), tables.collect())
     }))

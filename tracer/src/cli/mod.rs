@@ -5,8 +5,10 @@ mod export;
 mod filter;
 mod input;
 mod list;
+mod live;
 pub mod python;
 mod record;
+mod reports;
 mod script;
 mod selection;
 mod show;
@@ -53,12 +55,14 @@ struct Cli {
     #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
     output: PathBuf,
     #[command(flatten)]
-    trace: trace::TraceArgs,
+    stream: live::StreamArgs,
 }
 
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
+    /// Show system calls as strace does, without stopping the target
+    Trace(trace::TraceArgs),
     /// Group events, and give each group's count, sum, percentiles and histogram
     Summarize(summarize::SummarizeArgs),
     /// Show a summary on the screen as it changes: by default, hot functions, system calls and threads
@@ -130,7 +134,8 @@ fn dispatch(cli: Cli, arguments: &[OsString]) -> Result<u8> {
         Ok(0)
     };
     match cli.command {
-        None => trace::run(cli.trace, cli.output),
+        None => live::run(cli.stream, cli.output),
+        Some(Command::Trace(args)) => trace::run(&args),
         Some(Command::Summarize(args)) => summarize::run(&args),
         Some(Command::Top(args)) => summarize::top(&args),
         Some(Command::Record(args)) => record::run(args),

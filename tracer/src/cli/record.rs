@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::filter::Compression;
-use super::trace::TraceArgs;
+use super::live::StreamArgs;
 use crate::session::{Format, Output};
 use crate::sink::perfdata::{FlightRecorder, Limits, Output as Place, Trigger};
 use crate::text::units;
@@ -21,7 +21,7 @@ pub struct RecordArgs {
     #[command(flatten)]
     flight: FlightArgs,
     #[command(flatten)]
-    trace: TraceArgs,
+    trace: StreamArgs,
 }
 
 #[derive(clap::Args)]

@@ -52,7 +52,7 @@ pub struct TaskArgs {
     uid: Vec<List<u32>>,
     /// The whole machine, less the tracer itself (the default without a COMMAND)
     #[arg(short = 'a', long, conflicts_with_all = ["pid", "tid", "tree"])]
-    all_cpus: bool,
+    pub all_cpus: bool,
 }
 
 impl TaskArgs {
@@ -96,6 +96,9 @@ pub struct SelectionArgs {
     /// cause to the target
     #[arg(long)]
     involving: bool,
+    /// Say what each descriptor of a system call is: a file, a pipe or a socket
+    #[arg(short = 'y', long)]
+    paths: bool,
     /// Join each enter with its exit into one span
     #[arg(long)]
     spans: bool,
@@ -118,6 +121,7 @@ impl SelectionArgs {
             events: self.events.0.events.clone(),
             filter: self.events.0.filter.clone(),
             involving: self.involving,
+            paths: self.paths,
             spans: self.spans || self.min_duration.is_some() || self.unfinished.is_some(),
             unfinished: self.unfinished,
             max_open_spans: self.max_open_spans,

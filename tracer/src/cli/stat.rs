@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::list::VendorArgs;
+use super::live::LOSS;
 use super::selection::TaskArgs;
-use super::trace::LOSS;
 use crate::count::counters::{Gap, report};
 use crate::note;
 use crate::query::EventChoice;

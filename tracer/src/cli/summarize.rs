@@ -1,23 +1,20 @@
 //! `ptrace-live summarize` and `top`, which take the same arguments.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::termios::tcgetwinsize;
 
 use super::input::ReadingArgs;
+use super::live::{LIVE_ONLY, LiveArgs};
+use super::reports::{Reports, width};
 use super::show::ChainArgs;
 use super::top::Display;
-use super::trace::{LIVE_ONLY, LOSS, LiveArgs};
 use crate::error::{errno, usage};
-use crate::note;
 use crate::query::EventChoice;
 use crate::query::summary::{DEFAULT_MAX_GROUPS, Events, Grouping, SummaryQuery};
 use crate::session::{Groups, Recording, Summary, Trace};
 use crate::sink::perfdata::Output as Place;
-use crate::sink::print::summary::ReportPrinter;
 use crate::sink::print::{PrintOptions, Style};
 use crate::source::live::Sampling;
 use crate::text::units;
@@ -98,7 +95,7 @@ pub fn run(args: &SummarizeArgs) -> Result<u8> {
         )?,
         false => args.summary().open_files(args.recordings(&shown))?,
     };
-    args.print(groups, &place, args.interval.is_some())
+    args.reports().print(groups, Some(place.create()?), args.interval.is_some())
 }
 
 pub fn top(args: &SummarizeArgs) -> Result<u8> {
@@ -133,16 +130,20 @@ pub fn top(args: &SummarizeArgs) -> Result<u8> {
         summary.open_files(args.recordings(&shown))?
     };
     let Some(display) = display else {
-        return args.print(groups, &place, args.input.is_empty() || args.interval.is_some());
+        return args.reports().print(
+            groups,
+            Some(place.create()?),
+            args.input.is_empty() || args.interval.is_some(),
+        );
     };
     let (mut total, outcome) = display.show(&mut groups, args.max_groups)?;
     total.tables.iter_mut().for_each(|table| table.rank(args.limit.unwrap_or(PRINTED_ROWS)));
     let out = place.create()?;
-    let printed = args.printer(out.as_file(), false).report(&total, width(out.as_file()));
+    let printed = args.reports().printer(out.as_file(), false).report(&total, width(out.as_file()));
     // A terminal that is gone is no failure.
     let printed =
         printed.or_else(|error| if errno(&error) == Some(libc::EIO) { Ok(()) } else { Err(error) });
-    args.conclude(&mut groups, outcome.and(printed))
+    args.reports().conclude(&mut groups, outcome.and(printed))
 }
 
 /// A user who cannot trace system calls still sees functions and threads.
@@ -185,63 +186,8 @@ impl SummarizeArgs {
         self.input.iter().map(recording).collect()
     }
 
-    fn printer<'a>(&self, out: &'a File, has_intervals: bool) -> ReportPrinter<&'a File> {
-        let OutputArgs { format: style, histograms, .. } = self.output;
-        ReportPrinter { out, style, histograms, origin: has_intervals.then_some(None) }
+    fn reports(&self) -> Reports<'_> {
+        let OutputArgs { format: style, histograms, meta, .. } = self.output;
+        Reports { live: &self.live, is_of_files: !self.input.is_empty(), style, histograms, meta }
     }
-
-    /// Prints each report, and gives the exit status. A trace's intervals are in a file as they come.
-    fn print(&self, mut groups: Groups, place: &Place, has_intervals: bool) -> Result<u8> {
-        let file = place.create()?;
-        let out = file.as_file().try_clone()?;
-        let (mut printer, mut file) = (self.printer(&out, has_intervals), Some(file));
-        groups.launch(true)?;
-        if let Some(file) = file.take_if(|_| has_intervals && self.input.is_empty()) {
-            file.expose()?.into_iter().for_each(|rotation| rotation.settle());
-        }
-        let mut is_whole = false;
-        let mut print_all = || {
-            let has_meta = self.output.meta;
-            if has_meta {
-                printer.meta(groups.header())?;
-            }
-            let mut end = None;
-            let outcome = loop {
-                match groups.next_report() {
-                    Ok(Some(report)) => {
-                        printer.report(&report, width(&out))?;
-                        end = Some(report.end.unwrap_or(0));
-                    }
-                    last => break last.map(drop),
-                }
-            };
-            if let Some(end) = end.filter(|_| has_meta) {
-                printer.summary(groups.header(), &groups.totals(), end)?;
-            }
-            is_whole = end.is_some();
-            outcome
-        };
-        let outcome = print_all();
-        file.filter(|_| is_whole).map_or(Ok(()), |file| file.commit())?;
-        self.conclude(&mut groups, outcome)
-    }
-
-    fn conclude(&self, groups: &mut Groups, outcome: Result<()>) -> Result<u8> {
-        if self.input.is_empty() {
-            return self.live.conclude(groups.session(), outcome);
-        }
-        let totals = groups.totals();
-        totals
-            .losses_in_words()
-            .inspect(|losses| note!("ptrace-live: the input has gaps; {losses}"));
-        outcome.map(|()| if self.live.fails_for(&totals) { LOSS } else { 0 })
-    }
-}
-
-/// That of the terminal, and no limit for any other file.
-fn width(out: &File) -> usize {
-    tcgetwinsize(out)
-        .ok()
-        .filter(|size| size.ws_col > 0)
-        .map_or(usize::MAX, |size| size.ws_col.into())
 }

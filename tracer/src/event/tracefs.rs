@@ -91,6 +91,11 @@ impl Tracefs {
     }
 
     fn directories(&self, path: &str, pattern: &str) -> Result<Vec<String>> {
+        if !pattern.is_empty() && pattern.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+        {
+            let is_there = open_directory(&self.root, format!("{path}/{pattern}").as_ref()).is_ok();
+            return Ok(Vec::from_iter(is_there.then(|| pattern.into())));
+        }
         let glob = Glob::new(pattern.as_bytes());
         let mut names = Vec::new();
         let directory = open_directory(&self.root, path.as_ref()).and_then(Dir::new);

@@ -1,6 +1,7 @@
 //! The one selection. The stream evaluates it in user space, and the live source hands the same
 //! value to eBPF.
 
+pub mod calls;
 pub mod capture;
 mod events;
 pub mod filter;
@@ -16,6 +17,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use calls::Calls;
 pub use events::EventRule;
 use pair::{Pair, Until};
 
@@ -40,6 +42,10 @@ pub struct Selection {
     pub cgroups: Vec<PathBuf>,
     pub uids: Vec<u32>,
     pub events: Vec<EventChoice>,
+    /// If so, those are names of system calls, and all of them if there is none.
+    pub calls: Option<Calls>,
+    /// Say what each descriptor of a system call is.
+    pub paths: bool,
     /// A `--where` for all events.
     pub filter: Option<String>,
     /// Join each enter with its exit, and select among the spans.
@@ -108,6 +114,20 @@ impl Selection {
                 && !is_used(&names.exit)
     }
 
+    /// Whether a filter has this name in it.
+    pub fn filters_by(&self, name: &str) -> bool {
+        let texts =
+            self.events.iter().filter_map(|choice| choice.filter.as_ref()).chain(&self.filter);
+        texts
+            .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'))
+            .any(|word| word == name)
+    }
+
+    /// Whether it wants to know what the threads are in that are already blocked.
+    pub fn needs_blocked_threads(&self) -> bool {
+        self.shows_hangs() || self.preset(pair::Preset::OffCpu).is_some()
+    }
+
     pub fn has_ids(&self) -> bool {
         !self.pids.is_empty() || !self.tids.is_empty()
     }
@@ -123,7 +143,9 @@ impl Selection {
             let name = String::from_utf8_lossy(name);
             format!("--comms takes {name:?} as one name, as only commas and newlines part names")
         });
-        events::dropped_by_filters(self, header).into_iter().chain(spaced).collect()
+        // Among all calls, a filter is meant for those that it fits.
+        let dropped = self.calls.is_none().then(|| events::dropped_by_filters(self, header));
+        dropped.into_iter().flatten().chain(spaced).collect()
     }
 
     /// Whether any task is left out.

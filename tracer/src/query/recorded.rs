@@ -3,12 +3,14 @@
 use anyhow::Result;
 
 use super::Selection;
+use super::calls::Offer;
 use super::events::matcher;
 use super::pair::{WAKEUP, WAKEUP_NEW, WAKING};
 use crate::error::usage;
 use crate::event::split_list;
 use crate::model::record::Header;
 use crate::model::span::{self, Names, Side};
+use crate::model::tracepoint::Arch;
 
 /// The events that a pattern names; or if there is none, the spans that could be made, and `true`.
 fn find(pattern: &str, header: &Header) -> (Vec<String>, bool) {
@@ -33,6 +35,10 @@ impl Selection {
     /// Parts its lists, and fills in its pairs and the spans that it names.
     pub fn find_spans(&mut self, header: &Header) -> Result<()> {
         let has = |name: &str| header.events.iter().any(|event| event.name == name);
+        if self.calls.is_some() {
+            let numbered = header.arch().into_iter().flat_map(Arch::syscalls).map(|(call, _)| call);
+            self.take_calls(Offer::of_recording(header), &Vec::from_iter(numbered))?;
+        }
         self.take_pairs(has)?;
         for choice in &mut self.events {
             for item in std::mem::take(&mut choice.patterns) {

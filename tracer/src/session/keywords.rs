@@ -149,6 +149,8 @@ impl Keywords {
                 parse::comms(word.as_bytes()).map_err(|why| invalid("comms", &word, why))?;
             it = names.into_iter().fold(it, Selection::comm);
         }
+        it = if self.is_on("calls")? { it.calls() } else { it };
+        it.0.paths |= self.is_on("paths")?;
         it.0.involving |= self.is_on("involving")?;
         it.0.spans |= self.is_on("spans")?;
         let least = self.all("min_duration", units::duration)?.pop();

@@ -91,6 +91,7 @@ impl Recording {
     pub fn open(self) -> Result<Session> {
         let stream = self.stream(Input::Path(self.path.clone())).map_err(Error)?;
         let Self { path, selection, shown, .. } = self;
+        let shown = PrintOptions { calls: selection.calls.is_some(), ..shown };
         Ok(Session::new(Origin::File { stream, path, selection }, shown))
     }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::query::calls::Calls;
 use crate::query::{self, EventChoice, Unfinished};
 
 /// Which events, of which tasks. It means the same live, in a recording and to counters.
@@ -37,6 +38,21 @@ impl Selection {
     /// Events in perf's syntax, as after `-e`: lists, globs, groups, modifiers and probes.
     pub fn events(mut self, list: &str) -> Self {
         self.0.events.push(EventChoice::of(list));
+        self
+    }
+
+    /// What `ptrace-live trace` shows: system calls with their [`paths`](Self::paths), the calls that
+    /// hang, signals and exits. [`events`](Self::events) then takes the names and classes of calls,
+    /// and all are selected without it. JSON and text are that command's, and a
+    /// [`Summary`](crate::Summary) without keys is that of `trace -s`.
+    pub fn calls(mut self) -> Self {
+        self.0.calls = Some(Calls::Listed);
+        self
+    }
+
+    /// Has a trace read what each descriptor of a system call is.
+    pub fn paths(mut self) -> Self {
+        self.0.paths = true;
         self
     }
 

@@ -142,6 +142,7 @@ impl Trace {
     pub(crate) fn is_empty(&self) -> bool {
         let Request { selection, more_events, .. } = &self.request;
         selection.events.is_empty()
+            && selection.calls.is_none()
             && more_events.is_empty()
             && !self.shown.task_events
             && !self.shown.switch_events
@@ -149,7 +150,8 @@ impl Trace {
 
     /// Opens every event, and leaves the start to the first sink.
     pub(crate) fn open(self) -> anyhow::Result<Session> {
-        Ok(Session::new(Origin::Live(self.source()?), self.shown))
+        let (source, calls) = (self.source()?, self.request.selection.calls.is_some());
+        Ok(Session::new(Origin::Live(source), PrintOptions { calls, ..self.shown }))
     }
 
     pub(super) fn source(&self) -> anyhow::Result<live::Session> {

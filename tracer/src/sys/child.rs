@@ -6,6 +6,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -32,16 +33,20 @@ pub struct Child {
     status: Option<u8>,
 }
 
-/// Fails if `execvp` certainly would, so that a mistyped command ends a run before it has begun.
-fn check(program: &OsStr) -> io::Result<()> {
-    let access = |path: &OsStr| rustix::fs::accessat(CWD, path, Access::EXEC_OK, AtFlags::empty());
-    let is_missing = match std::env::var_os("PATH") {
-        _ if program.as_bytes().contains(&b'/') => access(program) == Err(Errno::NOENT),
-        Some(search) => std::env::split_paths(&search)
-            .all(|folder| access(folder.join(program).as_os_str()) == Err(Errno::NOENT)),
-        None => false,
+/// The file that `execvp` would run, so that it tries no other. Fails if that certainly would, so that
+/// a mistyped command ends a run before it has begun.
+fn find(program: &OsStr) -> io::Result<OsString> {
+    let access = |path: &Path| rustix::fs::accessat(CWD, path, Access::EXEC_OK, AtFlags::empty());
+    let paths: Vec<PathBuf> = match std::env::var_os("PATH") {
+        _ if program.as_bytes().contains(&b'/') => vec![program.into()],
+        Some(search) => std::env::split_paths(&search).map(|folder| folder.join(program)).collect(),
+        None => return Ok(program.into()),
     };
-    if is_missing { Err(Errno::NOENT.into()) } else { Ok(()) }
+    if paths.iter().all(|path| access(path) == Err(Errno::NOENT)) {
+        return Err(Errno::NOENT.into());
+    }
+    let found = paths.into_iter().find(|path| access(path).is_ok() && path.is_file());
+    Ok(found.map_or_else(|| program.into(), Into::into))
 }
 
 impl HeldCommand {
@@ -51,7 +56,8 @@ impl HeldCommand {
             command.iter().map(|word| CString::new(word.as_bytes())).collect();
         let words = words.context("the command has a NUL in it")?;
         let program = command.first().ok_or_else(|| usage("the command is empty"))?.clone();
-        check(&program).with_context(|| format!("cannot run {program:?}"))?;
+        let file = find(&program).with_context(|| format!("cannot run {program:?}"))?;
+        let file = CString::new(file.as_bytes())?;
         let argv: Vec<_> =
             words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
         let ((wait, go), (exec_error, report)) = (io::pipe()?, io::pipe()?);
@@ -67,7 +73,7 @@ impl HeldCommand {
                     libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
                 }
                 if rustix::io::retry_on_intr(|| rustix::io::read(&wait, &mut [0])) == Ok(1) {
-                    libc::execvp(argv[0], argv.as_ptr());
+                    libc::execvp(file.as_ptr(), argv.as_ptr());
                     let _ = rustix::io::write(&report, &(*libc::__errno_location()).to_ne_bytes());
                 }
                 libc::_exit(127);

@@ -64,8 +64,8 @@ impl Targets {
         let mut excluded = Vec::new();
         if !selection.has_ids() || !selection.trees.is_empty() {
             excluded.push(std::process::id());
-            if to_stdout && selection.comms.is_empty() {
-                excluded.extend(pipeline());
+            if selection.comms.is_empty() && (to_stdout || selection.calls.is_some()) {
+                excluded.extend(pipeline(if to_stdout { 1 } else { 2 }));
             }
         }
         let cgroup_paths = (!selection.cgroups.is_empty())
@@ -143,7 +143,7 @@ impl Targets {
 }
 
 /// The later stages of the shell pipeline that our stdout feeds. Tracing them would feed them more.
-fn pipeline() -> Vec<u32> {
+fn pipeline(descriptor: u32) -> Vec<u32> {
     let pipe_at = |pid: u32, fd: u32| {
         let link = fs::read_link(Path::new("/proc").join(format!("{pid}/fd/{fd}"))).ok();
         link.filter(|link| link.to_string_lossy().starts_with("pipe:"))
@@ -151,7 +151,7 @@ fn pipeline() -> Vec<u32> {
     let mut stages = Vec::new();
     // The shell may not yet have started the next stage.
     for pause in [0, 5, 20] {
-        let mut pipes: Vec<PathBuf> = pipe_at(std::process::id(), 1).into_iter().collect();
+        let mut pipes: Vec<PathBuf> = pipe_at(std::process::id(), descriptor).into_iter().collect();
         if pipes.is_empty() || !stages.is_empty() {
             break;
         }

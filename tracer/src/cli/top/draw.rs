@@ -105,7 +105,7 @@ fn row(table: &Summed, keys: &Option<Vec<Key>>, area: Rect) -> Vec<Line<'static>
             rows: vec![row.clone()],
             keys: table.keys.clone(),
             value: table.value.clone(),
-            title: "",
+            ..Summed::default()
         },
     );
     let layout = Layout::new(&alone, width);

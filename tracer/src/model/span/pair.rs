@@ -28,7 +28,12 @@ impl PairFields {
     fn name(self, side: usize, field: &Field) -> Option<String> {
         match (self, side, field.argument()) {
             (_, 0, _) if field.common => Some(field.name.clone()),
-            _ if field.common || field.role == Role::Buffer || field.size == 0 => None,
+            _ if field.common
+                || matches!(field.role, Role::Buffer | Role::Struct | Role::Descriptor)
+                || field.size == 0 =>
+            {
+                None
+            }
             (Self::Some(sides, _), ..) => {
                 sides[side].iter().find(|it| it.0 == field.name).map(|it| it.1.into())
             }

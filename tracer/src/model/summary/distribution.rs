@@ -17,6 +17,8 @@ pub struct Distribution {
     /// It includes the events that have no value.
     pub count: u64,
     pub sum: i128,
+    /// How many of the events are calls that failed, where those are counted.
+    pub errors: u64,
     /// In the order of their indexes, and none of them empty.
     buckets: Vec<(i16, Bucket)>,
 }
@@ -65,6 +67,7 @@ impl Distribution {
     pub fn merge(&mut self, other: &Self) {
         other.buckets().for_each(|bucket| self.add_bucket(bucket, 0));
         self.count += other.count - other.values();
+        self.errors += other.errors;
         self.sum = self.sum.saturating_add(other.sum);
     }
 

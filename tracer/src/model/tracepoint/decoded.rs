@@ -36,6 +36,8 @@ enum Source {
     Errno(usize),
     UserMemory(usize),
     Print(Naming),
+    /// A place among [`Call::slots`](super::signature::Call::slots), and its field if that alone says it.
+    Argument(usize, Option<usize>),
 }
 
 /// What a decoded string depends on, for those who cache it. The context always has a say.
@@ -72,7 +74,9 @@ impl Decoded {
             add("syscall", Source::Syscall(id));
         }
         for (at, field) in format.fields.iter().enumerate() {
-            if let Some(argument) = field.argument().filter(|_| field.role != Role::Value) {
+            if let Some(argument) =
+                field.argument().filter(|_| matches!(field.role, Role::String | Role::Buffer))
+            {
                 add(argument, Source::UserMemory(at));
             }
         }
@@ -83,6 +87,14 @@ impl Decoded {
             let field = &format.fields[naming.field];
             if field.role == Role::Value && !field.common {
                 add(&field.name, Source::Print(naming));
+            }
+        }
+        for (place, slot) in format.call().into_iter().flat_map(|call| call.slots()).enumerate() {
+            if let Some(is_alone) = slot.is_described() {
+                add(
+                    &format.fields[slot.field].name,
+                    Source::Argument(place, is_alone.then_some(slot.field)),
+                );
             }
         }
         all
@@ -98,7 +110,7 @@ impl Decoded {
         };
         match &self.source {
             Source::Constant(_) => Depends::OnNothing,
-            Source::Syscall(at) => on(*at),
+            Source::Syscall(at) | Source::Argument(_, Some(at)) => on(*at),
             Source::Print(naming) if naming.depends_only_on_field() => on(naming.field),
             _ => Depends::OnRecord,
         }
@@ -108,7 +120,7 @@ impl Decoded {
     pub fn is_printed(&self, format: &Format) -> bool {
         match self.source {
             Source::Constant(_) | Source::Print(_) => true,
-            Source::Syscall(_) | Source::Errno(_) => false,
+            Source::Syscall(_) | Source::Errno(_) | Source::Argument(..) => false,
             Source::UserMemory(at) => {
                 format.fields.get(at).is_some_and(|field| format.print_fmt.contains(&field.name))
             }
@@ -140,6 +152,9 @@ impl Format {
         let text = match decoded.source {
             Source::Print(ref naming) => {
                 return whole_or_nothing(out, |out| naming.write(self, raw, context, out));
+            }
+            Source::Argument(place, _) => {
+                return whole_or_nothing(out, |out| self.describe(place, raw, context, out));
             }
             Source::Constant(ref text) => Some(text.as_bytes()),
             Source::Syscall(at) => {
@@ -207,6 +222,15 @@ impl Format {
                     }
                 }
                 _ => {}
+            }
+        }
+        for slot in
+            self.call().into_iter().flat_map(|call| call.slots()).filter(|it| is_it(it.field))
+        {
+            let int = self.fields[slot.field].number_at(self.target).map(|(_, int)| int);
+            for (number, name) in slot.names(arch) {
+                let is_new = constants.iter().all(|(known, _)| known != name);
+                constants.extend(int.filter(|_| is_new).map(|int| (name.into(), int.wrap(number))));
             }
         }
         constants

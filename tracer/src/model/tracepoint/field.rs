@@ -60,12 +60,18 @@ pub enum Role {
     String,
     /// `__X_val`: other memory that a syscall's argument `X` points to. It may hold secrets.
     Buffer,
+    /// `__X_mem`: the struct or the list that `X` points to.
+    Struct,
+    /// `__X_path`: what the descriptor `X` is, as text.
+    Descriptor,
 }
 
 impl Field {
     /// What eBPF adds to the records of a summary: the task's name and its cgroup's id.
     pub const COMM: &str = "common_task_comm";
     pub const CGROUP: &str = "common_cgroup";
+    /// What it adds to the end of a task, for a list of calls.
+    pub const EXIT_CODE: &str = "exit_code";
 
     pub fn new(
         c_type: &str,
@@ -207,9 +213,13 @@ impl Field {
         })
     }
 
-    /// For a [`Role::String`] or [`Role::Buffer`], the name of the argument that points to it.
+    /// For a field that says more of a system call's argument, the name of that.
     pub fn argument(&self) -> Option<&str> {
-        let name = self.name.strip_prefix("__")?.strip_suffix("_val")?;
+        let (name, _) = self
+            .name
+            .strip_prefix("__")?
+            .rsplit_once('_')
+            .filter(|it| matches!(it.1, "val" | "mem" | "path"))?;
         matches!(self.shape, Shape::Dynamic { .. }).then_some(name)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::print::{self, Print};
-use super::signature::Argument;
+use super::signature::{Argument, Call, is_in_class};
 use super::{Decoded, Field, Int, KernelStrings, Kind, Role};
 
 /// The longest format file. The kernel's longest have about 20 kB.
@@ -43,6 +43,7 @@ pub struct Format {
     pub strings: Arc<KernelStrings>,
     pub(super) print: Print,
     pub(super) decoded: Vec<Decoded>,
+    pub(super) call: Option<Call>,
     /// Places in `fields`.
     visible: Vec<usize>,
 }
@@ -76,6 +77,7 @@ impl Format {
             strings: Arc::default(),
             print: Print::default(),
             decoded: Vec::new(),
+            call: None,
             visible: Vec::new(),
         };
         format.settle_fields();
@@ -88,6 +90,7 @@ impl Format {
                 other => other,
             };
         }
+        format.call = Call::of(&format);
         format.decoded = Decoded::all(&format);
         Ok(format)
     }
@@ -96,7 +99,13 @@ impl Format {
         let in_syscall = self.is_syscall();
         for at in 0..self.fields.len() {
             let field = &self.fields[at];
-            let role = match field.argument().filter(|name| self.field(name).is_some()) {
+            // An enter has room for what its span will say of the result.
+            let role = match field
+                .argument()
+                .filter(|&name| name == "ret" || self.field(name).is_some())
+            {
+                Some(_) if field.name.ends_with("_mem") => Role::Struct,
+                Some(_) if field.name.ends_with("_path") => Role::Descriptor,
                 Some(argument) if self.is_buffer(field, argument) => Role::Buffer,
                 Some(_) => Role::String,
                 None => field.role,
@@ -111,7 +120,8 @@ impl Format {
     /// The kernel declares all memory that it copies for a syscall as `char[]`. The usual name
     /// also counts, so that a call newer than our table gives nothing away.
     fn is_buffer(&self, field: &Field, argument: &str) -> bool {
-        let is_memory = |kind| matches!(kind, Argument::Input | Argument::Memory);
+        let is_memory =
+            |kind| matches!(kind, Argument::Input | Argument::Output | Argument::Memory);
         argument == "buf"
             || self.arguments().any(|(own, kind)| own.name == argument && is_memory(kind))
             || ["__print_dynamic_array(", "__print_array(__get_dynamic_array("]
@@ -142,9 +152,22 @@ impl Format {
         }
     }
 
-    /// The string of a system call's first file name.
+    /// The string of a system call's first file name, or else what its first descriptor is.
     pub fn path(&self) -> Option<&Field> {
-        self.fields.iter().find(|field| field.role == Role::String)
+        let data = |role| {
+            self.call()?
+                .slots()
+                .find_map(|it| Some(&self.fields[it.data?]).filter(|it| it.role == role))
+        };
+        let has_file = self.syscall().is_some_and(|call| is_in_class(call, "file"));
+        let [first, second] = if has_file {
+            [Role::String, Role::Descriptor]
+        } else {
+            [Role::Descriptor, Role::String]
+        };
+        data(first)
+            .or(data(second))
+            .or_else(|| self.fields.iter().find(|field| field.role == Role::String))
     }
 
     /// The fields that users see, each name once.

@@ -134,6 +134,13 @@ pub fn errno_name(arch: Option<Arch>, errno: u64) -> Option<&'static str> {
     Errno::new(errno as i32).name()
 }
 
+/// What an error means, in the C library's words.
+pub fn errno_text(name: &str) -> Option<String> {
+    let number = errno_number(Arch::host(), name).filter(|&it| it < 512)?;
+    let text = std::io::Error::from_raw_os_error(number as i32).to_string();
+    Some(text.split(" (os error").next()?.into())
+}
+
 /// Every error, with its positive number.
 pub fn errnos(arch: Option<Arch>) -> impl Iterator<Item = (&'static str, u64)> {
     const SYNONYMS: [(&str, &str); 2] = [("EWOULDBLOCK", "EAGAIN"), ("ENOTSUP", "EOPNOTSUPP")];

@@ -3,7 +3,9 @@
 
 use anyhow::{Context, Result};
 
-use super::{Act, Append, CapturePlan, Data, Fetch, Frames, Hook, ProbePlace, Source, Then};
+use super::{
+    Act, Append, CapturePlan, Data, Details, Fetch, Frames, Hook, ProbePlace, Source, Then, Wanted,
+};
 use crate::binary::returns::Returns;
 use crate::event::{Probe, ProbeSite};
 use crate::model::tracepoint::signature::Argument;
@@ -19,9 +21,11 @@ fn is_text(argument: Argument) -> bool {
     matches!(argument, Argument::Text | Argument::Program)
 }
 
-pub fn has_strings(format: &Format) -> bool {
+/// Whether eBPF would add anything to a system call's numbers.
+pub fn points_to_memory(format: &Format) -> bool {
+    let is_struct = |it| matches!(it, Argument::In(_) | Argument::Out(_) | Argument::Both(_));
     format.fields.iter().any(|field| field.role == Role::String)
-        || format.arguments().any(|(_, argument)| is_text(argument))
+        || format.arguments().any(|(_, argument)| is_text(argument) || is_struct(argument))
 }
 
 /// A system call gets its strings in the form that recent kernels give them.
@@ -82,6 +86,8 @@ impl CapturePlan {
             size,
             fetches: Vec::new(),
             appends: Vec::new(),
+            details: Details::default(),
+            skipped_calls: Vec::new(),
             test: None,
             act: Act::Emit,
             then: Then::Send,
@@ -96,12 +102,13 @@ impl CapturePlan {
         Self::empty(Hook::Sample, COMMON)
     }
 
-    /// Adds the task's name, its cgroup or both to the record, whose format this is.
+    /// Adds any of the task's name, its cgroup and its exit code to the record, whose format this is.
     pub fn add_task_fields(&mut self, format: &Format, wanted: &[Source]) -> Result<Format> {
         let mut fields = format.fields.clone();
         for &source in wanted {
             let (c_type, name, size, shape) = match source {
                 Source::Comm => ("char", Field::COMM, 16, Shape::Array),
+                Source::ExitCode => ("int", Field::EXIT_CODE, 4, Shape::Scalar),
                 _ => ("u64", Field::CGROUP, 8, Shape::Scalar),
             };
             let offset = self.size.next_multiple_of(8);
@@ -126,7 +133,7 @@ impl CapturePlan {
     }
 
     /// Builds a record of `syscalls` or `raw_syscalls` from the task's registers.
-    pub fn of_syscall(own: &Format, buffers: bool) -> Result<(Self, Format)> {
+    pub fn of_syscall(own: &Format, wanted: Wanted) -> Result<(Self, Format)> {
         let format = relayed(own)?;
         let number =
             format.fields.iter().find(|field| !field.common).context("it has no fields")?;
@@ -142,7 +149,9 @@ impl CapturePlan {
             source: if is_exit { Source::Result } else { Source::Argument(index) },
         }));
         let hook = if is_exit { Hook::SyscallExit } else { Hook::SyscallEnter };
-        Ok((Self::emitting(hook, &format, fetches, buffers), format))
+        let plan = Self::emitting(hook, &format, fetches, wanted.buffers);
+        let (details, format) = Details::add_to(format, wanted)?;
+        Ok((Self { details, size: format.fixed_size() as u16, ..plan }, format))
     }
 
     /// `index` is the event's.
@@ -210,7 +219,7 @@ mod tests {
             \tfield:const char * newname;\toffset:24;\tsize:8;\tsigned:0;\n\n\
             print fmt: \"%lx %lx\", ((long)(REC->oldname)), ((long)(REC->newname))\n";
         let own = Format::parse("syscalls", text, Target::HOST).unwrap();
-        let (plan, format) = CapturePlan::of_syscall(&own, false).unwrap();
+        let (plan, format) = CapturePlan::of_syscall(&own, Wanted::default()).unwrap();
         assert_eq!(plan.source_of(24, 8), Some(Source::Argument(1)));
         assert_eq!(plan.appends[1], Append { offset: 36, data: Data::Text { pointer: 24 } });
         assert!(format.field("common_flags").is_none());

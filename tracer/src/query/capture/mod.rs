@@ -3,11 +3,13 @@
 //! A plan has two back ends. Under the bpf engine it becomes a program. Otherwise the kernel or a
 //! file has done the fetching, the stream runs the test, and `stream::spans` does the joining.
 
+mod details;
 mod fields;
 mod pair;
 mod sum;
 
-pub use fields::has_strings;
+pub use details::{Detail, Details, Moment, Reading, Wanted};
+pub use fields::points_to_memory;
 pub use pair::{Finishing, Keeping, KeyPart, Owner};
 pub use sum::{Addition, Part};
 
@@ -22,6 +24,9 @@ pub struct CapturePlan {
     pub size: u16,
     pub fetches: Vec<Fetch>,
     pub appends: Vec<Append>,
+    pub details: Details,
+    /// For `raw_syscalls`: the numbers of the 64-bit calls that it leaves out.
+    pub skipped_calls: Vec<u16>,
     /// About the record. For a span both plans have the same, and the enter runs what it can of it.
     pub test: Option<Program>,
     pub act: Act,
@@ -103,6 +108,8 @@ pub enum Source {
     /// The task's name, and the id of its cgroup.
     Comm,
     Cgroup,
+    /// What a task that is ending will give to `wait`.
+    ExitCode,
     SyscallNumber,
     Argument(u8),
     Result,
@@ -189,6 +196,7 @@ impl CapturePlan {
     /// Whether it reads a traced program's memory, which may not be resident.
     pub fn reads_user_memory(&self) -> bool {
         self.appends.iter().any(|it| !matches!(it.data, Data::Record { .. } | Data::Nothing))
+            || self.details.list.iter().any(|it| matches!(it.reading, Reading::Strings { .. }))
     }
 
     /// Changes it, and its copy of the plan that opens its span.
@@ -209,15 +217,19 @@ impl CapturePlan {
     }
 
     /// Whether its filter reads this dynamic field.
-    pub fn tests(&self, append: &Append) -> bool {
-        self.test.iter().flat_map(|program| program.tests()).any(|test| {
-            matches!(test, Test::Text { subject: Text::Field(it), .. } if it.offset == usize::from(append.offset))
+    pub fn tests(&self, offset: u16) -> bool {
+        self.test.iter().flat_map(|program| program.tests()).any(|test| match test {
+            Test::Text { subject: Text::Field(field), .. } => field.offset == usize::from(offset),
+            Test::Text { subject: Text::Decoded(_), .. } => {
+                self.details.list.iter().any(|it| it.field == offset)
+            }
+            _ => false,
         })
     }
 
     /// Leaves the dynamic fields empty that it does not test, but for those at these offsets.
     pub fn keep_only(&mut self, offsets: &[usize]) {
-        let is_kept = |it: &Append| self.tests(it) || offsets.contains(&it.offset.into());
+        let is_kept = |offset: u16| self.tests(offset) || offsets.contains(&offset.into());
         // An exec is told from other calls by its path.
         let is_needed =
             |it: &Append| matches!(it.data, Data::Program { .. }) && self.act != Act::Emit;
@@ -225,14 +237,17 @@ impl CapturePlan {
         let appends: Vec<Append> = self
             .appends
             .iter()
-            .map(|it| if is_kept(it) || is_needed(it) { *it } else { empty(it) })
+            .map(|it| if is_kept(it.offset) || is_needed(it) { *it } else { empty(it) })
             .collect();
-        self.edit(&|plan| plan.appends.clone_from(&appends));
+        let details: Vec<Detail> =
+            self.details.list.iter().copied().filter(|it| is_kept(it.field)).collect();
+        self.edit(&|plan| (plan.appends, plan.details.list) = (appends.clone(), details.clone()));
     }
 
     /// Whether anything follows its fixed fields, but for a call chain.
     pub fn has_data(&self) -> bool {
         self.appends.iter().any(|append| append.data != Data::Nothing)
+            || !self.details.list.is_empty()
     }
 
     pub fn is_exec(&self) -> bool {

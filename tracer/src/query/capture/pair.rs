@@ -75,7 +75,7 @@ impl Keeping {
 impl CapturePlan {
     /// Whether a program can join a pair whose start and end these plans build.
     pub fn can_join(plans: [&Self; 2], bound: &BoundPair) -> bool {
-        let is_fixed = |plan: &&Self| !plan.appends.iter().any(|append| plan.tests(append));
+        let is_fixed = |plan: &&Self| !plan.appends.iter().any(|append| plan.tests(append.offset));
         plans.iter().all(is_fixed)
             && plans[1].act == Act::Emit
             && !bound.layout.has_dynamic_fields()

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::{CapturePlan, Frames, Hook, Then};
-use crate::model::tracepoint::{Field, Format, Kind, Target};
+use crate::model::tracepoint::{Field, Format, Kind, Role, Target};
 use crate::query::filter::Number;
 use crate::query::summary::{Bound, KeySource};
 
@@ -104,6 +104,8 @@ impl CapturePlan {
             match key {
                 KeySource::Missing => kind = [u8::MAX; 3],
                 KeySource::Host => {}
+                // Its bytes are no text, and say more than its name does.
+                KeySource::Decoded(_, Some(field)) if field.role == Role::Struct => return false,
                 KeySource::Event | KeySource::Decoded(_, None) => parts.push(Part::Event),
                 KeySource::Field(field, _) | KeySource::Decoded(_, Some(field)) => {
                     let part;

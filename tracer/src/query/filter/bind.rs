@@ -1,6 +1,7 @@
 //! What a filter's names and values mean for one event.
 
 use super::parse::{Expression, Operator, Predicate, Value, Word};
+use super::program::Described;
 use super::{Comparison, Condition, FilterError, Number, Program, Test, Text};
 use crate::model::span;
 use crate::model::tracepoint::{
@@ -113,10 +114,29 @@ impl<'a> Binder<'a> {
                 Value::Bare(words) => literal(&words[0].text).is_none(),
                 Value::Cpus(_) => false,
             };
-        let is_its_string =
-            |other: &&Field| other.role == Role::String && other.argument() == Some(&field.name);
-        match format.fields.iter().find(is_its_string) {
-            Some(string) if is_text => self.text(Text::Field(string.clone())),
+        let is_its_data = |other: &&Field| {
+            matches!(other.role, Role::String | Role::Descriptor | Role::Struct)
+                && other.argument() == Some(&field.name)
+        };
+        let is_name = |text: &str| {
+            format
+                .constants(&field.name, self.arch)
+                .iter()
+                .any(|it| it.0 == text.trim_start_matches('-'))
+        };
+        let is_constant = matches!(value, Value::Bare(words) if is_name(&words[0].text));
+        let place = format
+            .call()
+            .and_then(|call| call.slots().position(|it| format.fields[it.field] == *field));
+        match (format.fields.iter().find(is_its_data).filter(|_| is_text && !is_constant), place) {
+            (Some(Field { role: Role::Struct, .. }), Some(place)) => {
+                self.text(Text::Decoded(Described {
+                    format: format.clone().into(),
+                    place,
+                    arch: self.arch,
+                }))
+            }
+            (Some(string), _) => self.text(Text::Field(string.clone())),
             _ if is_text && matches!(field.kind, Kind::Pointer(_)) => {
                 Err(self.error(*value_at, "is an address, and its samples hold no text for it"))
             }

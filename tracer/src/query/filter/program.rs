@@ -1,8 +1,9 @@
 //! A compiled filter, and its user-space evaluator. The bpf engine compiles the same steps.
 
 use std::fmt;
+use std::sync::Arc;
 
-use crate::model::tracepoint::{Field, Target};
+use crate::model::tracepoint::{Arch, DecodeContext, Field, Format, Target};
 use crate::model::wire::until_nul;
 use crate::text::glob::Glob;
 
@@ -60,7 +61,25 @@ pub enum Text {
     Field(Field),
     /// The task's name.
     Comm,
+    /// What user space makes of a system call's argument.
+    Decoded(Described),
 }
+
+/// A place among the slots of a format's call.
+#[derive(Clone, Debug)]
+pub struct Described {
+    pub format: Arc<Format>,
+    pub place: usize,
+    pub arch: Option<Arch>,
+}
+
+impl PartialEq for Described {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.format, &other.format) && self.place == other.place
+    }
+}
+
+impl Eq for Described {}
 
 /// The other comparisons swap a step's two exits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +116,16 @@ impl Program {
                     .map(|(number, signed)| comparison.holds(number, *value, signed)),
                 Test::Text { subject: Text::Comm, pattern } => {
                     comm().map(|comm| pattern.matches(comm))
+                }
+                Test::Text {
+                    subject: Text::Decoded(Described { format, place, arch }),
+                    pattern,
+                } => {
+                    let (context, mut text) =
+                        (DecodeContext { arch: *arch, buffers: true, symbols: None }, Vec::new());
+                    format
+                        .describe(*place, raw, &context, &mut text)
+                        .map(|()| pattern.matches(&text))
                 }
                 Test::Text { subject: Text::Field(field), pattern } => {
                     let text = field.bytes(raw, self.target).filter(|text| !text.is_empty());
@@ -193,7 +222,11 @@ impl fmt::Display for Test {
                 }
             }
             Self::Text { subject, pattern } => {
-                let name = if let Text::Field(field) = subject { &field.name } else { "COMM" };
+                let name = match subject {
+                    Text::Field(field) => &field.name,
+                    Text::Decoded(_) => "a decoded string",
+                    _ => "COMM",
+                };
                 match pattern.as_prefix() {
                     Some((text, true)) => write!(out, "{name} starts with {}", text.escape_ascii()),
                     Some((text, false)) => write!(out, "{name} == {}", text.escape_ascii()),

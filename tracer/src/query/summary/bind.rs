@@ -87,7 +87,8 @@ pub(super) fn key(name: &str, event: &Event) -> Result<KeySource, Unfit> {
 
 fn of_format(name: &str, format: &Format) -> Result<KeySource, Unfit> {
     let decoded = |name: &str| format.decoded().iter().position(|it| it.name == name);
-    let mut strings = format.fields.iter().filter(|field| field.role == Role::String);
+    let mut strings =
+        format.fields.iter().filter(|field| matches!(field.role, Role::String | Role::Struct));
     let string = match name {
         "path" if format.field(name).is_none() => format.path(),
         _ => strings.find(|field| field.argument() == Some(name)),

@@ -76,6 +76,7 @@ fn refuse_key(name: &str, why: Unfit, events: &[&Event]) -> String {
             "the samples have no cgroup; record with `perf record --all-cgroups`".into()
         }
         ("cpu", _) => "the samples have no CPU; record with `perf record --sample-cpu`".into(),
+        ("path", _) => "path is for system calls that take a file name, or with -y under the bpf engine a descriptor".into(),
         ("errno", _) => {
             "errno is for the spans and exits of system calls, as in -e syscalls:openat".into()
         }

@@ -45,6 +45,8 @@ pub struct Grouping {
     /// Spans have their duration if this is `None`.
     pub value: Option<String>,
     pub events: Events,
+    /// Its last key is `errno`, which is not shown: it only tells how many of a row are errors.
+    pub counts_errors: bool,
 }
 
 /// Which of the selected events a table has.
@@ -94,7 +96,12 @@ const STACKS: [&str; 3] = ["stack", "ustack", "kstack"];
 
 impl Grouping {
     pub fn new(title: &'static str, keys: &str, events: Events) -> Self {
-        Self { title, keys: vec![keys.into()], value: None, events }
+        Self { title, keys: vec![keys.into()], value: None, events, counts_errors: false }
+    }
+
+    /// The table of `trace -s`.
+    pub fn of_calls() -> Self {
+        Self { counts_errors: true, ..Self::new("system calls", "syscall,errno", Events::Syscalls) }
     }
 
     fn has_key(&self, names: &[&str]) -> bool {
@@ -110,7 +117,7 @@ impl Grouping {
             }
         }
         if has_chains && !self.has_key(&STACKS) {
-            self.keys.push("stack".into());
+            self.keys.insert(self.keys.len() - usize::from(self.counts_errors), "stack".into());
         }
         if self.keys.is_empty() {
             self.keys.push("event".into());

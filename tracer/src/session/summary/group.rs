@@ -46,6 +46,11 @@ impl Group {
         self.row.values.count
     }
 
+    /// How many of them failed, in the summary of a selection of [`calls`](crate::Selection::calls).
+    pub fn errors(&self) -> u64 {
+        self.row.values.errors
+    }
+
     /// The sum of their values.
     pub fn sum(&self) -> Option<i128> {
         self.min().map(|_| self.row.values.sum)

@@ -11,7 +11,9 @@ pub use groups::{Groups, Progress};
 use super::{Error, Recording, Result, Trace};
 use crate::error::usage;
 use crate::model::record::CallGraph;
-use crate::query::summary::SummaryQuery;
+use crate::query;
+use crate::query::calls::Calls;
+use crate::query::summary::{Grouping, SummaryQuery};
 use crate::sink::print::PrintOptions;
 
 /// Groups samples and adds them up, as `ptrace-live summarize` does.
@@ -80,7 +82,7 @@ impl Summary {
 
     /// Opens every event, and leaves the start to [`Groups::launch`].
     pub(crate) fn open_trace(mut self, mut trace: Trace) -> anyhow::Result<Groups> {
-        self.settle(&mut trace.shown)?;
+        self.settle(&mut trace.request.selection, &mut trace.shown)?;
         if self.0.has_stacks() {
             trace.shown.call_graph.get_or_insert(CallGraph::Fp);
         }
@@ -94,14 +96,24 @@ impl Summary {
         let warnings = recordings.first().map(|first| first.shown.warnings.clone());
         let warnings = warnings.ok_or_else(|| usage("there is no recording to summarize"))?;
         for recording in &mut recordings {
-            self.settle(&mut recording.shown)?;
+            self.settle(&mut recording.selection, &mut recording.shown)?;
             recording.shown.warnings = warnings.clone();
         }
         let first = recordings.remove(0).open().map_err(|error| error.0)?;
         Groups::new(self.0, first, recordings, warnings)
     }
 
-    fn settle(&mut self, shown: &mut PrintOptions) -> anyhow::Result<()> {
+    fn settle(
+        &mut self,
+        selection: &mut query::Selection,
+        shown: &mut PrintOptions,
+    ) -> anyhow::Result<()> {
+        if let Some(calls) = &mut selection.calls {
+            *calls = Calls::Summed;
+            let unkeyed =
+                self.0.groupings.iter_mut().filter(|it| it.keys.is_empty() && it.value.is_none());
+            unkeyed.for_each(|grouping| *grouping = Grouping::of_calls());
+        }
         self.0.settle(shown.call_graph.is_some())?;
         shown.symbols = self.0.has_symbols();
         Ok(())

@@ -62,6 +62,15 @@ pub fn text(text: &[u8], out: &mut Buffer) {
     }
 }
 
+/// The same, between quotation marks.
+pub fn quoted(whole: &[u8], out: &mut Buffer) {
+    for (at, part) in whole.split(|&byte| byte == b'"').enumerate() {
+        out.push(if at == 0 { b"\"" } else { b"\\\"" });
+        text(part, out);
+    }
+    out.push(b"\"");
+}
+
 fn character(c: char, out: &mut Buffer, by_number: impl Fn(u32, &mut Buffer)) {
     match c {
         '\\' => out.push(b"\\\\"),

@@ -2,12 +2,15 @@
 //! both.
 
 mod buffer;
+mod call;
 pub(crate) mod escape;
 mod json;
 mod line;
+mod notice;
 mod stdout;
 pub mod summary;
 mod text;
+mod trace;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -16,9 +19,11 @@ use anyhow::{Context, Result};
 use buffer::Buffer;
 use json::Json;
 use line::Line;
+use notice::Notices;
 use rustc_hash::FxHashMap;
 pub use stdout::Stdout;
 use text::Text;
+use trace::TraceText;
 
 use crate::model::itrace::TraceError;
 use crate::model::record::{Body, CallGraph, Header, Record, kind};
@@ -38,6 +43,8 @@ const THROTTLE_LINE_NS: u64 = 1_000_000_000;
 pub struct PrintOptions {
     pub format: Style,
     pub meta: bool,
+    /// The lines are those of `trace`.
+    pub calls: bool,
     pub task_events: bool,
     pub switch_events: bool,
     pub buffers: bool,
@@ -83,6 +90,7 @@ impl PrintOptions {
 enum Formatter {
     Json(Json),
     Text(Text),
+    Trace(TraceText),
 }
 
 /// The sink that writes a line for each record.
@@ -91,6 +99,7 @@ pub struct Printer<W> {
     buffer: Buffer,
     options: PrintOptions,
     formatter: Formatter,
+    notices: Option<Notices>,
     resolver: Resolver,
     /// A recording's `meta` line waits for the first record, whose time it takes.
     meta_is_due: bool,
@@ -117,8 +126,10 @@ impl<W: Write> Printer<W> {
             options: options.clone(),
             formatter: match options.format {
                 Style::Json => Formatter::Json(Json::default()),
+                Style::Text if options.calls => Formatter::Trace(TraceText::default()),
                 Style::Text => Formatter::Text(Text::default()),
             },
+            notices: options.calls.then(|| Notices::new(header)),
             resolver,
             meta_is_due: options.meta,
             latest: 0,
@@ -129,7 +140,7 @@ impl<W: Write> Printer<W> {
     fn line(&mut self, line: &Line) {
         match self.formatter {
             Formatter::Json(_) => json::line(line, &mut self.buffer),
-            Formatter::Text(_) => text::line(line, &mut self.buffer),
+            _ => text::line(line, &mut self.buffer),
         }
     }
 
@@ -171,9 +182,12 @@ impl<W: Write> Sink for Printer<W> {
     #[inline]
     fn record(&mut self, item: &Item<'_>) -> Result<()> {
         let sample = item.record.sample();
+        let notices = self.notices.as_mut().filter(|_| item.selected).and_then(|it| it.of(item));
         if sample.is_none() {
             self.resolver.observe(item);
-            if !self.options.shows(item) || self.repeats_throttling(&item.record) {
+            if notices.is_none() && !self.options.shows(item)
+                || self.repeats_throttling(&item.record)
+            {
                 return Ok(());
             }
         }
@@ -184,6 +198,14 @@ impl<W: Write> Sink for Printer<W> {
         let view = sample.map(|sample| self.resolver.view(sample, item.machine));
         let buffer = &mut self.buffer;
         match (view, &mut self.formatter) {
+            (_, Formatter::Json(json)) if notices.is_some() => {
+                notices.into_iter().flatten().flatten().for_each(|it| json.notice(it, item, buffer))
+            }
+            (_, Formatter::Trace(text)) if notices.is_some() => {
+                notices.into_iter().flatten().flatten().for_each(|it| text.notice(it, item, buffer))
+            }
+            (Some(mut view), Formatter::Trace(text)) => text.sample(&mut view, item, buffer),
+            (None, Formatter::Trace(text)) => text.side_band(item, buffer),
             (Some(mut view), Formatter::Json(json)) => json.sample(&mut view, item, buffer),
             (Some(mut view), Formatter::Text(text)) => text.sample(&mut view, item, buffer),
             (None, Formatter::Json(json)) => json.side_band(item, buffer),

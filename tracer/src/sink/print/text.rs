@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use super::buffer::Buffer;
 use super::line::{Line, sampled};
-use super::{MAX_BUFFERED, escape};
+use super::{MAX_BUFFERED, call, escape};
 use crate::model::itrace::{Synthesized, TraceError};
 use crate::model::record::Body;
 use crate::model::span;
@@ -12,6 +12,7 @@ use crate::model::tracepoint::{Decoded, Format, Value};
 use crate::resolve::SampleView;
 use crate::resolve::symbols::Frame;
 use crate::stream::Item;
+use crate::text::units;
 
 const COMM_WIDTH: usize = 16;
 
@@ -36,11 +37,13 @@ impl Text {
         }
         right_aligned(sample.event().name.as_bytes(), self.name_width, out);
         out.push(b":");
-        if let Some(format) = format {
-            fields(format, sample, out);
-        }
-        if span::is_unfinished(sample.event()) {
-            out.push(b" <unfinished>");
+        match format {
+            Some(format) if call::is_call(format) && span::is_span(sample.event()) => {
+                out.push(b" ");
+                call::write(sample, false, out);
+            }
+            Some(format) => fields(format, sample, out),
+            None => {}
         }
         if branch(sample, out).is_none() {
             addresses(sample, format.is_none(), out);
@@ -50,14 +53,21 @@ impl Text {
 }
 
 /// The kernel's own text, or else each field; and then the decoded strings that these lack.
-fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
+pub fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
+    let duration = sample.span().map(|(_, duration)| duration);
     let text = sample.print();
     let printed = text.is_some();
     if let Some(text) = text {
+        // A span's own text ends with its duration, which has no unit there.
+        let own = duration
+            .and_then(|it| text.strip_suffix(format!("{}={it}", span::DURATION).as_bytes()));
         out.push(b" ");
-        escape::text(text.trim_ascii_end(), out);
+        escape::text(own.unwrap_or(text).trim_ascii_end(), out);
     } else {
-        for (field, value) in sample.fields().filter(|(field, _)| !field.common) {
+        for (field, value) in sample
+            .fields()
+            .filter(|(field, _)| !field.common && Some(*field) != span::duration_field(format))
+        {
             let decoded = format.decoded().iter().find(|decoded| decoded.name == field.name);
             if decoded.and_then(|decoded| write_decoded(decoded, sample, out)).is_none()
                 && let Some(value) = value.filter(|_| out.len() < MAX_BUFFERED)
@@ -76,6 +86,13 @@ fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
         if !shown {
             write_decoded(decoded, sample, out);
         }
+    }
+    if let Some(time) = duration.map(|it| units::readable_time(it.into())) {
+        write!(
+            out,
+            "  <{}{time}>",
+            if span::is_unfinished(sample.event()) { "unfinished after " } else { "" }
+        );
     }
 }
 
@@ -105,11 +122,7 @@ fn addresses(sample: &mut SampleView<'_>, bare_ip: bool, out: &mut Buffer) {
     if let Some(addr) = sample.addr() {
         write!(out, " {addr:16x}");
     }
-    let frame_line = |frame: &Frame<'_>| {
-        out.push(b"\n\t");
-        write_frame(frame, out);
-    };
-    if sample.callchain(frame_line) {
+    if sample.callchain(|frame| frame_line(frame, out)) {
         out.push(b"\n");
     } else if let Some(frame) = sample.frame() {
         out.push(b" ");
@@ -121,6 +134,10 @@ fn addresses(sample: &mut SampleView<'_>, bare_ip: bool, out: &mut Buffer) {
 
 pub fn side_band(item: &Item<'_>, out: &mut Buffer) {
     columns(item, out);
+    side_band_body(item, out);
+}
+
+pub fn side_band_body(item: &Item<'_>, out: &mut Buffer) {
     match item.record.body() {
         Body::Lost(loss) => {
             out.push(b"lost:");
@@ -214,6 +231,11 @@ fn write_value(value: Value<'_>, out: &mut Buffer) {
             out.push(b"]");
         }
     }
+}
+
+pub fn frame_line(frame: &Frame<'_>, out: &mut Buffer) {
+    out.push(b"\n\t");
+    write_frame(frame, out);
 }
 
 fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {

@@ -32,6 +32,7 @@ pub struct Summed {
     pub title: &'static str,
     pub keys: Arc<[Column]>,
     pub value: Option<Column>,
+    pub has_errors: bool,
     /// Largest first, but for `other`, which is last.
     pub rows: Vec<Row>,
 }
@@ -68,6 +69,7 @@ impl Report {
                 title: next.title,
                 keys: Arc::clone(&next.keys),
                 value: next.value.clone(),
+                has_errors: next.has_errors,
                 rows,
             };
             table.rank(max_groups);
@@ -84,6 +86,18 @@ impl Summed {
         let mut other = Distribution::default();
         self.rows.drain(kept..).for_each(|row| other.merge(&row.values));
         self.rows.extend((other.count > 0).then_some(Row { keys: None, values: other }));
+    }
+
+    /// Makes one row of those that differ only in the last key, which is their error.
+    pub(super) fn count_errors(&mut self) {
+        let mut rows: BTreeMap<Option<Vec<Key>>, Distribution> = BTreeMap::new();
+        for Row { mut keys, mut values } in self.rows.drain(..) {
+            let error = keys.as_mut().and_then(Vec::pop).and_then(|key| key.value);
+            values.errors = error.map_or(0, |_| values.count);
+            rows.entry(keys).or_default().merge(&values);
+        }
+        self.rows = rows.into_iter().map(|(keys, values)| Row { keys, values }).collect();
+        (self.keys, self.has_errors) = (self.keys[..self.keys.len() - 1].into(), true);
     }
 
     /// All its rows as one.

@@ -112,8 +112,12 @@ impl Table {
                 .value_name
                 .as_ref()
                 .map(|name| column(name, self.units[self.grouping.keys.len()])),
+            has_errors: false,
             rows,
         };
+        if self.grouping.counts_errors {
+            table.count_errors();
+        }
         table.rank(self.limit);
         table
     }

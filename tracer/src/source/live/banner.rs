@@ -33,7 +33,9 @@ pub fn of(setup: &Setup) -> String {
         let mut names: Vec<_> =
             events.map(|it| shown(selection, &it.event.name).escape_debug().to_string()).collect();
         names.dedup();
-        let what = if names.len() > MAX_NAMES {
+        let what = if selection.calls.is_some() && names.len() > MAX_NAMES {
+            "system calls".into()
+        } else if names.len() > MAX_NAMES {
             format!("{} events", names.len())
         } else {
             names.join(", ")

@@ -14,7 +14,7 @@ use family::Family;
 use intervals::Intervals;
 use tasks::TaskWatch;
 
-use super::bpf::{Programs, Relay, RelayedRecord, Wakeup};
+use super::bpf::{Hangs, Programs, Relay, RelayedRecord, Wakeup};
 use super::copy::{self, Copier};
 use super::losses::Losses;
 use super::rings::{CpuRing, RingKind};
@@ -45,6 +45,7 @@ pub struct Drain {
     relay: Relay,
     wakeup: Option<Wakeup>,
     intervals: Option<Intervals>,
+    hangs: Option<Hangs>,
     losses: Losses,
     tasks: TaskWatch,
     side_band: Arc<Event>,
@@ -76,6 +77,7 @@ impl Drain {
         let mut drain = Self {
             wakeup,
             intervals: None,
+            hangs: None,
             copier: Copier::new(&setup.request, &setup.plan, setup.targets.nested),
             relay: Relay::new(&setup.request, &setup.plan),
             losses: Losses::new(&setup.plan),
@@ -97,10 +99,18 @@ impl Drain {
         drain.order.add(run);
         drain.setup.natives.start(RingKind::Native)?;
         drain.setup.programs.iter_mut().for_each(|programs| programs.start());
-        let mut run = Batch::default();
-        blocked::start_spans(&drain.setup, &mut run);
+        let (mut run, began) = (Batch::default(), kernel::now());
+        blocked::start_spans(&drain.setup, began, &mut run);
+        drain.hangs = Hangs::new(&drain.setup.request.selection, began);
+        drain.find_hangs(&mut run);
         drain.order.add(run);
         Ok(drain)
+    }
+
+    fn find_hangs(&mut self, out: &mut Batch) {
+        if let (Some(hangs), Some(programs)) = (&mut self.hangs, &self.setup.programs) {
+            hangs.scan(programs, &self.setup.plan, &self.relay, out);
+        }
     }
 
     pub fn setup(&self) -> &Setup {
@@ -362,6 +372,10 @@ impl Drain {
         if let Some(programs) = &mut self.setup.programs {
             self.losses.count_misses(programs, now, &mut run);
             programs.flush_log();
+        }
+        // Those that wait must leave first, or there would be no bound on them.
+        if self.order.size() <= MAX_WAITING {
+            self.find_hangs(&mut run);
         }
         self.order.add(run);
         if now >= self.next_scan && std::mem::take(&mut self.losses.stale_tasks) {

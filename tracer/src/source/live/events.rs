@@ -1,6 +1,7 @@
 //! From the `-e` lists to the events to trace, each with the attr that its samples will have.
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
 
 use super::request::{Request, Sampling};
 use crate::error::usage;
@@ -8,6 +9,8 @@ use crate::event::{Catalog, DEFAULT_FREQUENCY, EventSpec};
 use crate::model::record::attr::{flag, kind, read, sample, software};
 use crate::model::record::{Attr, CallGraph};
 use crate::model::span::{self, Names, Side};
+use crate::model::tracepoint::{Arch, signature};
+use crate::query::calls::{self, Calls, Offer};
 use crate::query::pair::{Pair, Preset};
 use crate::sys::kernel;
 use crate::text::nearest::did_you_mean;
@@ -21,10 +24,16 @@ pub const ALL_REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_0fff } els
 
 /// Parses the request's event lists, and leaves the exact names in their place.
 pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
+    request.selection.paths |= request.selection.calls == Some(Calls::Listed)
+        || request.has_key("path")
+        || request.selection.filters_by("path");
     let (mut catalog, selection) = (Catalog::new(), &mut request.selection);
     catalog.processes = [&selection.pids[..], &selection.tids].concat();
+    if selection.calls.is_some() {
+        selection.take_calls(offer(&catalog)?, &[])?;
+    }
     let mut specs: Vec<EventSpec> = Vec::new();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = FxHashSet::default();
     let given = selection.events.len();
     selection.events.append(&mut request.more_events);
     selection.take_pairs(|_| false)?;
@@ -68,6 +77,23 @@ pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
     Ok(specs)
 }
 
+/// The system calls of this kernel. Those whose numbers we do not know are left to `raw_syscalls`.
+fn offer(catalog: &Catalog) -> Result<Offer> {
+    let numbered: FxHashSet<&str> =
+        Arch::host().into_iter().flat_map(Arch::syscalls).map(|it| it.0).collect();
+    let event = |(_, enter): (String, String)| {
+        let own = enter.strip_prefix("sys_enter_")?;
+        let (call, is_span) = (signature::call_name(own), signature::returns(own));
+        let event = format!("syscalls:{}", if is_span { own } else { &enter });
+        (numbered.contains(call) || numbered.contains(own)).then(|| (call.into(), event, is_span))
+    };
+    let enters = catalog.tracefs()?.matching("syscalls", "sys_enter_*")?;
+    Ok(Offer {
+        calls: enters.into_iter().filter_map(event).collect(),
+        others: vec![calls::SIGNAL, calls::EXIT, calls::OTHERS],
+    })
+}
+
 /// An event, or the enter and the exit of a span.
 #[derive(Clone)]
 struct Found {
@@ -97,17 +123,20 @@ fn find(catalog: &Catalog, item: &str) -> Result<Vec<Found>> {
             names.join(", ")
         )));
     }
-    let error = match catalog.parse(item) {
-        Ok(specs) => {
-            return Ok(specs.into_iter().map(|spec| Found { specs: vec![spec] }).collect());
-        }
-        Err(error) => error,
-    };
-    let Some(names) = Names::of_span(item) else { return Err(error) };
+    let events =
+        || Ok(catalog.parse(item)?.into_iter().map(|spec| Found { specs: vec![spec] }).collect());
+    // The message for a missing event takes long to make, and `trace` names hundreds of spans.
+    let is_call =
+        item == calls::OTHERS || item.strip_prefix("syscalls:").is_some_and(signature::is_known);
+    if !is_call && let Ok(events) = events() {
+        return Ok(events);
+    }
+    let Some(names) = Names::of_span(item) else { return events() };
     let is_probe = names.rule.kind == span::Kind::Call;
     let enters = match catalog.parse(&names.enter) {
         Ok(enters) => enters,
-        Err(own) => return Err(if is_probe { own } else { error }),
+        Err(own) if is_probe => return Err(own),
+        Err(_) => return events(),
     };
     let mut spans = Vec::new();
     for enter in enters {
@@ -119,7 +148,7 @@ fn find(catalog: &Catalog, item: &str) -> Result<Vec<Found>> {
             _ => {}
         }
     }
-    if spans.is_empty() { Err(error) } else { Ok(spans) }
+    if spans.is_empty() { events() } else { Ok(spans) }
 }
 
 /// The events that are opened for a pair alone. It gets their names.

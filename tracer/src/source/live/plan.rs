@@ -17,8 +17,8 @@ use crate::model::record::attr::{kind, sample};
 use crate::model::record::{Clock, Event, Header, Host};
 use crate::model::span::{self, Kind, Layout, Names, Side};
 use crate::model::tracepoint::Format;
-use crate::query::capture::{CapturePlan, Frames, Source, Then};
-use crate::query::{EventRule, Unfinished};
+use crate::query::capture::{CapturePlan, Frames, Source, Then, Wanted};
+use crate::query::{EventRule, Unfinished, calls};
 use crate::stream::{Batch, Replay, spans};
 use crate::sys::{cpus, kernel};
 
@@ -86,10 +86,19 @@ impl Planned {
         request: &Request,
     ) -> Result<Self> {
         let (mut spec, side) = (spec.clone(), Side::of(&spec.name));
+        let is_span =
+            !is_half && Names::of_half(&spec.name).is_some_and(|it| request.selection.joins(&it));
         let (mut capture, mut format) = match (&spec.probe, spec.format.as_deref(), route) {
             (Some(probe), ..) => Some(CapturePlan::of_probe(probe, index)?),
             (_, Some(own), Route::Syscall(_)) => {
-                Some(CapturePlan::of_syscall(own, request.buffers)?)
+                // A pair has neither structs nor descriptors.
+                let wanted = Wanted {
+                    buffers: request.buffers,
+                    structs: side.is_none(),
+                    paths: request.selection.paths && side.is_none(),
+                    is_span,
+                };
+                Some(CapturePlan::of_syscall(own, wanted)?)
             }
             (_, Some(own), Route::Tracepoint | Route::Scheduler) => {
                 Some(CapturePlan::of_tracepoint(own, request.buffers)?)
@@ -104,9 +113,10 @@ impl Planned {
             Some((capture, format)) => {
                 // User space gives a span the name at its exit.
                 let name = (request.has_key("comm") && !is_half).then_some(Source::Comm);
-                let wanted = Vec::from_iter(
-                    name.into_iter().chain(request.has_key("cgroup").then_some(Source::Cgroup)),
-                );
+                let cgroup = request.has_key("cgroup").then_some(Source::Cgroup);
+                let status = (request.selection.calls.is_some() && spec.name == calls::EXIT)
+                    .then_some(Source::ExitCode);
+                let wanted = Vec::from_iter([name, cgroup, status].into_iter().flatten());
                 if !wanted.is_empty() {
                     *format = capture.add_task_fields(format, &wanted)?;
                 }
@@ -239,6 +249,11 @@ impl TracePlan {
         let rules = EventRule::for_each(&request.selection, &joined)?;
         plan.events.iter_mut().zip(&rules).for_each(|(planned, rule)| planned.set_rule(rule));
         pairs.into_iter().try_for_each(|pair| plan.join_in_kernel(pair, &rules, request))?;
+        if request.selection.named_spans.iter().any(|name| name == calls::OTHERS)
+            && request.selection.calls.is_some()
+        {
+            plan.leave_named_calls();
+        }
         if request.selection.unfinished == Some(Unfinished::Only) {
             plan.outputs()
                 .filter(|(event, _)| span::is_span(event))
@@ -259,6 +274,25 @@ impl TracePlan {
         }
         let source = Box::new(Replay::new(header, Batch::default()));
         Ok(Arc::clone(spans::join(source, &request.selection, &request.warnings)?.header()))
+    }
+
+    /// Has `raw_syscalls` take only the calls that have no event of their own, which only eBPF can.
+    fn leave_named_calls(&mut self) {
+        let number = |planned: &Planned| {
+            if let Route::Syscall(number) = planned.route { number } else { None }
+        };
+        let named: Vec<u16> = self.events.iter().filter_map(number).collect();
+        let has_others = self.events.iter().any(|it| it.event.name.starts_with("syscalls:"));
+        for raw in self
+            .events
+            .iter_mut()
+            .filter(|it| has_others && it.event.name.starts_with("raw_syscalls:"))
+        {
+            match raw.captures.first_mut().filter(|_| !raw.is_half) {
+                Some(capture) => capture.edit(&|it| it.skipped_calls.clone_from(&named)),
+                None => raw.rule = EventRule::Drop,
+            }
+        }
     }
 
     fn add_made(&mut self, event: Event, start: usize, unfinished: Option<OpenRecords>) {
@@ -313,10 +347,6 @@ impl TracePlan {
     /// What is opened for those.
     pub fn specs(&self) -> impl Iterator<Item = &EventSpec> {
         self.wanted().flat_map(Planned::specs)
-    }
-
-    pub fn has_sides(&self) -> bool {
-        self.events.iter().any(|planned| Side::of(&planned.event.name).is_some())
     }
 
     pub fn has_halves(&self) -> bool {

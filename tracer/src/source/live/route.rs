@@ -81,8 +81,9 @@ pub fn choose(
         .command
         .as_ref()
         .is_some_and(|command| command.is_target && is_set_id(&command.words[0]));
-    let stays_in_kernel = request.summary.is_some() || !selection.pairs.is_empty();
-    let relay_pays = stays_in_kernel
+    let needs_programs =
+        request.summary.is_some() || !selection.pairs.is_empty() || selection.calls.is_some();
+    let relay_pays = needs_programs
         || changes_ids
         || filters_tasks
         || has_filter
@@ -91,8 +92,9 @@ pub fn choose(
     // eBPF reads strings whole and on any kernel, sees the calls that seccomp refuses, and no exec
     // detaches it.
     let syscalls_pay = selection.has_spans()
+        || selection.paths
         || selection.has_ids()
-        || specs.iter().filter_map(|spec| spec.format.as_deref()).any(capture::has_strings);
+        || specs.iter().filter_map(|spec| spec.format.as_deref()).any(capture::points_to_memory);
 
     let mut routes = Vec::new();
     for group in EventSpec::groups(specs) {

@@ -25,7 +25,7 @@ use crate::tracee::{Targets, perf_sees_cgroups};
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
 const DESCRIPTORS_PER_CPU: u64 = 6;
 /// Descriptors for eBPF's maps and programs, and for the links that do not depend on the events.
-const BPF_DESCRIPTORS: u64 = 33;
+const BPF_DESCRIPTORS: u64 = 36;
 /// More of those for a summary, and for each pair.
 const SUM_DESCRIPTORS: u64 = 2;
 const PAIR_DESCRIPTORS: u64 = 7;
@@ -117,6 +117,12 @@ impl Setup {
                  perf_event controller here; tracepoints under the bpf engine do"
                     .into(),
             );
+        }
+        if request.selection.paths
+            && plan.specs().any(|it| it.name.starts_with("syscalls:"))
+            && programs.is_none()
+        {
+            notes.push("only the bpf engine reads descriptors, structs and whole strings".into());
         }
         notes.append(&mut plan.notes);
         if plan.wanted().any(|planned| planned.route == Route::Gated) {

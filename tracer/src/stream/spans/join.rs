@@ -10,6 +10,7 @@ use super::gaps::Gaps;
 use super::open::{Identity, Moment, Open};
 use super::pairs::{Half, Pairs};
 use super::refused::Refusals;
+use super::unfinished::{self, Hangs};
 use super::until::PairJoiner;
 use super::write::{End, Start, write_span};
 use crate::model::record::{Body, Header, Record, Sample};
@@ -17,12 +18,15 @@ use crate::model::span::{Kind, is_span};
 use crate::model::tracepoint::Field;
 use crate::query::Selection;
 use crate::stream::{Batch, Flow, Key, Source, Totals};
+use crate::sys::kernel;
 use crate::warning::Warnings;
 
 /// A gap is reported at its end, so records are held back until this many bytes follow them.
 const LOOK_AHEAD: usize = 8 << 20;
 /// Live, they are held no longer than this.
 const LIVE_DELAY: Duration = Duration::from_millis(50);
+/// A live source that has paused has given all that is older than this.
+const SETTLED_NS: u64 = 250_000_000;
 
 /// Makes the spans that `selection` asks for. Other records pass unchanged, and a half whose partner
 /// is missing is dropped. Fails if that leaves no span among the events.
@@ -92,6 +96,7 @@ impl Joined {
             held_bytes: 0,
             spare: Batch::default(),
             joiner: Joiner {
+                hangs: pairs.selection.as_ref().and_then(Hangs::new),
                 pairs,
                 gaps: Gaps::default(),
                 open: Open::default(),
@@ -128,19 +133,10 @@ impl Joined {
     fn finish(&mut self, out: &mut Batch) {
         let mut totals = Totals::default();
         self.source.report(&mut totals);
-        let Joiner { pairs, gaps, open, raw, unpaired, .. } = &mut self.joiner;
-        let (events, time) = (&pairs.header.events, totals.ended.unwrap_or(gaps.newest));
+        let Joiner { pairs, gaps, open, unpaired, .. } = &mut self.joiner;
+        let time = totals.ended.unwrap_or(gaps.newest);
         for enter in if pairs.unfinished.is_empty() { Vec::new() } else { open.take_all() } {
-            let Some((span, layout, event)) = pairs.unfinished.get(&enter.identity.span) else {
-                continue;
-            };
-            let sample = Sample::new(&enter.record, &events[*event]);
-            let start = Start { sample, time: enter.at.time, checked: enter.checked };
-            let end = End { at: Moment { time, ..enter.at }, raw: &[], task: None };
-            if time >= start.time && !gaps.between(enter.at, end.at, enter.identity.rule.kind) {
-                *unpaired -=
-                    u64::from(write_span((&events[*span], layout), start, end, raw, out).is_some());
-            }
+            *unpaired -= u64::from(unfinished::write(&enter, time, (pairs, gaps), out).is_some());
         }
         self.until.iter_mut().for_each(|until| until.finish(time, &pairs.header, gaps, out));
     }
@@ -180,6 +176,13 @@ impl Source for Joined {
                 until.take(&self.spare, &self.joiner.pairs.header, &self.joiner.gaps, out);
             }
         }
+        if let Joiner { hangs: Some(hangs), pairs, gaps, open, .. } = &mut self.joiner
+            && self.source_header.live
+            && self.held.is_empty()
+            && matches!(self.state, Ok(Flow::Pause))
+        {
+            hangs.advance(kernel::now().saturating_sub(SETTLED_NS), open, (pairs, gaps), out);
+        }
         if !self.is_due() && matches!(self.state, Ok(Flow::End) | Err(_)) {
             self.finish(out);
         }
@@ -207,6 +210,7 @@ struct Joiner {
     pairs: Pairs,
     gaps: Gaps,
     open: Open,
+    hangs: Option<Hangs>,
     /// `None` where enters may have been left out on purpose.
     refusals: Option<Refusals>,
     /// Room for a span's raw data.
@@ -218,7 +222,8 @@ struct Joiner {
 impl Joiner {
     #[inline]
     fn take(&mut self, key: Key, bytes: &[u8], out: &mut Batch) {
-        let Self { pairs, gaps, open, refusals, raw, unpaired } = self;
+        let Self { pairs, gaps, open, hangs, refusals, raw, unpaired } = self;
+        hangs.iter_mut().for_each(|hangs| hangs.advance(key.time, open, (pairs, gaps), out));
         let route = &pairs.routes[usize::from(key.event)];
         let index = route.index;
         let record = Record::new(bytes, &pairs.header.events[index], key.time);
@@ -231,6 +236,23 @@ impl Joiner {
                 *unpaired += 1;
                 let at = Moment { time: key.time, cpu: sample.cpu() };
                 match identify(half, &sample) {
+                    // It was read from /proc, so the thread may since have made a call that was seen.
+                    Some(identity)
+                        if half.is_enter
+                            && record.is_snapshot()
+                            && half.rule.kind == Kind::Syscall =>
+                    {
+                        if open.call_of(identity.tid).is_none() {
+                            open.enter(identity, at, key.checked, bytes);
+                        }
+                        if let Some(enter) = open
+                            .call_of(identity.tid)
+                            .filter(|_| hangs.as_ref().is_some_and(|it| it.is_prompt))
+                        {
+                            enter.has_hung =
+                                unfinished::write(enter, key.time, (pairs, gaps), out).is_some();
+                        }
+                    }
                     Some(identity) if half.is_enter => open.enter(identity, at, key.checked, bytes),
                     Some(identity) => {
                         let enter = open.exit(identity, at);

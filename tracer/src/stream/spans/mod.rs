@@ -6,6 +6,7 @@ mod open;
 mod pairs;
 mod refused;
 mod run_queue;
+mod unfinished;
 mod until;
 mod write;
 

@@ -38,6 +38,8 @@ pub(super) struct Enter {
     pub at: Moment,
     pub checked: u8,
     pub record: Vec<u8>,
+    /// It was given as a hang.
+    pub has_hung: bool,
 }
 
 /// A thread, or a goroutine of a process. Each CPU has an idle thread of its own, all with the id 0.
@@ -84,7 +86,7 @@ impl Open {
         let mut record = self.spare.pop().unwrap_or_default();
         record.clear();
         record.extend_from_slice(bytes);
-        let enter = Enter { identity, at, checked, record };
+        let enter = Enter { identity, at, checked, record, has_hung: false };
         self.bytes += cost(&enter);
         let stack = self.places.entry(EnterPlace::of(&identity, at.cpu)).or_default();
         if stack.len() >= MAX_DEPTH && identity.rule.kind != Kind::Call {
@@ -129,6 +131,16 @@ impl Open {
         let (_, enter) = found?;
         self.bytes -= cost(&enter);
         Some(enter)
+    }
+
+    /// The system calls that are open.
+    pub(super) fn calls(&mut self) -> impl Iterator<Item = &mut Enter> {
+        self.places.values_mut().flatten().filter(|open| open.identity.rule.kind == Kind::Syscall)
+    }
+
+    pub(super) fn call_of(&mut self, tid: u32) -> Option<&mut Enter> {
+        let mut open = self.places.get_mut(&EnterPlace::Thread(tid))?.iter_mut();
+        open.find(|open| open.identity.rule.kind == Kind::Syscall)
     }
 
     /// Takes all that is open, oldest first.

@@ -21,7 +21,7 @@ pub fn report(report: &Report, out: &mut Buffer) {
                 Some(keys) => write_keys(&table.keys, keys, out, &mut originals),
                 None => out.flag("other", true),
             }
-            write_values(&row.values, out);
+            write_values(&row.values, table.has_errors && row.keys.is_some(), out);
             originals.end_line(out);
         }
     }
@@ -75,8 +75,9 @@ fn write_key(value: &KeyValue, name: &dyn Display, out: &mut Buffer, originals: 
     }
 }
 
-fn write_values(values: &Distribution, out: &mut Buffer) {
+fn write_values(values: &Distribution, has_errors: bool, out: &mut Buffer) {
     out.number("count", Some(values.count));
+    out.number("errors", has_errors.then_some(values.errors));
     let Some((min, max)) = values.min().zip(values.max()) else { return };
     write!(out, ",\"sum\":{},\"min\":{min},\"max\":{max}", values.sum);
     for percent in [50, 90, 99] {

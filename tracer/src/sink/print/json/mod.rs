@@ -15,9 +15,11 @@ use object::{Members, Originals};
 
 use super::buffer::Buffer;
 use super::line::Line;
+use super::notice::{Ending, Notice};
 use crate::model::itrace::TraceError;
 use crate::model::record::{Body, Event, LossReason, UNKNOWN};
 use crate::model::span;
+use crate::model::tracepoint::signature::{signal_code, signal_name};
 use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
 use crate::stream::Item;
@@ -111,6 +113,34 @@ impl Json {
         }
         if sample.symbolizes() {
             self.frames.write(sample, out, &mut self.originals);
+        }
+        self.originals.end_line(out);
+    }
+
+    pub fn notice(&mut self, notice: Notice, item: &Item<'_>, out: &mut Buffer) {
+        let (record, (pid, tid)) = (&item.record, item.record.task());
+        write!(
+            out,
+            "{{\"type\":\"{}\"",
+            if matches!(notice, Notice::Exit(_)) { "exit" } else { "signal" }
+        );
+        out.number("time", Some(record.time()).filter(|&time| time != 0));
+        out.number("cpu", record.sample_id().cpu);
+        write_task(item, pid, tid, out, &mut self.originals);
+        match notice {
+            Notice::Signal(number, code) => {
+                out.string("name", Some(signal_name(number).as_bytes()));
+                out.string(
+                    "code",
+                    code.map(|code| signal_code(number, code)).as_deref().map(str::as_bytes),
+                );
+            }
+            Notice::Exit(Ending::Status(status)) => out.number("status", Some(status)),
+            Notice::Exit(Ending::Signal { number, dumped }) => {
+                out.string("signal", Some(signal_name(number).as_bytes()));
+                out.flag("core_dumped", dumped);
+            }
+            Notice::Exit(Ending::Unknown) => {}
         }
         self.originals.end_line(out);
     }

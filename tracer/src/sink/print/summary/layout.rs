@@ -21,7 +21,10 @@ const WIDEST_KEY: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
     Count,
+    Errors,
     Sum,
+    /// The sum, by the name that a table of calls has for it.
+    Total,
     Min,
     Percentile(u8),
     Max,
@@ -30,10 +33,12 @@ pub enum Measure {
     Bar,
 }
 
-use Measure::{Bar, Count, Max, Min, Percentile, Share, Sum};
+use Measure::{Bar, Count, Errors, Max, Min, Percentile, Share, Sum, Total};
 
 const MEASURES: [Measure; 9] =
     [Count, Sum, Min, Percentile(50), Percentile(90), Percentile(99), Max, Share, Bar];
+const OF_CALLS: [Measure; 8] =
+    [Count, Errors, Total, Percentile(50), Percentile(99), Max, Share, Bar];
 /// The order in which a narrow terminal does without them.
 const SPARED: [Measure; 7] = [Bar, Percentile(90), Min, Share, Percentile(50), Max, Percentile(99)];
 
@@ -49,7 +54,8 @@ impl Measure {
     pub fn of(self, values: &Distribution) -> Option<i128> {
         match self {
             Count => Some(values.count.into()),
-            Sum => values.min().map(|_| values.sum),
+            Errors => Some(values.errors.into()),
+            Sum | Total => values.min().map(|_| values.sum),
             Min => values.min(),
             Percentile(percent) => values.percentile(percent.into()),
             Max => values.max(),
@@ -91,7 +97,8 @@ impl<'a> Layout<'a> {
         };
         let sized =
             |measure: Measure| (measure, widest(measure.name(), &|row| it.cell(row, measure)));
-        it.measures = MEASURES.into_iter().filter(is_shown).map(sized).collect();
+        let measures = if table.has_errors { &OF_CALLS[..] } else { &MEASURES };
+        it.measures = measures.iter().copied().filter(is_shown).map(sized).collect();
         it.key_widths = key_widths;
         it.fit(width);
         it
@@ -159,7 +166,8 @@ impl<'a> Layout<'a> {
         match (measure, measure.of(&row.values), &self.table.value) {
             (Share, ..) => format!("{:.1}%", 100.0 * size / self.total.max(1) as f64),
             (Bar, ..) => bar(size / self.largest.max(1) as f64, BAR),
-            (Count, Some(count), _) => units::grouped(count),
+            (Errors, ..) if row.keys.is_none() => "-".into(),
+            (Count | Errors, Some(count), _) => units::grouped(count),
             (_, Some(number), Some(value)) => amount(number, value.unit),
             _ => "-".into(),
         }

@@ -65,7 +65,7 @@ impl<W: Write> ReportPrinter<W> {
     }
 
     fn table(&self, table: &Summed, width: usize, is_brief: bool) -> Vec<String> {
-        let layout = Layout::new(table, width);
+        let (layout, is_brief) = (Layout::new(table, width), is_brief || table.has_errors);
         let each_has_one = self.histograms || table.rows.len() <= MAX_HISTOGRAMS && !is_brief;
         let unit = table.value.as_ref().map(|value| value.unit).unwrap_or_default();
         let indented = |line: String| format!("    {line}");

@@ -51,6 +51,7 @@ pub struct Config {
     pub counters_per_cpu: u32,
     pub sums: SumLimits,
     pub offsets: Offsets,
+    pub files: FileOffsets,
 }
 
 /// The room for a summary. `CELLS` and `GROUPS` each have two halves of these sizes, which are
@@ -86,10 +87,13 @@ pub struct Offsets {
     pub task_migration_disabled: u32,
     pub task_exec_id: u32,
     pub task_state: u32,
+    pub task_exit_code: u32,
     /// 0 on a kernel for one CPU.
     pub task_on_cpu: u32,
     /// The pointers from a task to its cgroup's id, and that; all 0 on a kernel without cgroups.
     pub cgroup_id: [u32; 4],
+    /// `arg_start`, which `arg_end`, `env_start` and `env_end` follow.
+    pub mm_arg_start: u32,
     pub mm_env_end: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -108,6 +112,88 @@ pub struct Offsets {
     pub syscall_args: [u32; 6],
     pub compat_args: [u32; 6],
     pub function_args: [u32; 6],
+}
+
+/// The same for the way from a descriptor to its name. All are 0 unless the trace takes those, and
+/// those of IPv6 and of Unix sockets also where the kernel lacks them.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct FileOffsets {
+    pub task_files: u32,
+    pub task_fs: u32,
+    pub fs_root: u32,
+    pub files_table: u32,
+    pub table_size: u32,
+    pub table_files: u32,
+    pub file_path: u32,
+    pub file_inode: u32,
+    pub file_private: u32,
+    pub inode_number: u32,
+    pub inode_system: u32,
+    pub system_magic: u32,
+    pub dentry_parent: u32,
+    pub dentry_name: u32,
+    pub dentry_hash: u32,
+    /// The `vfsmount` in a `mount`, whose first member is its root.
+    pub mount_own: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    pub socket_sock: u32,
+    pub sock_family: u32,
+    pub sock_protocol: u32,
+    /// Each of these is the local end's, and then the peer's.
+    pub sock_ports: [u32; 2],
+    pub sock_ipv4: [u32; 2],
+    pub sock_ipv6: [u32; 2],
+    pub unix_address: u32,
+    pub unix_peer: u32,
+    pub address_len: u32,
+    pub address_name: u32,
+}
+
+/// How many [`Recipe`]s a system call has.
+pub const RECIPES: usize = 4;
+
+/// How to fill a dynamic field of a system call's record. Places are offsets in its raw data.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Recipe {
+    /// One of [`detail`], the bytes of an element, and the most bytes: at bits 0, 8 and 16.
+    pub what: u32,
+    pub field: u8,
+    /// The place of its argument, or 0 for the result; and that of the argument with its size.
+    pub argument: u8,
+    pub count: u8,
+    /// Bits of [`phase`].
+    pub when: u8,
+    /// It is followed only if this has the bit that the lowest four of the count choose.
+    pub guard: u32,
+}
+
+/// What a [`Recipe`] reads: see `signature::Extent`.
+pub mod detail {
+    pub const DESCRIPTOR: u32 = 1;
+    pub const FIXED: u32 = 2;
+    pub const COUNTED: u32 = 3;
+    pub const POINTED: u32 = 4;
+    pub const RETURNED: u32 = 5;
+    pub const BITS: u32 = 6;
+    /// Its size is 1 for the environment.
+    pub const STRINGS: u32 = 7;
+    /// For these two it is 1 if their data is wanted, and 2 if that is what the call gives.
+    pub const VECTORS: u32 = 8;
+    pub const MESSAGE: u32 = 9;
+}
+
+/// When a [`Recipe`] is followed.
+pub mod phase {
+    pub const ENTER: u8 = 1;
+    /// At the exit, if the call succeeded.
+    pub const SUCCESS: u8 = 2;
+    /// At the exit, if its field is still empty.
+    pub const RETRY: u8 = 4;
+    /// Not for recipes: it says that the call is over.
+    pub const OVER: u8 = 8;
 }
 
 /// The one element of `CONTROL`, which both sides write.

@@ -3,7 +3,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::abi::{Config, MAX_VALUES, Offsets, counter};
+use super::abi::{Config, FileOffsets, MAX_VALUES, Offsets, counter};
 use super::features::Features;
 use super::sums;
 use crate::source::live::groups;
@@ -12,8 +12,10 @@ use crate::source::live::request::Request;
 use crate::sys::bpf::Plain;
 use crate::tracee::Targets;
 
-const _: () =
-    assert!(align_of::<Offsets>() == 4 && size_of::<Config>() == 11 * 4 + size_of::<Offsets>());
+const _: () = assert!(
+    align_of::<Config>() == 4
+        && size_of::<Config>() == 11 * 4 + size_of::<Offsets>() + size_of::<FileOffsets>()
+);
 // SAFETY: it holds only integers of 32 bits.
 unsafe impl Plain for Config {}
 
@@ -39,5 +41,6 @@ pub fn of_trace(
         counters_per_cpu: counter::FIRST_EVENT + plan.header.events.len() as u32,
         sums: plan.sums.map(|sums| sums::limits(&sums)).unwrap_or_default(),
         offsets: features.offsets,
+        files: features.files,
     })
 }

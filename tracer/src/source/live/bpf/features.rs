@@ -4,10 +4,11 @@
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::abi::Offsets;
+use super::abi::{FileOffsets, Offsets};
 use super::asm::{Helper, instruction};
 use super::offsets;
 use super::structs::Struct;
+use crate::query::Selection;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::route::Route;
 use crate::sys::bpf;
@@ -23,11 +24,12 @@ const EXCHANGE: [u64; 3] = [
 
 pub struct Features {
     pub offsets: Offsets,
+    pub files: FileOffsets,
     /// The BTF ids of the raw tracepoints `sys_enter` and `sys_exit`.
     pub syscall_hooks: [u32; 2],
     /// Those of `sched_wakeup`, `sched_wakeup_new` and `sched_switch`, if the trace needs them.
     pub scheduler_hooks: Option<[u32; 3]>,
-    /// That of the iterator over tasks, if the trace has pairs.
+    /// That of the iterator over tasks, if the trace needs it.
     pub task_iterator: Option<u32>,
     /// A program may get a stack of its own for each CPU.
     pub private_stacks: bool,
@@ -54,7 +56,7 @@ pub fn has_atomics() -> bool {
 
 impl Features {
     /// Fails where the programs certainly cannot run.
-    pub fn of_kernel(plan: &TracePlan) -> Result<Self> {
+    pub fn of_kernel(selection: &Selection, plan: &TracePlan) -> Result<Self> {
         let effective = capabilities(None)?.effective;
         ensure!(
             effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
@@ -80,9 +82,13 @@ impl Features {
         let has_run_queue = plan.wanted().any(|planned| planned.route == Route::Scheduler);
         Ok(Self {
             scheduler_hooks: has_run_queue.then(scheduler_hooks).transpose()?,
-            task_iterator: plan.has_sides().then(|| btf.id_of_function("bpf_iter_task")).flatten(),
+            task_iterator: selection
+                .needs_blocked_threads()
+                .then(|| btf.id_of_function("bpf_iter_task"))
+                .flatten(),
             syscall_hooks: [hook("btf_trace_sys_enter")?, hook("btf_trace_sys_exit")?],
             offsets: offsets::of_kernel(&btf)?,
+            files: if selection.paths { offsets::of_files(&btf)? } else { FileOffsets::default() },
             private_stacks: Struct::find(&btf, "bpf_prog_aux")?.offset("priv_stack_ptr").is_ok(),
             exchange: has_atomics(),
             // What `bpf_link_info` says of a kprobe.

@@ -20,7 +20,7 @@ pub const MAX_INSTRUCTIONS: usize = 200_000;
 
 /// The functions that the verifier checks once, whoever calls them, with the size of what each
 /// argument points to. 0 is a number.
-const GLOBAL: [(&str, &[usize]); 11] = [
+const GLOBAL: [(&str, &[usize]); 20] = [
     ("match_name", &[16, size_of::<Automaton<1>>()]),
     ("match_short", &[PATH_MAX, 0, size_of::<Automaton<1>>()]),
     ("match_long", &[PATH_MAX, 0, size_of::<Automaton<4>>()]),
@@ -32,6 +32,15 @@ const GLOBAL: [(&str, &[usize]); 11] = [
     ("add_elsewhere", &[0; 4]),
     ("has_group", &[0; 2]),
     ("insert_group", &[0; 2]),
+    ("fetch_detail", &[0; 4]),
+    ("put_strings", &[0]),
+    ("put_vectors", &[0; 3]),
+    ("put_descriptor", &[0]),
+    ("step_to_root", &[]),
+    ("put_socket", &[0]),
+    ("put_end", &[0; 3]),
+    ("put_ipv6", &[0]),
+    ("put_number", &[0; 2]),
 ];
 
 const CALL: u8 = 0x85;

@@ -31,4 +31,5 @@ pub use record::RelayedRecord;
 pub use relay::Relay;
 pub use sums::Sums;
 pub use threads::ThreadState;
+pub use unfinished::Hangs;
 pub use wakeup::Wakeup;

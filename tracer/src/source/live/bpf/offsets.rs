@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail};
 
-use super::abi::Offsets;
+use super::abi::{FileOffsets, Offsets};
 use super::structs::Struct;
 use crate::sys::btf::Btf;
 
@@ -16,6 +16,7 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
         (Struct::find(btf, "task_struct")?, Struct::find(btf, "thread_info")?);
     let (pid, upid, regs) =
         (Struct::find(btf, "pid")?, Struct::find(btf, "upid")?, Struct::find(btf, "pt_regs")?);
+    let memory = Struct::find(btf, "mm_struct")?;
     let six = |names: [&str; 6]| -> Result<[u32; 6]> {
         let mut offsets = [0; 6];
         for (offset, name) in offsets.iter_mut().zip(names) {
@@ -50,7 +51,9 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
         task_state: task.offset("__state")?,
         task_on_cpu: task.offset("on_cpu").unwrap_or(0),
         cgroup_id: cgroup_id().unwrap_or_default(),
-        mm_env_end: Struct::find(btf, "mm_struct")?.offset("env_end")?,
+        task_exit_code: task.offset("exit_code")?,
+        mm_arg_start: memory.offset("arg_start")?,
+        mm_env_end: memory.offset("env_end")?,
         pid_level: pid.offset("level")?,
         pid_numbers: pid.offset("numbers")?,
         upid_size: upid.size(),
@@ -94,4 +97,52 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
     } else {
         bail!("the eBPF programs know only x86-64 and arm64")
     }
+}
+
+pub fn of_files(btf: &Btf) -> Result<FileOffsets> {
+    let of = |name| Struct::find(btf, name);
+    let (task, table, file, inode) =
+        (of("task_struct")?, of("fdtable")?, of("file")?, of("inode")?);
+    let (dentry, mount, sock) = (of("dentry")?, of("mount")?, of("sock_common")?);
+    let both = |own, peer| anyhow::Ok([sock.offset(own)?, sock.offset(peer)?]);
+    let unix = || {
+        let (sock, address) = (of("unix_sock")?, of("unix_address")?);
+        anyhow::Ok([
+            sock.offset("addr")?,
+            sock.offset("peer")?,
+            address.offset("len")?,
+            address.offset("name")?,
+        ])
+    };
+    let [unix_address, unix_peer, address_len, address_name] = unix().unwrap_or_default();
+    Ok(FileOffsets {
+        task_files: task.offset("files")?,
+        task_fs: task.offset("fs")?,
+        fs_root: of("fs_struct")?.offset("root")?,
+        files_table: of("files_struct")?.offset("fdt")?,
+        table_size: table.offset("max_fds")?,
+        table_files: table.offset("fd")?,
+        file_path: file.offset("f_path")?,
+        file_inode: file.offset("f_inode")?,
+        file_private: file.offset("private_data")?,
+        inode_number: inode.offset("i_ino")?,
+        inode_system: inode.offset("i_sb")?,
+        system_magic: of("super_block")?.offset("s_magic")?,
+        dentry_parent: dentry.offset("d_parent")?,
+        dentry_name: dentry.offset("d_name")?,
+        dentry_hash: dentry.offset("d_hash")?,
+        mount_own: mount.offset("mnt")?,
+        mount_parent: mount.offset("mnt_parent")?,
+        mount_point: mount.offset("mnt_mountpoint")?,
+        socket_sock: of("socket")?.offset("sk")?,
+        sock_family: sock.offset("skc_family")?,
+        sock_protocol: of("sock")?.offset("sk_protocol")?,
+        sock_ports: both("skc_num", "skc_dport")?,
+        sock_ipv4: both("skc_rcv_saddr", "skc_daddr")?,
+        sock_ipv6: both("skc_v6_rcv_saddr", "skc_v6_daddr").unwrap_or_default(),
+        unix_address,
+        unix_peer,
+        address_len,
+        address_name,
+    })
 }

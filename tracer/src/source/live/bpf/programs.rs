@@ -17,7 +17,6 @@ use super::stages::Stages;
 use super::wakeup::Wakeup;
 use super::{config, probes, sums};
 use crate::query::capture::{Act, Hook};
-use crate::query::pair::Preset;
 use crate::source::live::groups;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
@@ -34,7 +33,7 @@ pub struct Programs {
     pub features: Features,
     /// The programs for sampling events: for each that is added up, by its index, and for the others.
     gates: Vec<(Option<usize>, OwnedFd)>,
-    /// The program that goes over all threads, for `span:off-cpu`.
+    /// The program that goes over all threads, for those that are already blocked.
     pub(super) iterator: Option<OwnedFd>,
     control: SharedMemory,
     pub counters: Counters,
@@ -48,7 +47,7 @@ pub(super) fn word(control: &SharedMemory, offset: usize) -> &AtomicU64 {
 impl Programs {
     /// Loads and attaches what the plan needs. Nothing is relayed until [`start`](Self::start).
     pub fn load(request: &Request, plan: &TracePlan, targets: &Targets, cpu: u32) -> Result<Self> {
-        let features = Features::of_kernel(plan)?;
+        let features = Features::of_kernel(&request.selection, plan)?;
         let config = config::of_trace(request, plan, targets, &features)?;
         let cpus = cpus::possible()?.last().map_or(1, |last| last + 1);
         let captures = || plan.wanted().flat_map(|planned| &planned.captures);
@@ -119,9 +118,7 @@ impl Programs {
             }
         }
         // Without it, threads that are already blocked have shorter call chains.
-        let iterator =
-            features.task_iterator.filter(|_| request.selection.preset(Preset::OffCpu).is_some());
-        let iterator = iterator.and_then(|id| {
+        let iterator = features.task_iterator.and_then(|id| {
             loader.load(&generation.threads(), ProgramType::Iterator(id), "threads").ok()
         });
         let mut attacher = Attacher {
@@ -206,12 +203,16 @@ fn set_marks(marks: &SharedMemory, request: &Request, targets: &Targets) {
     for task in &targets.tasks {
         match task.tid {
             Some(tid) => set(tid, mark::THREAD),
-            None => {
-                set(task.pid, if request.traces_command() { mark::ARMED } else { mark::PROCESS })
+            // A list of calls starts with the command's own exec.
+            None if request.traces_command() && request.selection.calls.is_none() => {
+                set(task.pid, mark::ARMED)
             }
+            None => set(task.pid, mark::PROCESS),
         };
     }
-    if request.selection.involving && !request.traces_command() {
+    if request.selection.involving
+        && (!request.traces_command() || request.selection.calls.is_some())
+    {
         for (_, tid) in targets.threads() {
             set(tid, mark::MEMBER);
         }

@@ -1,13 +1,14 @@
-//! What only eBPF can tell of a thread that is blocked, and starting a pair on its behalf.
+//! What only eBPF can tell of a thread that is blocked, and starting a span on its behalf.
 
 use std::io::Read;
+use std::mem::offset_of;
 use std::os::fd::AsFd;
 
 use rustc_hash::FxHashMap;
 
 use super::Programs;
-use super::abi::Head;
-use super::generate::{PAIR_MAPS, THREAD_HEAD, THREAD_REGISTERS, pair_key};
+use super::abi::{Head, OpenSpan, SpanKey};
+use super::generate::{PAIR_MAPS, THREAD_HEAD, THREAD_REGISTERS, pair_key, syscall_key};
 use crate::model::wire::Cursor;
 use crate::sys::bpf;
 
@@ -19,6 +20,8 @@ const X86_REGISTERS: [usize; 20] =
 pub struct ThreadState {
     /// The kernel's own id of it.
     pub id: u32,
+    /// The address of its task.
+    pub task: u64,
     /// The user's, in perf's order.
     pub registers: Vec<u64>,
     pub kernel_frames: Vec<u64>,
@@ -36,13 +39,17 @@ impl Programs {
         let next = || {
             let mut head = Cursor::new(cursor.take(THREAD_HEAD)?);
             let (tid, id, frames) = (head.u32()?, head.u32()?, head.u32()?);
+            let task = head.take(4).and_then(|_| head.u64())?;
             let mut words =
                 |count: usize| (0..count).map(|_| cursor.u64()).collect::<Option<Vec<u64>>>();
             let mut registers = words(THREAD_REGISTERS)?;
             if cfg!(target_arch = "x86_64") {
                 registers = X86_REGISTERS.map(|place| registers[place]).into();
             }
-            Some((tid, ThreadState { id, registers, kernel_frames: words(frames as usize / 8)? }))
+            Some((
+                tid,
+                ThreadState { id, task, registers, kernel_frames: words(frames as usize / 8)? },
+            ))
         };
         std::iter::from_fn(next).collect()
     }
@@ -53,26 +60,49 @@ impl Programs {
         &self,
         map: usize,
         key: u64,
+        record: (Head, &[u8], &[u8]),
+        holds: impl FnOnce() -> bool,
+    ) -> bool {
+        self.keep((PAIR_MAPS[map], pair_key(key)), &[], record, holds)
+    }
+
+    /// The same for the system call that the task at this address is in.
+    pub fn keep_call(
+        &self,
+        task: u64,
+        record: (Head, &[u8], &[u8]),
+        holds: impl FnOnce() -> bool,
+    ) -> bool {
+        let mut entry = [0; size_of::<OpenSpan>()];
+        entry[offset_of!(OpenSpan, task)..][..8].copy_from_slice(&task.to_ne_bytes());
+        entry[offset_of!(OpenSpan, is_open)..][..4].copy_from_slice(&1_u32.to_ne_bytes());
+        self.keep(("SPANS", syscall_key(task)), &entry, record, holds)
+    }
+
+    fn keep(
+        &self,
+        (map, key): (&str, [u8; size_of::<SpanKey>()]),
+        before: &[u8],
         (head, raw, chain): (Head, &[u8], &[u8]),
         holds: impl FnOnce() -> bool,
     ) -> bool {
-        let Some((_, map)) = self.loader.span_maps.iter().find(|(name, _)| *name == PAIR_MAPS[map])
-        else {
+        let Some((_, map)) = self.loader.span_maps.iter().find(|(name, _)| *name == map) else {
             return false;
         };
         let Head { time, ip, lost, pid, tid, event, flags, len, chain_len } = head;
-        let mut value = [time, ip, lost].map(u64::to_le_bytes).concat();
+        let mut value = [before, [time, ip, lost].map(u64::to_le_bytes).as_flattened()].concat();
         value.extend([pid, tid].map(u32::to_le_bytes).as_flattened());
         value.extend(
             [event, flags, len, chain_len].map(u16::to_le_bytes).as_flattened().iter().chain(raw),
         );
         value.resize(value.len().next_multiple_of(8), 0);
         value.extend(chain);
-        let key = pair_key(key);
         match map.insert(&key, value) {
             Ok(())
                 if !holds()
-                    && map.get(&key).is_ok_and(|now| now.starts_with(&time.to_le_bytes())) =>
+                    && map
+                        .get(&key)
+                        .is_ok_and(|now| now[before.len()..].starts_with(&time.to_le_bytes())) =>
             {
                 // It fails only if the span has ended meanwhile.
                 let _ = map.remove(&key);

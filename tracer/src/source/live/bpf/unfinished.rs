@@ -1,16 +1,21 @@
-//! The spans that the programs' maps still have at the stop.
+//! The spans that the programs' maps still have: at the stop, and the calls that hang.
 
+use std::hash::BuildHasher;
 use std::mem::offset_of;
 
 use anyhow::{Context, Result};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::abi::{Head, OpenSpan, flag};
 use super::generate::PAIR_MAPS;
 use super::{Programs, Relay, RelayedRecord};
 use crate::model::wire::Cursor;
+use crate::query::Selection;
 use crate::source::live::plan::{Made, OpenRecords, TracePlan};
+use crate::source::live::route::Route;
 use crate::stream::Batch;
 use crate::sys::bpf::Barrier;
+use crate::sys::kernel;
 use crate::sys::procs::Target;
 
 impl Programs {
@@ -44,6 +49,63 @@ impl Programs {
         }
         give(run);
         Ok(())
+    }
+}
+
+/// Looks for the system calls that hang, and gives each once.
+pub struct Hangs {
+    least_ns: u64,
+    /// The start of the calls that were already blocked, while those are still to be given.
+    began: Option<u64>,
+    next_scan: u64,
+    /// What the last scan saw, by thread and start: a hash of the entry, or `None` once it was given.
+    /// The programs may be writing an entry, so it counts only if two scans find it the same.
+    seen: FxHashMap<(u32, u64), Option<u64>>,
+}
+
+impl Hangs {
+    const SCAN_NS: u64 = 100_000_000;
+    /// Scans take at most one part in this of the time.
+    const SHARE: u64 = 50;
+
+    pub fn new(selection: &Selection, began: u64) -> Option<Self> {
+        let (least_ns, is_prompt) = selection.hang_ns()?;
+        Some(Self {
+            least_ns,
+            began: is_prompt.then_some(began),
+            next_scan: 0,
+            seen: FxHashMap::default(),
+        })
+    }
+
+    pub fn scan(&mut self, programs: &Programs, plan: &TracePlan, relay: &Relay, out: &mut Batch) {
+        let now = kernel::now();
+        let map = programs.loader.span_maps.iter().find(|(name, _)| *name == "SPANS");
+        let Some((name, map)) = map.filter(|_| now >= self.next_scan) else { return };
+        let (last, began, mut raw) =
+            (std::mem::take(&mut self.seen), self.began.take(), Vec::new());
+        // The next scan sees what this one fails to.
+        let _ = map.for_each(|entry| {
+            let is_call = |it: &RelayedRecord<'_>| {
+                plan.events
+                    .get(usize::from(it.head.event))
+                    .is_some_and(|it| matches!(it.route, Route::Syscall(_)))
+            };
+            let Some(open) = open_record(name, entry).filter(is_call) else { return };
+            let (key, hash) = (
+                (open.head.tid, open.head.time),
+                FxBuildHasher.hash_one((open.raw, open.callchain)),
+            );
+            let has_hung =
+                now.saturating_sub(key.1) >= self.least_ns && last.get(&key) == Some(&Some(hash));
+            let time = began.filter(|&it| it == key.1).or(has_hung.then_some(now));
+            if let Some(span) = time.and_then(|time| write(&open, plan, time, &mut raw)) {
+                relay.write(&span, open.head.lost as u32, out);
+            }
+            self.seen
+                .insert(key, (time.is_none() && last.get(&key) != Some(&None)).then_some(hash));
+        });
+        self.next_scan = now + Self::SCAN_NS.max(Self::SHARE * (kernel::now() - now));
     }
 }
 

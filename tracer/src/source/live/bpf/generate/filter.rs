@@ -37,6 +37,7 @@ impl Fields<'_> {
     fn know(self, test: &Test) -> bool {
         match (self, test) {
             (Self::Built, _) => true,
+            (_, Test::Text { subject: Text::Decoded(_), .. }) => false,
             // A span goes by the name and the CPU at its exit.
             (
                 _,
@@ -144,6 +145,7 @@ impl Generator<'_> {
                         (_, Some((pointer, (text, is_prefix)))) => {
                             self.match_start(pointer, (&text, is_prefix), yes, fails);
                         }
+                        (Text::Decoded(_), _) => self.code.goto(unknown),
                         (Text::Comm, _) => self.match_name(pattern, fails),
                         (Text::Field(field), _) => {
                             self.match_field(field, fields, pattern, unknown, fails);

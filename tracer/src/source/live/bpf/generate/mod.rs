@@ -3,6 +3,7 @@
 //! A step jumps to the label that it is given if the event is not wanted, and else goes on. Jumps
 //! only go forwards. What loops or is long is in the library, which `tracer-ebpf` builds.
 
+mod details;
 mod filter;
 mod pair;
 mod record;
@@ -16,7 +17,7 @@ mod threads;
 use std::mem::offset_of;
 
 pub use pair::{PAIR_MAPS, pair_key};
-pub use span::SpanMap;
+pub use span::{SpanMap, syscall_key};
 pub use syscalls::SyscallPlan;
 pub use threads::{THREAD_HEAD, THREAD_REGISTERS};
 
@@ -97,6 +98,8 @@ struct Generator<'a> {
     any_task: bool,
     /// Its task is leaving a CPU while it could still run.
     is_preempted: bool,
+    /// The recipes of each event, by its index.
+    recipes: Vec<u8>,
 }
 
 impl Generation<'_> {
@@ -162,6 +165,7 @@ impl Generation<'_> {
             is_compat: false,
             any_task: false,
             is_preempted: false,
+            recipes: Vec::new(),
         };
         let end = generator.code.label();
         generator.code.set(CONTEXT, R1);

@@ -5,9 +5,10 @@ use std::mem::offset_of;
 use super::filter::Fields;
 use super::tasks::Id;
 use super::{CONTEXT, Generation, Generator, RECORD, REGISTERS, TASK, frame};
+use crate::model::tracepoint::signature::limit;
 use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Part, Source, Then};
 use crate::query::filter::{Test, Text};
-use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag, frames};
+use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag, frames, phase};
 use crate::source::live::bpf::asm::{
     Alu, At, Cond, Helper, Label, Operand, R0, R1, R2, R3, R4, R5,
 };
@@ -54,7 +55,7 @@ pub(super) fn pieces(start: At, len: u16) -> impl Iterator<Item = (u16, u8)> {
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     /// The most that the record has before any of them, and the most that one of them takes.
-    last_start: u16,
+    pub last_start: u16,
     each: u16,
 }
 
@@ -67,6 +68,13 @@ impl Room {
     }
 
     pub fn in_span(plan: &CapturePlan) -> Self {
+        if let longest @ 1.. = plan.details.longest() {
+            // The verifier takes each detail to be of the longest kind.
+            return Self {
+                last_start: plan.size + longest + KEPT_DATA / 2,
+                each: limit::LONG as u16,
+            };
+        }
         let count = plan.appends.iter().filter(|it| it.data != Data::Nothing).count() as u16;
         let each = KEPT_DATA.checked_div(count).unwrap_or(0);
         Self { last_start: plan.size + each * count.saturating_sub(1), each }
@@ -120,9 +128,11 @@ impl Generator<'_> {
         self.find_tag(plan.hook);
         self.buffer(plan.hook, no);
         self.begin(plan);
-        let (tested, others): (Vec<_>, Vec<_>) = plan.appends.iter().partition(|it| plan.tests(it));
+        let (tested, others): (Vec<_>, Vec<_>) =
+            plan.appends.iter().partition(|it| plan.tests(it.offset));
         let room = Room::in_buffer(plan);
         tested.into_iter().for_each(|append| self.append(append, room, false));
+        self.details(plan, phase::ENTER, room);
         if !is_decided {
             self.filter(plan.test.as_ref(), Fields::Built, no);
         }
@@ -182,6 +192,7 @@ impl Generator<'_> {
             (Source::Record(offset), _) => return self.code.load(R0, size, CONTEXT.at(offset)),
             (Source::Comm, _) => TASK.at(offsets.task_comm),
             (Source::Preempted, _) => return self.code.set(R0, i32::from(self.is_preempted)),
+            (Source::ExitCode, _) => return self.code.load(R0, 4, TASK.at(offsets.task_exit_code)),
             (Source::Cgroup, _) => return self.load_cgroup(),
             (Source::SyscallNumber, _) => return self.load_syscall_number(hook),
             (Source::Argument(index), Hook::Probe { .. }) => {
@@ -263,6 +274,7 @@ impl Generator<'_> {
         self.code.store(raw(0), 4, R0);
         self.code.load(R0, 4, TASK.at(self.generation.config.offsets.task_pid));
         self.code.store(raw(4), 4, R0);
+        self.clear_details(plan);
         self.fetch(plan);
     }
 

@@ -9,7 +9,7 @@ use super::{CONTEXT, Generated, Generation, Generator, RECORD, REGISTERS, TASK, 
 use crate::query::capture::{Act, CapturePlan, Hook, Pairing, Source};
 use crate::query::filter::{Number, Test};
 use crate::query::pair::OPEN_BY_THREAD;
-use crate::source::live::bpf::abi::{Head, LASTING_SPANS, OpenSpan, SpanKey, flag};
+use crate::source::live::bpf::abi::{Head, LASTING_SPANS, OpenSpan, SpanKey, flag, phase};
 use crate::source::live::bpf::asm::{Alu, At, Cond, Helper, Label, Operand, R0, R1, R2, Reg};
 
 /// How many spans of system calls and interrupts can be open at once; and how many calls of
@@ -35,6 +35,12 @@ pub struct SpanMap {
     pub name: &'static str,
     pub value_size: u32,
     pub entries: u32,
+}
+
+/// The bytes of the key of the system call that the task at this address is in.
+pub fn syscall_key(task: u64) -> [u8; size_of::<SpanKey>()] {
+    const _: () = assert!(NAMED == 0);
+    super::pair_key(task)
 }
 
 /// Functions have a map of their own, as calls that never return stay in it for a while.
@@ -233,6 +239,7 @@ impl Generator<'_> {
         self.code.store(entry(RECORD, offset_of!(OpenSpan, switches)), 8, R0);
         self.begin(open);
         let room = Room::in_span(open);
+        self.details(open, phase::ENTER, room);
         open.appends.iter().for_each(|append| self.append(append, room, false));
         if self.generation.chain_of(open).is_some() && self.generation.may_keep_chain(open) {
             let past = self.code.label();
@@ -368,9 +375,15 @@ impl Generator<'_> {
         if plan.reads_user_memory() {
             let whole = self.code.label();
             self.unless_flag(flag::INCOMPLETE, whole);
-            self.append_again(plan);
-            self.change_flags(Alu::And, !flag::INCOMPLETE);
+            self.append_missing(plan);
             self.code.place(whole);
+        }
+        if !plan.details.list.is_empty() {
+            self.drop_chain();
+            self.details(plan, phase::SUCCESS | phase::RETRY | phase::OVER, Room::in_buffer(plan));
+        }
+        if plan.reads_user_memory() {
+            self.change_flags(Alu::And, !flag::INCOMPLETE);
         }
         if !is_decided {
             self.filter(plan.test.as_ref(), Fields::Built, done);
@@ -417,11 +430,21 @@ impl Generator<'_> {
         self.release(plan, kept);
     }
 
-    fn append_again(&mut self, plan: &CapturePlan) {
-        self.code.store(head!(len), 2, i32::from(plan.size));
-        // A chain lies where the data goes, so it is taken again.
+    /// A chain lies where more data goes. That of a system call can be taken again at its exit.
+    fn drop_chain(&mut self) {
         self.code.store(head!(chain_len), 2, 0);
-        plan.appends.iter().for_each(|append| self.append(append, Room::in_buffer(plan), true));
+    }
+
+    /// Reads the strings that could not be had at the enter.
+    fn append_missing(&mut self, plan: &CapturePlan) {
+        self.drop_chain();
+        for append in &plan.appends {
+            let has_it = self.code.label();
+            self.code.load(R0, 4, raw(append.offset));
+            self.code.branch(R0, Cond::Ne, 0, has_it);
+            self.append(append, Room::in_buffer(plan), true);
+            self.code.place(has_it);
+        }
     }
 
     /// The call will fault its strings in. User space waits a moment for the exit's patch.
@@ -447,6 +470,10 @@ impl Generator<'_> {
         self.release(plan, RECORD);
         self.code.goto(done);
         self.code.place(copied);
-        self.append_again(plan);
+        self.drop_chain();
+        self.code.store(head!(len), 2, i32::from(plan.size));
+        plan.appends.iter().for_each(|append| self.append(append, Room::in_buffer(plan), true));
+        self.clear_details(plan);
+        self.details(plan, phase::ENTER | phase::OVER, Room::in_buffer(plan));
     }
 }

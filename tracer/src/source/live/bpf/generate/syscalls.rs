@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use super::record::{head, raw};
 use super::tasks::Id;
-use super::{CONTEXT, Generated, Generation, Generator, RECORD, REGISTERS, TASK, frame};
+use super::{CONTEXT, Generated, Generation, Generator, RECORD, REGISTERS, TASK, details, frame};
 use crate::model::tracepoint::{Arch, signature};
 use crate::query::capture::{Act, CapturePlan, Hook, Source};
 use crate::source::live::bpf::abi::Control;
@@ -57,7 +57,7 @@ impl Generation<'_> {
         let name = if hook == Hook::SyscallEnter { "syscall_enter" } else { "syscall_exit" };
         plans.sort_by_key(|it| (rank(it), it.number));
         self.program(name, (!self.uses_raw_tracepoints).into(), |it, end| {
-            it.any_task = plans[0].plan.any_task;
+            (it.any_task, it.recipes) = (plans[0].plan.any_task, details::recipes(plans));
             it.selected(end);
             if plans.iter().any(|it| matches!(it.plan.act, Act::Close { .. })) {
                 it.watch();
@@ -102,6 +102,7 @@ impl Generator<'_> {
             if case.number.is_none() {
                 let compat = variant(&mut self.code, case.plan, true);
                 self.if_compat(compat);
+                self.skip_calls(hook, &case.plan.skipped_calls, done);
             }
             self.code.goto(plan);
         }
@@ -118,6 +119,20 @@ impl Generator<'_> {
         self.code.place(built);
         self.send(&Vec::from_iter(variants.iter().map(|it| it.0)));
         self.code.place(done);
+    }
+
+    fn skip_calls(&mut self, hook: Hook, numbers: &[u16], done: Label) {
+        let (Some(&last), other) = (numbers.iter().max(), self.code.label()) else { return };
+        let mut table = vec![0; usize::from(last) + 1];
+        numbers.iter().for_each(|&number| table[usize::from(number)] = 1);
+        self.code.note("has the call an event of its own?");
+        self.find_number(hook);
+        self.code.branch(R0, Cond::Gt, i32::from(last), other);
+        self.table(R1, table);
+        self.code.alu(R1, Alu::Add, R0);
+        self.code.load(R0, 1, R1.at(0_u8));
+        self.code.branch(R0, Cond::Ne, 0, done);
+        self.code.place(other);
     }
 
     /// The function gives its record, or 0.

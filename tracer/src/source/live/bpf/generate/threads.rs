@@ -5,8 +5,8 @@ use super::{CONTEXT, Generated, Generation, RECORD, TASK};
 use crate::source::live::bpf::asm::{Alu, Cond, Helper, R0, R1, R2, R3};
 
 /// It writes 32 bits each for a thread's id, the kernel's own id of it, the bytes of its frames and
-/// padding; then the start of its `pt_regs`, and then the frames.
-pub const THREAD_HEAD: usize = 16;
+/// padding; then the address of its task, the start of its `pt_regs`, and then the frames.
+pub const THREAD_HEAD: usize = 24;
 pub const THREAD_REGISTERS: usize = if cfg!(target_arch = "x86_64") { 21 } else { 33 };
 const FRAMES: u16 = (THREAD_HEAD + 8 * THREAD_REGISTERS) as u16;
 const FRAME_BYTES: i32 = 8 * 127;
@@ -24,6 +24,7 @@ impl Generation<'_> {
             it.code.store(RECORD.at(0_u8), 4, R0);
             it.code.load(R0, 4, TASK.at(self.config.offsets.task_pid));
             it.code.store(RECORD.at(4_u8), 4, R0);
+            it.code.store(RECORD.at(16_u8), 8, TASK);
             it.code.helper(Helper::UserRegisters, &[TASK.into()]);
             let (registers, size) = (RECORD.at(THREAD_HEAD as u16), 8 * THREAD_REGISTERS as i32);
             it.code.helper(Helper::Copy, &[registers.into(), size.into(), R0.into()]);
