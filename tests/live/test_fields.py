@@ -100,6 +100,9 @@ def test_the_engines_agree_sample_by_sample(workload, trace):
         }
 
     relayed, native = ([comparable(line) for line in tracer.stop()] for tracer in tracers)
+    # Only eBPF can follow a pointer to a struct.
+    sent = [line for line in relayed if line["event"] == "syscalls:sys_enter_sendto"]
+    assert [line["decoded"].pop("addr").split(":")[0] for line in sent] == 3 * ["127.0.0.1"]
     assert len(native) >= 12
     assert relayed == native
 

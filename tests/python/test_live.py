@@ -34,7 +34,7 @@ def test_samples_come_in_order_with_names_and_leave_nothing_open(workload, engin
     assert (last.comm, last.sample_pid, last.decoded) == (
         "worker",
         target.pid,
-        {"syscall": "lseek"},
+        {"syscall": "lseek", "whence": "SEEK_SET"},
     )
     assert "/libc" in last.dso and last.symbol
     assert list(trace) == []

@@ -76,7 +76,7 @@ def differences(ours, theirs):
 def compare(ours, theirs):
     names = [[[call.name for call in thread] for thread in side] for side in (ours, theirs)]
     assert names[0] == names[1]
-    pairs = list(zip(sum(ours, []), sum(theirs, [])))
+    pairs = [pair for threads in zip(ours, theirs) for pair in zip(*threads)]
     wrong = [f"{found}\n{a}\n{b}" for a, b in pairs if (found := differences(a, b))]
     assert not wrong, "\n".join(wrong)
     return pairs

@@ -43,8 +43,10 @@ def test_files_pipes_and_sockets(runner, trace, tmp_path):
         "for name in 'abc': fd = os.open(name, os.O_CREAT); show(fd); os.close(fd)",
         "show(os.open('/', 0)); show(os.open('/proc/version', 0)); show(os.memfd_create('m'))",
         "show(os.pipe()[0]); show(os.eventfd(0))",
-        "s = socket.create_server(('127.0.0.1', 0)); c = socket.create_connection(s.getsockname()); show(s); show(c)",
-        "u = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM); show(u); u.bind(('::1', 0)); show(u)",
+        "s = socket.create_server(('127.0.0.1', 0)); show(s)",
+        "c = socket.create_connection(s.getsockname()); show(c)",
+        "u = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM); show(u)",
+        "u.bind(('::1', 0)); show(u)",
         "x = socket.socket(socket.AF_UNIX); x.bind('plug'); x.listen(); show(x)",
         "y = socket.socket(socket.AF_UNIX); y.connect('plug'); show(y)",
     )

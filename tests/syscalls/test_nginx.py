@@ -15,7 +15,8 @@ CONFIGURATION = """daemon off; user root; pid pid; error_log stderr;
 events {{}}
 http {{
     access_log {log};
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
     server {{ listen 127.0.0.1:{port}; root .; }}
 }}"""
 

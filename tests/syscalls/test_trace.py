@@ -46,12 +46,7 @@ def test_a_command_keeps_its_output_and_its_status():
 )
 def test_calls_by_name_and_class(names, expected):
     found = set(calls(traced_json("-e", names, "--", build("driven"), "seek", 1000, 1, "udp", 1)))
-    assert (
-        found == expected
-        or names == "%net"
-        and {"socket", "bind"} <= found
-        and "lseek" not in found
-    )
+    assert found == expected
 
 
 def test_all_calls_but_some():
@@ -127,8 +122,11 @@ def test_a_long_argv_is_marked_as_cut():
         assert re.search(r"\.\.\.'?\], 0x", traced("-e", "execve", "--", "true", *words)[0])
 
 
-def test_call_chains():
-    done = ptrace_live("trace", "-g", "-e", "lseek", "--", build("driven"), "seek", 1000, 1)
+@pytest.mark.live
+@pytest.mark.versioned
+def test_call_chains_with_every_kind_of_argument():
+    flags = ["-g", "--buffers", "-e", "lseek,execve,openat,read,sendmsg,ppoll,accept4,renameat2"]
+    done = ptrace_live("trace", "--engine", "bpf", *flags, "--", build("driven"), "seek", 1000, 1)
     assert re.search(r"lseek\(1000, .*\n(\t.*\n)*\t.* main\+", done.stderr)
 
 

@@ -3,7 +3,6 @@
 use crate::kernel::{self, read};
 use crate::limit;
 use crate::maps::config;
-use crate::socket::put_socket;
 use crate::work::{MIDDLE, Work, bounded, put_number, work};
 
 /// The magic numbers of file systems.
@@ -41,7 +40,8 @@ macro_rules! member {
 }
 pub(crate) use member;
 
-/// Gives 0 if it is not open. The verifier checks this once, whoever calls it, and so it does the next.
+/// Gives 0 if it is not open, and the address of its file if it is a socket, whose text is then still
+/// to be put. The verifier checks this once, whoever calls it, and so it does the next.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn put_descriptor(fd: u64) -> u64 {
@@ -123,8 +123,7 @@ fn put_unmounted(work: &mut Work, file: u64, dentry: u64) -> u64 {
     match magic {
         PIPES => work.put(b"pipe"),
         NAMESPACES => work.put(b"ns"),
-        SOCKETS if put_socket(member!(file, file_private)) != 0 => return 1,
-        SOCKETS => {}
+        SOCKETS => return file,
         PIDS => {
             work.put(b"anon_inode:[pidfd]");
             return 1;
@@ -142,6 +141,13 @@ fn put_unmounted(work: &mut Work, file: u64, dentry: u64) -> u64 {
         }
         _ => return 0,
     }
+    put_inode(file)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn put_inode(file: u64) -> u64 {
+    let (Some(work), inode): (_, u64) = (work(), member!(file, file_inode)) else { return 0 };
     work.put(b":[");
     put_number(member!(inode, inode_number), 0);
     work.put(b"]");

@@ -5,6 +5,7 @@ use crate::descriptor::put_descriptor;
 use crate::kernel::{self, Record, integer, read, read_user};
 use crate::limit;
 use crate::maps::config;
+use crate::socket::put_socket;
 use crate::strings::append;
 use crate::work::{MIDDLE, Work, bounded, work};
 
@@ -35,7 +36,7 @@ extern "C" fn append_details(
             continue;
         }
         let word = |place: u8| *record.part::<u64>(u64::from(place & 0x78));
-        let what = u64::from(recipe.what) | (now / u64::from(phase::OVER) % 2) * OVER;
+        let what = u64::from(recipe.what) | (now / u64::from(phase::OVER) % 2 * OVER);
         let (argument, count) = (
             if recipe.argument == 0 { result as u64 } else { word(recipe.argument) },
             word(recipe.count),
@@ -69,7 +70,10 @@ extern "C" fn fetch_detail(what: u64, argument: u64, count: u64, result: u64) ->
     };
     let len = match what as u32 & 0xff {
         detail::DESCRIPTOR => {
-            let is_open = put_descriptor(argument);
+            let is_open = match put_descriptor(argument) {
+                socket @ 2.. => put_socket(socket),
+                is_open => is_open,
+            };
             work.put(b"\0");
             return is_open;
         }

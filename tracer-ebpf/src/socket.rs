@@ -1,6 +1,6 @@
 //! A socket as text: its protocol, and the addresses of its ends.
 
-use crate::descriptor::member;
+use crate::descriptor::{member, put_inode};
 use crate::kernel::{self, read};
 use crate::maps::config;
 use crate::work::{Work, bounded, put_number, work};
@@ -14,12 +14,18 @@ const UDP: u16 = 17;
 const MPTCP: u16 = 262;
 const PATH_LEN: u32 = 108;
 
-/// Gives 0 if only its number can tell it from others. The verifier checks this once, whoever
-/// calls it, and so it does the next two.
+/// The verifier checks this once, whoever calls it, and so it does the other functions that are not
+/// inlined. Before Linux 6.9 each takes 32 bytes or more of a stack of 512, so their calls nest little.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn put_socket(socket: u64) -> u64 {
+pub extern "C" fn put_socket(file: u64) -> u64 {
     let Some(work) = work() else { return 0 };
+    if put_named(work, member!(file, file_private)) == 0 { put_inode(file) } else { 1 }
+}
+
+/// Gives 0 if only its number can tell it from others.
+#[inline(always)]
+fn put_named(work: &mut Work, socket: u64) -> u64 {
     let sock: u64 = member!(socket, socket_sock);
     let (family, protocol): (u16, u16) = (member!(sock, sock_family), member!(sock, sock_protocol));
     match (family, protocol) {
@@ -64,7 +70,7 @@ extern "C" fn put_end(address: u64, family: u64, port: u64) -> u64 {
             work.put(b"::ffff:");
             put_ipv4(work, address + 12);
         } else {
-            put_ipv6(address);
+            put_ipv6(work, address);
         }
         work.put(b"]");
     }
@@ -84,13 +90,10 @@ fn put_ipv4(work: &mut Work, address: u64) {
 }
 
 /// The first of the longest runs of zeroes is left out, if that has at least two.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn put_ipv6(address: u64) -> u64 {
-    let Some(work) = work() else { return 0 };
-    let group = |at: u64| u64::from(u16::from_be(read(address + 2 * at)));
-    let mut starts = (0..8)
-        .fold(0, |all, at| all | core::hint::black_box(group(at).wrapping_sub(1)) >> 63 << at);
+#[inline(always)]
+fn put_ipv6(work: &mut Work, address: u64) {
+    let group = |at: u64| ipv6_group(address + 2 * at);
+    let mut starts = (0..8).fold(0, |all, at| all | group(at).wrapping_sub(1) >> 63 << at);
     work.state[0] = 0;
     for len in 2..=8 {
         starts &= starts >> 1;
@@ -112,7 +115,12 @@ extern "C" fn put_ipv6(address: u64) -> u64 {
     if kernel::load(&work.state[0]) >> 7 != 0 {
         work.put(b":");
     }
-    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn ipv6_group(address: u64) -> u64 {
+    u16::from_be(read(address)).into()
 }
 
 /// By its own name, or else by its peer's.

@@ -116,10 +116,10 @@ impl Decoded {
         }
     }
 
-    /// True if the event's name or [`Format::print`] already says it.
+    /// True if the event's name or [`Format::print`] already says it, if only as a number.
     pub fn is_printed(&self, format: &Format) -> bool {
         match self.source {
-            Source::Constant(_) | Source::Print(_) => true,
+            Source::Constant(_) | Source::Print(_) | Source::Argument(_, Some(_)) => true,
             Source::Syscall(_) | Source::Errno(_) | Source::Argument(..) => false,
             Source::UserMemory(at) => {
                 format.fields.get(at).is_some_and(|field| format.print_fmt.contains(&field.name))

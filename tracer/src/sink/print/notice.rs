@@ -22,8 +22,8 @@ pub enum Ending {
 }
 
 pub struct Notices {
-    /// Otherwise, exits come from the side band.
-    has_exit_event: bool,
+    /// Without it exits come from the side band, as a task's own events may end before the tracepoint.
+    has_exit_code: bool,
     /// By process: the signal that was last shown, and the status that it gave to `exit_group`.
     signals: FxHashMap<u32, i32>,
     statuses: FxHashMap<u32, u8>,
@@ -31,8 +31,11 @@ pub struct Notices {
 
 impl Notices {
     pub fn new(header: &Header) -> Self {
-        let has_exit_event = header.events.iter().any(|event| event.name == EXIT);
-        Self { has_exit_event, signals: FxHashMap::default(), statuses: FxHashMap::default() }
+        let has_exit_code = header.events.iter().any(|event| {
+            event.name == EXIT
+                && event.format.as_ref().is_some_and(|it| it.field(Field::EXIT_CODE).is_some())
+        });
+        Self { has_exit_code, signals: FxHashMap::default(), statuses: FxHashMap::default() }
     }
 
     /// What is to be shown in place of a selected record, if anything is.
@@ -41,7 +44,7 @@ impl Notices {
         let (pid, is_leader) = (pid?, pid == tid);
         let sample = match item.record.body() {
             Body::Sample(sample) => sample,
-            Body::Exit(_) if self.has_exit_event => return Some([None; 2]),
+            Body::Exit(_) if self.has_exit_code => return Some([None; 2]),
             Body::Exit(_) => return Some(self.exit(pid, is_leader, None)),
             _ => return None,
         };
@@ -55,6 +58,7 @@ impl Notices {
                 self.signals.insert(pid, signal);
                 Some([Some(Notice::Signal(signal, number("code"))), None])
             }
+            EXIT if !self.has_exit_code => Some([None; 2]),
             EXIT => Some(self.exit(pid, is_leader, number(Field::EXIT_CODE))),
             "syscalls:sys_enter_exit_group" => {
                 self.statuses.insert(pid, number("error_code")? as u8);

@@ -178,7 +178,8 @@ mod tests {
         // These are newer than the table of numbers may be.
         let newest = ["file_getattr", "file_setattr", "listns", "rseq_slice_yield", "uprobe"];
         for call in ALL.into_iter().flatten() {
-            assert!(std::ptr::eq(Signature::find(call.name).unwrap(), call), "{}", call.name);
+            let is_same = |it: &&Signature| it.name == call.name || it.traced_as == call.name;
+            assert_eq!(ALL.into_iter().flatten().filter(is_same).count(), 1, "{}", call.name);
             let is_numbered = Arch::X86_64.syscall_number(call.traced_as).is_some();
             assert!(is_numbered || newest.contains(&call.name), "{}", call.name);
         }

@@ -20,7 +20,7 @@ pub const MAX_INSTRUCTIONS: usize = 200_000;
 
 /// The functions that the verifier checks once, whoever calls them, with the size of what each
 /// argument points to. 0 is a number.
-const GLOBAL: [(&str, &[usize]); 20] = [
+const GLOBAL: [(&str, &[usize]); 21] = [
     ("match_name", &[16, size_of::<Automaton<1>>()]),
     ("match_short", &[PATH_MAX, 0, size_of::<Automaton<1>>()]),
     ("match_long", &[PATH_MAX, 0, size_of::<Automaton<4>>()]),
@@ -39,7 +39,8 @@ const GLOBAL: [(&str, &[usize]); 20] = [
     ("step_to_root", &[]),
     ("put_socket", &[0]),
     ("put_end", &[0; 3]),
-    ("put_ipv6", &[0]),
+    ("ipv6_group", &[0]),
+    ("put_inode", &[0]),
     ("put_number", &[0; 2]),
 ];
 
