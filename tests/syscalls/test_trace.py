@@ -117,6 +117,20 @@ def test_data_and_the_environment_show_only_with_buffers():
         )
 
 
+def test_the_data_of_vectors_is_escaped_once():
+    code = r"import os; os.writev(1, [b'a\n', b'\x1b'])"
+    line = traced("--buffers", "-e", "writev", "--", sys.executable, "-c", code)[0]
+    assert r'[{iov_base="a\n", iov_len=2}, {iov_base="\x1b", iov_len=1}], 2) = 3' in line
+
+
+@pytest.mark.guest
+def test_the_commands_of_the_whole_machine(trace):
+    tracer = trace(*TRACE, "-e", "execve")
+    run("/bin/true", "--first", "second one")
+    found = [line["decoded"].get("argv") for line in of_type(tracer.stop(), "span")]
+    assert "/bin/true --first 'second one'" in found
+
+
 def test_a_long_argv_is_marked_as_cut():
     for words in [["x" * 5000], map(str, range(500))]:
         assert re.search(r"\.\.\.'?\], 0x", traced("-e", "execve", "--", "true", *words)[0])

@@ -271,3 +271,14 @@ fn a_command_and_its_children_are_counted() {
     assert_eq!((counts.len(), counts[0].value), (1, Some(3.0)), "{counts:?}");
     assert_no_handlers();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn calls_are_shown_as_trace_shows_them() -> Result<(), ptrace_live::Error> {
+    let calls = Selection::new().calls().events("execve");
+    let (mut session, mut text) =
+        (Trace::new(calls).command(["/bin/true", "x"]).start()?, Vec::new());
+    session.write(Output::writer(Format::Text, &mut text))?;
+    assert!(String::from_utf8_lossy(&text).contains(r#"execve("/bin/true", [/bin/true x], "#));
+    Ok(())
+}

@@ -154,6 +154,15 @@ impl Call<'_, '_> {
             In(Struct::Arguments | Struct::Environment) => {
                 self.decoded(&field.name, |text, out| between(*b"[]", text, out))
             }
+            // Their data is escaped already.
+            In(Struct::Vectors | Struct::Message)
+            | Out(Struct::Vectors | Struct::Message)
+            | Both(Struct::Vectors | Struct::Message) => self.decoded(&field.name, |text, out| {
+                for (at, part) in text.split(|&byte| byte == b'\\').enumerate() {
+                    out.push(if at == 0 { b"" } else { b"\\" });
+                    escape::text(part, out);
+                }
+            }),
             Value | Hex | Memory => None,
             _ => self.decoded(&field.name, escape::text),
         };

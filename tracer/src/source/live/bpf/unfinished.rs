@@ -84,6 +84,7 @@ impl Hangs {
         let Some((name, map)) = map.filter(|_| now >= self.next_scan) else { return };
         let (last, began, mut raw) =
             (std::mem::take(&mut self.seen), self.began.take(), Vec::new());
+        let mut hung: Vec<(u64, u64, Vec<u8>)> = Vec::new();
         // The next scan sees what this one fails to.
         let _ = map.for_each(|entry| {
             let is_call = |it: &RelayedRecord<'_>| {
@@ -99,12 +100,15 @@ impl Hangs {
             let has_hung =
                 now.saturating_sub(key.1) >= self.least_ns && last.get(&key) == Some(&Some(hash));
             let time = began.filter(|&it| it == key.1).or(has_hung.then_some(now));
-            if let Some(span) = time.and_then(|time| write(&open, plan, time, &mut raw)) {
-                relay.write(&span, open.head.lost as u32, out);
-            }
+            hung.extend(time.map(|time| (key.1, time, entry.into())));
             self.seen
                 .insert(key, (time.is_none() && last.get(&key) != Some(&None)).then_some(hash));
         });
+        hung.sort_by_key(|&(start, ..)| start);
+        for (open, time) in hung.iter().filter_map(|it| Some((open_record(name, &it.2)?, it.1))) {
+            write(&open, plan, time, &mut raw)
+                .inspect(|it| relay.write(it, open.head.lost as u32, out));
+        }
         self.next_scan = now + Self::SCAN_NS.max(Self::SHARE * (kernel::now() - now));
     }
 }
