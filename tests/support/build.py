@@ -13,6 +13,7 @@ SOURCES = ROOT / "tests/workloads"
 
 # These are built on the host beforehand, with these flags, as compiling in a guest is slow.
 GUEST_WORKLOADS: dict[str, list[str]] = {
+    "callers": ["-O0"],
     "driven": [],
     "goroutines": [],
     "leaks": [],

@@ -93,7 +93,12 @@ fn put_ipv4(work: &mut Work, address: u64) {
 #[inline(always)]
 fn put_ipv6(work: &mut Work, address: u64) {
     let group = |at: u64| ipv6_group(address + 2 * at);
-    let mut starts = (0..8).fold(0, |all, at| all | group(at).wrapping_sub(1) >> 63 << at);
+    work.state[0] = 0;
+    for at in 0..8 {
+        let starts = group(at).wrapping_sub(1) >> 63 << at | kernel::load(&work.state[0]);
+        kernel::store(&mut work.state[0], starts);
+    }
+    let mut starts = kernel::load(&work.state[0]);
     work.state[0] = 0;
     for len in 2..=8 {
         starts &= starts >> 1;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use object::{Endian, Endianness, elf, pod};
 use rustc_hash::FxHashMap;
 
+use super::demangle::demangle;
 use super::elf::Elf;
 use super::table::name_at;
 use crate::text::nearest::did_you_mean;
@@ -72,6 +73,13 @@ pub(crate) fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
         // A function that is kept only for old programs has no default version.
         found.extend(functions.iter().filter(|it| it.name.split('@').next() == Some(wanted)));
     }
+    // A mangled name has each part of the readable one, and few others are worth demangling.
+    let last = wanted.split('<').next().and_then(|it| it.rsplit("::").next()).unwrap_or(wanted);
+    let last = last.trim_start_matches('~');
+    let similar = || functions.iter().filter(|it| it.name.contains(last));
+    if found.is_empty() {
+        found.extend(similar().filter(|it| &*demangle(it.name.as_bytes()) == wanted));
+    }
     found.sort_by_key(|function| function.address);
     found.dedup_by_key(|function| function.address);
     match found.as_slice() {
@@ -79,7 +87,12 @@ pub(crate) fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
             bail!("it is stripped of its symbols; give the function's address, as in 0x1234")
         }
         [] => {
-            let near = did_you_mean(wanted, functions.iter().map(|function| &function.name));
+            let scope = wanted.rsplit("::").nth(1).unwrap_or(last);
+            let shown = |it: &Function| match it.name.contains(last) || it.name.contains(scope) {
+                true => demangle(it.name.as_bytes()).into(),
+                false => it.name.clone(),
+            };
+            let near = did_you_mean(wanted, functions.iter().map(shown));
             bail!("it defines no function '{wanted}'{near}")
         }
         [only] if only.is_indirect => bail!(

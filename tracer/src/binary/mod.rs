@@ -1,5 +1,6 @@
 //! What a file says: ELF headers, symbols, source lines, unwind rules and returns.
 
+pub(crate) mod debug_file;
 mod demangle;
 pub(crate) mod elf;
 pub(crate) mod functions;

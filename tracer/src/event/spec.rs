@@ -95,6 +95,8 @@ pub struct Probe {
     pub returns: Option<Returns>,
     /// Its calls belong to goroutines, which change threads and whose stacks move.
     pub is_go: bool,
+    /// Its function has no frame there, so that frame pointers lead past its caller.
+    pub hides_caller: bool,
 }
 
 impl Probe {

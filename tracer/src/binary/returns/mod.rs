@@ -15,7 +15,7 @@ use anyhow::{Result, bail, ensure};
 use binary::ProbedBinary;
 use object::ReadCache;
 
-use super::elf::Elf;
+use super::elf::{Elf, Section};
 use super::functions::{Function, offset_of};
 use super::image::Image;
 
@@ -52,6 +52,28 @@ pub struct Analysis {
     pub entry: u64,
     pub is_go: bool,
     pub returns: Option<Returns>,
+}
+
+/// Fails if an address lies inside an instruction, where a probe would corrupt the program.
+pub(crate) fn check_start(file: &Elf, functions: &[Function], address: u64) -> Result<()> {
+    let Image::File(opened, _) = &file.image else { bail!("it is not a file") };
+    let cache = ReadCache::new(opened.try_clone()?);
+    let binary = ProbedBinary::new(file, &cache, functions)?;
+    let section = || {
+        file.sections
+            .iter()
+            .map(Section::addresses)
+            .find(|it| it.start != 0 && it.contains(&address))
+    };
+    let Some(extent) = binary.extent(address).or_else(section) else { return Ok(()) };
+    let code = (binary.decode)(binary.bytes(&extent).unwrap_or_default(), extent.start);
+    match code.take_while(|it| it.address < address).last().filter(|it| it.end > address) {
+        Some(it) => bail!(
+            "{address:#x} is inside the instruction at {:#x}, and a probe there would corrupt the program",
+            it.address
+        ),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn analyse(

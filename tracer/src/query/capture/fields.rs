@@ -200,7 +200,8 @@ impl CapturePlan {
             _ if probe.on_return => ProbePlace::Returned,
             _ => ProbePlace::Entry,
         };
-        let hook = Hook::Probe { is_user, is_go: probe.is_go, place };
+        let hook =
+            Hook::Probe { is_user, is_go: probe.is_go, hides_caller: probe.hides_caller, place };
         Ok((Self::emitting(hook, &format, fetches, false), format))
     }
 }

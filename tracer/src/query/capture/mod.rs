@@ -79,6 +79,8 @@ pub enum Hook {
     Probe {
         is_user: bool,
         is_go: bool,
+        /// Its call chain needs the return address put in.
+        hides_caller: bool,
         place: ProbePlace,
     },
 }

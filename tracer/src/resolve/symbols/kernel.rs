@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::kallsyms::{Kallsyms, Module};
-use super::locate::{Locator, Origin, has_id, same_id};
+use super::locate::{Locator, Origin};
 use super::{SymbolOptions, running};
 use crate::binary::Symbol;
+use crate::binary::debug_file::{has_id, same_id};
 use crate::binary::elf::Elf;
 use crate::binary::image::{Image, MAX_READ};
 use crate::binary::symtab::Symbols;

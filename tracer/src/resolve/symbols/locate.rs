@@ -1,7 +1,6 @@
 //! Finds the very file that a map was made from, and its debug file.
 
 use std::ffi::OsStr;
-use std::fmt::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,10 +10,10 @@ use std::time::UNIX_EPOCH;
 use rustc_hash::FxHashMap;
 
 use super::{SymbolOptions, running};
+use crate::binary::debug_file::{self, has_id, hex, under};
 use crate::binary::elf::Elf;
 use crate::binary::image::{self, Image};
 use crate::model::record::{FileId, Header, Mapping};
-use crate::model::wire::until_nul;
 
 /// Where the records come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -263,66 +262,13 @@ impl Locator {
 
     /// The separate file that has a binary's symbols and line numbers.
     pub fn debug_file(&self, wanted: &Wanted, binary: &Elf) -> Option<Elf> {
-        let link = binary.section(b".gnu_debuglink").and_then(|section| binary.data(section));
-        let name = link.as_deref().map(until_nul).filter(|name| !name.contains(&b'/'));
-        let id = binary.layout.build_id.as_deref();
-        let system = Path::new("/usr/lib/debug");
-        let mut paths = Vec::new();
-        if let Some((name, folder)) = name.map(OsStr::from_bytes).zip(wanted.path().parent()) {
-            let folders = [folder.into(), folder.join(".debug"), under(system, folder)];
-            paths.extend(folders.map(|folder| folder.join(name)));
-        }
-        paths.push(under(system, wanted.path()).with_added_extension("debug"));
-        if let Some((first, rest)) = id.and_then(<[u8]>::split_first) {
-            paths.push(system.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
-        }
+        let (paths, id) =
+            (debug_file::places(wanted.path(), binary), binary.layout.build_id.as_deref());
         let root = wanted.pid.filter(|_| self.origin == Origin::Live);
         let root = root.map(|pid| PathBuf::from(format!("/proc/{pid}/root")));
         let in_process = root.iter().flat_map(|root| paths.iter().map(|path| under(root, path)));
         let cached = id.map(|id| self.by_id(id, &["debug", "elf"])).unwrap_or_default();
         let all = paths.iter().map(|path| self.rooted(path)).chain(cached).chain(in_process);
-        all.filter_map(|path| Elf::open(&path)).find(|debug| {
-            let belongs = || match (id, link.as_deref().and_then(<[u8]>::last_chunk)) {
-                (Some(id), _) => has_id(debug, id),
-                (None, Some(&sum)) => checksum(&debug.image) == Some(u32::from_le_bytes(sum)),
-                (None, None) => false,
-            };
-            let adds = |name| debug.section(name).is_some() && binary.section(name).is_none();
-            (adds(b".symtab") || adds(b".debug_info")) && belongs()
-        })
+        debug_file::among(all, binary)
     }
-}
-
-pub(super) fn has_id(elf: &Elf, recorded: &[u8]) -> bool {
-    elf.layout.build_id.as_deref().is_some_and(|id| same_id(id, recorded))
-}
-
-/// Recordings cut build ids to 20 bytes, and old ones pad them to that with zeros.
-pub(super) fn same_id(a: &[u8], b: &[u8]) -> bool {
-    (0..20).all(|at| a.get(at).unwrap_or(&0) == b.get(at).unwrap_or(&0))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
-}
-
-fn under(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path))
-}
-
-/// The CRC-32 by which a debug link names its file.
-fn checksum(image: &Image) -> Option<u32> {
-    const STEP: u64 = 1 << 20;
-    let shift = |sum: u32, _| sum >> 1 ^ ((sum & 1) * 0xedb8_8320);
-    let table: [u32; 256] = std::array::from_fn(|byte| (0..8).fold(byte as u32, shift));
-    let mut sum = u32::MAX;
-    for offset in (0..image.len().min(4 * image::MAX_READ)).step_by(STEP as usize) {
-        for byte in image.read(offset, STEP.min(image.len() - offset))? {
-            sum = sum >> 8 ^ table[usize::from(sum as u8 ^ byte)];
-        }
-    }
-    Some(!sum)
 }

@@ -103,6 +103,7 @@ pub struct Offsets {
     pub regs_syscall: u32,
     pub regs_result: u32,
     pub regs_sp: u32,
+    pub regs_fp: u32,
     /// Where Go keeps the running goroutine.
     pub regs_goroutine: u32,
     /// The return address, on arm64.
@@ -112,6 +113,7 @@ pub struct Offsets {
     pub syscall_args: [u32; 6],
     pub compat_args: [u32; 6],
     pub function_args: [u32; 6],
+    pub go_args: [u32; 6],
 }
 
 /// The same for the way from a descriptor to its name. All are 0 unless the trace takes those, and
@@ -271,6 +273,8 @@ pub const HASH_FACTORS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd6e8_feb8_6659_fd93
 pub mod frames {
     pub const KERNEL: u64 = 1;
     pub const USER: u64 = 2;
+    /// The function has no frame, so its return address is put in after it.
+    pub const CALLER: u64 = 4;
 }
 
 /// What a program is told by the link that runs it. The low 32 bits are the event's tag: its

@@ -69,10 +69,12 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
             regs_syscall: regs.offset("orig_ax")?,
             regs_result: regs.offset("ax")?,
             regs_goroutine: regs.offset("r14")?,
+            regs_fp: regs.offset("bp")?,
             return_pop: 8,
             syscall_args: six(["di", "si", "dx", "r10", "r8", "r9"])?,
             compat_args: six(["bx", "cx", "dx", "si", "di", "bp"])?,
             function_args: six(["di", "si", "dx", "cx", "r8", "r9"])?,
+            go_args: six(["ax", "bx", "cx", "di", "si", "r8"])?,
             ..common
         })
     } else if cfg!(target_arch = "aarch64") {
@@ -88,10 +90,12 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
             regs_syscall: regs.offset("syscallno")?,
             regs_result: x0,
             regs_goroutine: x0 + 8 * 28,
+            regs_fp: x0 + 8 * 29,
             regs_link: x0 + 8 * 30,
             syscall_args,
             compat_args: syscall_args,
             function_args,
+            go_args: function_args,
             ..common
         })
     } else {

@@ -120,7 +120,7 @@ impl Generation<'_> {
             }
             match plan.hook {
                 Hook::Tracepoint { subject } => it.selected_or_involved(subject, end),
-                Hook::Probe { is_user, is_go, place } => it.hit(is_user, is_go, place, end),
+                Hook::Probe { is_user, is_go, place, .. } => it.hit(is_user, is_go, place, end),
                 _ => it.code.goto(end),
             }
             it.capture(plan, done);

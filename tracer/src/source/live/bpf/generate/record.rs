@@ -195,8 +195,9 @@ impl Generator<'_> {
             (Source::ExitCode, _) => return self.code.load(R0, 4, TASK.at(offsets.task_exit_code)),
             (Source::Cgroup, _) => return self.load_cgroup(),
             (Source::SyscallNumber, _) => return self.load_syscall_number(hook),
-            (Source::Argument(index), Hook::Probe { .. }) => {
-                CONTEXT.at(offsets.function_args[usize::from(index)])
+            (Source::Argument(index), Hook::Probe { is_go, .. }) => {
+                let all = if is_go { offsets.go_args } else { offsets.function_args };
+                CONTEXT.at(all[usize::from(index)])
             }
             (Source::Argument(index), _) => {
                 let all = if self.is_compat { offsets.compat_args } else { offsets.syscall_args };
@@ -393,6 +394,8 @@ impl Generator<'_> {
 
     pub(super) fn chain(&mut self, plan: &CapturePlan, room: Room) {
         let Some((frames, parts)) = self.generation.chain_of(plan) else { return };
+        let hides_caller = matches!(plan.hook, Hook::Probe { hides_caller: true, .. });
+        let parts = parts | if hides_caller && frames > 1 { frames::CALLER } else { 0 };
         let limits = [room.max_len(), frames, parts as u16];
         let [max_len, frames, parts] = limits.map(|limit| i32::from(limit).into());
         self.code.call("append_chain", &[CONTEXT.into(), RECORD.into(), max_len, frames, parts]);
