@@ -147,7 +147,10 @@ def test_off_cpu_time_includes_threads_that_were_already_blocked(workload, trace
     wait_for_sleep(target.pid, woken)
     first, *naps, one, other = spans(tracer.stop())
     assert first["tid"] == woken and first["duration"] > 50e6 and "unfinished" not in first
-    assert [nap["duration"] >= 19e6 for nap in naps] == [True] * 3
+    # A sleep's timer starts before its thread leaves the CPU, so only the ends are 20 ms apart.
+    assert len(naps) == 3
+    for before, nap in zip([first, *naps], naps):
+        assert before["time"] < nap["start"] < nap["time"] >= before["time"] + 20e6
     assert {(it["tid"], it["unfinished"]) for it in (one, other)} == {(woken, True), (idle, True)}
     assert max(one["duration"], other["duration"]) > 110e6
 

@@ -22,16 +22,19 @@ def is_in(pid, call):
 
 @pytest.mark.live
 @pytest.mark.versioned
-def test_a_command_keeps_its_output_and_its_status():
-    done = ptrace_live("trace", "--", "cat", "/etc/passwd", "/missing", status=1)
+def test_a_command_keeps_its_output_and_its_status(tmp_path):
+    # cat writes its complaint in pieces, between which our lines could come on stderr.
+    path = tmp_path / "calls"
+    done = ptrace_live("trace", "-o", path, "--", "cat", "/etc/passwd", "/missing", status=1)
     assert done.stdout == Path("/etc/passwd").read_text()
-    lines = bodies(done.stderr)
+    text = path.read_text()
+    lines = bodies(text)
     assert re.fullmatch(r'execve\("\S*/cat", \[cat /etc/passwd /missing\], 0x\w+\) = 0', lines[0])
     assert 'openat(AT_FDCWD, "/etc/passwd", O_RDONLY) = 3</etc/passwd>' in lines
     assert 'openat(AT_FDCWD, "/missing", O_RDONLY) = -1 ENOENT (No such file or directory)' in lines
     assert lines[-2:] == ["exit_group(1) = ?", "+++ exited with 1 +++"]
     assert re.search(
-        r"(?m)^ \d\.\d{6} cat/\d+  close\(3</etc/passwd>\) = 0  <[\d.]+ [nµm]s>$", done.stderr
+        r"(?m)^ \d\.\d{6} cat/\d+  close\(3</etc/passwd>\) = 0  <[\d.]+ [nµm]?s>$", text
     )
 
 
@@ -158,7 +161,8 @@ def test_the_table_has_every_call_of_this_kernel():
     table = (ROOT / "tracer/src/model/tracepoint/signature/table.rs").read_text()
     events = Path("/sys/kernel/tracing/events/syscalls").glob("sys_enter_*")
     names = {path.name.removeprefix("sys_enter_") for path in events}
-    assert len(names) > 250 and not names - set(re.findall(r"\w+", table))
+    assert len(names) > 250
+    assert sorted(names - set(re.findall(r"\w+", table))) == []
 
 
 @pytest.mark.live

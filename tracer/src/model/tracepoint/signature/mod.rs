@@ -176,7 +176,8 @@ mod tests {
     #[test]
     fn each_signature_is_of_one_call() {
         // These are newer than the table of numbers may be.
-        let newest = ["file_getattr", "file_setattr", "listns", "rseq_slice_yield", "uprobe"];
+        let newest =
+            ["fchroot", "file_getattr", "file_setattr", "listns", "rseq_slice_yield", "uprobe"];
         for call in ALL.into_iter().flatten() {
             let is_same = |it: &&Signature| it.name == call.name || it.traced_as == call.name;
             assert_eq!(ALL.into_iter().flatten().filter(is_same).count(), 1, "{}", call.name);

@@ -259,6 +259,7 @@ pub const OTHERS: &[Signature] = calls! {
     fchdir(Descriptor);
     fchmod(Descriptor, Mode);
     fchown(Descriptor);
+    fchroot(Descriptor);
     fcntl(Descriptor, Named(FCNTL), FCNTL_ARGUMENT) -> DUPLICATE;
     fdatasync(Descriptor);
     fgetxattr(Descriptor, Text);
