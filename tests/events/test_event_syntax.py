@@ -177,11 +177,10 @@ def test_probes_know_symbol_versions(tmp_path):
         int g(void) __attribute__((ifunc("choose")));
     """)
     run("cc", "-shared", "-fPIC", "-s", "-Wl,--version-script=v.map", "v.c", cwd=tmp_path)
-    names = ["f@V1", "old", "f", "f@V2", "f@@V2", "new"]
+    names = ["f@V1", "old", "f", "f@V2", "f@@V2", "g", "new"]
     lines = listed("-e", ",".join(f"uprobe:./a.out:{name}" for name in names), cwd=tmp_path)
     old, new = lines[1]["offset"], lines[-1]["offset"]
-    assert old != new and [line["offset"] for line in lines] == [old] * 2 + [new] * 4
-    assert "IFUNC" in ptrace_live("list", "-e", "uprobe:./a.out:g", cwd=tmp_path, status=1).stderr
+    assert old != new and [line["offset"] for line in lines] == [old] * 2 + [new] * 5
 
 
 @pytest.mark.live

@@ -141,7 +141,7 @@ def test_kprobes_have_arguments_results_and_spans(workload, trace):
 @pytest.mark.versioned
 def test_returns_that_a_kretprobe_has_no_room_for_are_counted_or_warned_of(workload, trace):
     target = workload()
-    tracer = trace("--pid", target.pid, "-e", "kretprobe:hrtimer_nanosleep")
+    tracer = trace("--pid", target.pid, "-e", "kretprobe:hrtimer_nanosleep", "-g")
     target.do("threads 40 sleep 3000")
     lines = tracer.stop()
     seen, lost = len(samples(lines)), sum(line["count"] for line in of_type(lines, "lost"))
@@ -155,8 +155,36 @@ def test_a_killed_tracer_leaves_no_kprobe(workload, trace, tmp_path, cleanup):
     run("mount", "-t", "debugfs", "debugfs", tmp_path)
     cleanup.callback(run, "umount", tmp_path)
     armed, before = tmp_path / "kprobes/list", defined_probes()
-    tracer = trace("--pid", workload().pid, "-e", "kprobe:ksys_write", "--spans")
+    tracer = trace("--pid", workload().pid, "-e", "kprobe:ksys_write", "--spans", "-g")
     assert "ksys_write" in armed.read_text() and defined_probes() == before
     tracer.interrupt(signal.SIGKILL, status=-signal.SIGKILL)
     wait_until(lambda: "ksys_write" not in armed.read_text(), "the probe's removal")
     assert defined_probes() == before
+
+
+@pytest.mark.guest
+@pytest.mark.versioned
+def test_fexit_misses_no_return_and_agrees_with_a_kprobe(workload, trace):
+    target = workload()
+    events = ("--pid", target.pid, "-e", "kprobe:hrtimer_nanosleep,kretprobe:hrtimer_nanosleep")
+    tracers = trace(*events), trace(*events, "-g")
+    target.do("sleep 1 threads 40 sleep 3000")
+    by_fentry, by_kprobe = (samples(tracer.stop()) for tracer in tracers)
+    assert "through fentry" in tracers[0].banner and len(by_fentry) == 82
+    for ours, theirs in zip(by_fentry[:2], by_kprobe):
+        for name in {"sp", "arg0", "arg1", "arg2", "ret"} & ours["fields"].keys():
+            assert ours["fields"][name] == theirs["fields"][name], name
+    # A kretprobe replaces the return address, so fexit must see that alone.
+    alone = trace(*events)
+    target.do("sleep 1")
+    assert samples(alone.stop())[1]["ip"] == by_kprobe[1]["ip"]
+
+
+@pytest.mark.guest
+def test_kernel_functions_by_a_glob_and_by_a_wrong_name(workload, trace):
+    target = workload()
+    tracer = trace("--pid", target.pid, "-e", "kprobe:ksys_wr?te*")
+    target.do("write 5")
+    assert len(samples(tracer.stop(), "kprobe:ksys_write")) == 6
+    refused = ptrace_live("-e", "kprobe:vfs_raed", "--", "true", status=1)
+    assert "did you mean vfs_read" in refused.stderr

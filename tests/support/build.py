@@ -21,6 +21,7 @@ GUEST_WORKLOADS: dict[str, list[str]] = {
     "panics": [],
     "probed": [],
     "returns": ["-O2"],
+    "shop": ["-O2"],
     "unwinds": ["-O2"],
 }
 if platform.machine() == "x86_64":
@@ -35,16 +36,16 @@ _COMPILERS = {
 }
 
 
-def build(name: str, *flags: str) -> Path:
+def build(name: str, *flags: str, compiler: str = "") -> Path:
     """The program made from workloads/NAME.c (or .cc, .go or .rs). Its file is called NAME.
 
     `flags` follow the defaults, so they override them. The file is shared between tests:
     copy it before changing or deleting it.
     """
     (source,) = (path for path in SOURCES.glob(f"{name}.*") if path.suffix in _COMPILERS)
-    words = [source.name, *flags]
+    words = [*flags, source.name] if source.suffix == ".go" else [source.name, *flags]
     texts = [path.read_bytes() for path in [source, *sorted(SOURCES.glob("*.h"))]]
-    key = hashlib.sha256(repr((_C_FLAGS, words, texts)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((_C_FLAGS, compiler, words, texts)).encode()).hexdigest()[:16]
 
     program = ROOT / "target/workloads" / key / name
     if IN_GUEST and not program.exists():
@@ -55,6 +56,7 @@ def build(name: str, *flags: str) -> Path:
         unfinished = program.with_name(f"{name}.{os.getpid()}")
         if source.suffix in (".c", ".cc"):
             words.append(f"-ffile-prefix-map={SOURCES}=.")
-        run(*_COMPILERS[source.suffix], "-o", unfinished, *words, cwd=SOURCES)
+        usual, *defaults = _COMPILERS[source.suffix]
+        run(compiler or usual, *defaults, "-o", unfinished, *words, cwd=SOURCES)
         unfinished.replace(program)
     return program

@@ -13,6 +13,7 @@
 //   fault PAGES      touch that many new pages
 //   udp COUNT        send and receive that many datagrams on loopback
 //   pingpong COUNT   pass a byte to a new thread and back, that many times
+//   order COUNT      call `place`, with a pointer to a struct; `sell` passes a static probe a string
 //   spin MS          use that much CPU time
 //   sleep MS
 //   pin CPU
@@ -48,12 +49,21 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sdt.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { MAX_IDS = 1 << 16, MAX_THREADS = 4096, MAX_WORDS = 256, MAX_PATH = 8192 };
+
+struct order { long id, left; };
+
+__attribute__((noinline, optimize("O0"))) void place(struct order *order) { order->left--; }
+
+static void sell(long count) {
+    while (count-- > 0) STAP_PROBE1(driven, sold, "select price from stock");
+}
 
 struct task {
     pthread_t thread;
@@ -366,6 +376,8 @@ static void run(char **steps) {
         else if (STEP("fault")) fault(number(&steps));
         else if (STEP("udp")) udp(number(&steps));
         else if (STEP("pingpong")) ping_pong(number(&steps));
+        else if (STEP("order")) for (struct order it = {0, number(&steps)}; it.left > 0;) place(&it);
+        else if (STEP("sell")) sell(number(&steps));
         else if (STEP("spin")) spin(number(&steps));
         else if (STEP("sleep")) usleep(1000 * number(&steps));
         else if (STEP("pin")) pin(number(&steps));

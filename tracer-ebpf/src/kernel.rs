@@ -251,6 +251,12 @@ pub fn copy_user_string(to: *mut u8, room: u64, from: u64) -> i64 {
     unsafe { helper::bpf_probe_read_user_str(to.cast(), room as u32, from as _) }
 }
 
+#[inline(always)]
+pub fn put_bytes<const N: usize>(to: *mut u8, offset: u64, bytes: [u8; N]) {
+    // SAFETY: the verifier checks that `to` has that room.
+    (0..N).for_each(|at| unsafe { to.add(offset as usize + at).write_volatile(bytes[at]) });
+}
+
 /// The integer at the start of `bytes`.
 #[inline(always)]
 pub fn integer<T: Copy>(bytes: &mut [u8]) -> &mut T {

@@ -4,7 +4,10 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, PerfEventByteArray, RingBuf};
 
-use crate::abi::{BLANK_SIZE, Cell, Config, Control, MAX_VALUES, PID_LIMIT, SCRATCH_SIZE, Stage};
+use crate::abi::{
+    BLANK_SIZE, Cell, Config, Control, MAX_VALUES, PID_LIMIT, PROBE_BUFFER_SIZE, SCRATCH_SIZE,
+    Stage,
+};
 use crate::probe::Buffer;
 use crate::sweep::Sweep;
 use crate::tail_call::{Frame, TailCall};
@@ -57,7 +60,10 @@ pub static SCRATCH: PerCpuArray<[u8; SCRATCH_SIZE]> = PerCpuArray::with_max_entr
 #[map]
 pub static WORK: PerCpuArray<Work> = PerCpuArray::with_max_entries(1, 0);
 #[map]
-pub static PROBE_BUFFERS: PerCpuArray<Buffer> = PerCpuArray::with_max_entries(1, 0);
+pub static PROBE_BUFFERS: PerCpuArray<Buffer<PROBE_BUFFER_SIZE>> =
+    PerCpuArray::with_max_entries(1, 0);
+#[map]
+pub static TEXT_BUFFERS: PerCpuArray<Buffer<SCRATCH_SIZE>> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 pub static RINGS: PerfEventByteArray = PerfEventByteArray::new(0);

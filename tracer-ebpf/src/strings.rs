@@ -1,7 +1,7 @@
 //! The data of dynamic fields. Each function puts it at the record's end, which is at most
 //! `max_len`, and its place and length in `field`. What cannot be had is left out.
 
-use crate::abi::{PATH_MAX, flag};
+use crate::abi::{MAX_TEXT, PATH_MAX, flag, text};
 use crate::kernel::{self, Record, integer};
 use crate::maps::config;
 
@@ -42,6 +42,45 @@ extern "C" fn append_buffer(record: Record, field: &mut u32, from: u64, len: u64
             return 0;
         }
         len
+    });
+}
+
+/// A fetched string: of `most` bytes, or of at most that many. `how` has the bits of [`text`].
+#[unsafe(no_mangle)]
+extern "C" fn append_text(record: Record, field: &mut u32, from: u64, most: u64, how: u64) {
+    append(record, field, how >> text::MAX_LEN_SHIFT, |to| {
+        let in_kernel = how & text::ANY_SPACE != 0 && (from as i64) < 0;
+        let most = if most > MAX_TEXT { MAX_TEXT + 1 } else { most };
+        let len = if how & text::COUNTED == 0 {
+            let copy = if in_kernel {
+                kernel::copy_string(to, most + 1, from)
+            } else {
+                kernel::copy_user_string(to, most + 1, from)
+            };
+            // Before Linux 6.16, an empty one has no length at all.
+            copy as u64 - u64::from(copy != 0)
+        } else if most == 0
+            || if in_kernel {
+                kernel::copy(to, most, from)
+            } else {
+                kernel::copy_user(to, most, from)
+            }
+        {
+            most
+        } else {
+            return 0;
+        };
+        match kernel::load(&len) {
+            len @ ..=MAX_TEXT => {
+                kernel::put_bytes(to, len, *b"\0");
+                len + 1
+            }
+            len if len == MAX_TEXT + 1 => {
+                kernel::put_bytes(to, MAX_TEXT, *b"...\0");
+                MAX_TEXT + 4
+            }
+            _ => 0,
+        }
     });
 }
 

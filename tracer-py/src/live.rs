@@ -24,7 +24,7 @@ enum State {
 ///
 /// Every event is live when this returns. `events` is in the syntax of `-e`, and the keywords are
 /// the flags of `ptrace-live`: pid, tid, tree, follow, involving, cpu, comms, cgroup, uid, where,
-/// spans, until, on, unfinished, max_open_spans, min_duration, engine, duration, max_events,
+/// fetch, args, spans, until, until_fetch, on, unfinished, max_open_spans, min_duration, engine, duration, max_events,
 /// mmap_pages, freq, count, call_graph, buffers, paths and calls.
 /// `command` is a program with its arguments, to start and trace.
 /// `task_events`, `switch_events` and `lost_events` put those records among the samples.

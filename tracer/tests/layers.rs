@@ -11,8 +11,8 @@ const LIBRARY: &str = "
     model::wire model::tracepoint model::record model::perfdata model::span model::itrace
     model::summary model
     sys
-    binary binary::returns
-    event::pmu event
+    binary binary::flow binary::prologue binary::dwarf binary::usdt binary::probed binary::returns
+    event::pmu event::probe event::fetch event
     query::filter query query::summary query::capture
     tracee
     stream::machine stream stream::spans

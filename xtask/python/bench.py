@@ -12,6 +12,7 @@ from pathlib import Path
 import cost_rows
 import file_rows
 import live_rows
+import probe_rows
 import summary_rows
 import trace_rows
 from measure import HEADING, Bench
@@ -29,6 +30,8 @@ ROWS = {
     "report": summary_rows.of_file,
     "groups": summary_rows.memory,
     "trace": trace_rows.costs,
+    "probes": probe_rows.costs,
+    "attach": probe_rows.attaching,
     "live": live_rows.flat_out,
     "file": file_rows.to_json,
     "chains": file_rows.chains,

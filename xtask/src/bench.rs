@@ -45,6 +45,10 @@ enum Row {
     Groups,
     /// Time that `trace` adds to a job
     Trace,
+    /// Time added to a probe that fetches
+    Probes,
+    /// Attaching to a large binary, and to many functions
+    Attach,
     /// Live JSON from a thread that calls flat out
     Live,
     /// File to JSON
@@ -68,7 +72,7 @@ enum Row {
 pub fn run(options: &BenchOptions) -> Result<()> {
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let release = !options.debug;
-    install::packages(&["linux-perf", "strace", "time"])?;
+    install::packages(&["linux-perf", "strace", "systemtap-sdt-dev", "time"])?;
     let binary = build_tracer(release)?;
     let venv = Venv::open()?;
     if rows.contains(&Row::Python) {

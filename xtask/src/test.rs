@@ -18,13 +18,17 @@ use crate::{ebpf, fuzz, install, vm};
 const PACKAGES: &[&str] = &[
     "binutils",
     "binutils-aarch64-linux-gnu",
+    "clang",
     "g++",
+    "gcc-aarch64-linux-gnu",
     "golang-go",
     "libc6-dev",
     #[cfg(target_arch = "x86_64")]
     "libipt-dev",
+    "libc6-dev-arm64-cross",
     "linux-perf",
     "strace",
+    "systemtap-sdt-dev",
     "util-linux",
     "xz-utils",
 ];
@@ -108,6 +112,7 @@ pub fn run(options: &TestOptions) -> Result<()> {
                 newer_perf().ok(),
                 pmu_events().ok(),
                 nginx().ok(),
+                postgres().ok(),
                 vm::fetch().ok(),
             )
         });
@@ -218,10 +223,11 @@ impl Product {
 
 fn on_host(product: &Product, arguments: &[String]) -> Result<()> {
     let (tables, perf, nginx) = (pmu_events()?, newer_perf()?, nginx()?);
+    let postgres = postgres()?;
     let pytest = || {
         let mut pytest = product.pytest();
         pytest.env("PTRACE_LIVE_PMU_EVENTS_SOURCE", &tables).arg("--durations=10");
-        pytest.env("PTRACE_LIVE_NGINX", &nginx);
+        pytest.env("PTRACE_LIVE_NGINX", &nginx).env("PTRACE_LIVE_POSTGRES", &postgres);
         pytest.envs(perf.iter().map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)));
         pytest
     };
@@ -239,6 +245,21 @@ fn nginx() -> Result<PathBuf> {
         Ok(fs::rename(tree.join("usr/sbin/nginx"), folder.join("nginx"))?)
     };
     Ok(install::unpacked("nginx", || Ok("nginx".into()), keep)?.join("nginx"))
+}
+
+/// The folder of Debian's programs. The package would start a server too, so it is only unpacked,
+/// unless the machine has it anyway.
+fn postgres() -> Result<PathBuf> {
+    const PROGRAMS: &str = "usr/lib/postgresql/15/bin";
+    if Path::new("/").join(PROGRAMS).join("postgres").exists() {
+        return Ok(Path::new("/").join(PROGRAMS));
+    }
+    install::packages(&["postgresql-client-15", "libicu72", "libxml2"])?;
+    let keep = |tree: &Path, folder: &Path| {
+        command("cp").args(["-r", &format!("/{PROGRAMS}/psql")]).arg(tree.join(PROGRAMS)).run()?;
+        Ok(fs::rename(tree.join("usr"), folder.join("usr"))?)
+    };
+    Ok(install::unpacked("postgres", || Ok("postgresql-15".into()), keep)?.join(PROGRAMS))
 }
 
 /// A command that runs beside ours. Its output waits in target/NAME.log.

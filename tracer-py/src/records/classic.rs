@@ -270,7 +270,7 @@ fn branches<'py>(py: Python<'py>, held: &Held) -> PyResult<(Dicts<'py>, Dicts<'p
 /// A field, the delimiter if its names are flags, and the names.
 /// Handlers have fixed parameters, so what only we record of a system call is not among them.
 fn is_argument(field: &Field) -> bool {
-    !field.common && !matches!(field.role, Role::Struct | Role::Descriptor)
+    !field.common && !matches!(field.role, Role::Struct | Role::Descriptor | Role::Presence)
 }
 
 type Table = (String, Option<String>, Vec<(u64, String)>);

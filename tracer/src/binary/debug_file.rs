@@ -22,10 +22,13 @@ pub fn places(path: &Path, binary: &Elf) -> Vec<PathBuf> {
         paths.extend(folders.map(|folder| folder.join(name)));
     }
     paths.push(under(system, path).with_added_extension("debug"));
-    if let Some((first, rest)) = binary.layout.build_id.as_deref().and_then(<[u8]>::split_first) {
-        paths.push(system.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
-    }
+    paths.extend(binary.layout.build_id.as_deref().and_then(by_id));
     paths
+}
+
+pub fn by_id(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_first()?;
+    Some(format!("/usr/lib/debug/.build-id/{first:02x}/{}.debug", hex(rest)).into())
 }
 
 /// The first of these files that belongs to the binary, and has something that it lacks.
@@ -37,19 +40,39 @@ pub fn among(paths: impl Iterator<Item = PathBuf>, binary: &Elf) -> Option<Elf> 
             (None, Some(&sum)) => checksum(&debug.image) == Some(u32::from_le_bytes(sum)),
             (None, None) => false,
         };
-        let adds = |name| debug.section(name).is_some() && binary.section(name).is_none();
-        (adds(b".symtab") || adds(b".debug_info")) && belongs()
+        let adds =
+            |name| debug.debug_section(name).is_some() && binary.debug_section(name).is_none();
+        (adds(".symtab") || adds(".debug_info")) && belongs()
     })
 }
 
-/// That of a file on this machine. One under `/proc/PID/root` is sought in that root first.
-pub fn beside(path: &Path, binary: &Elf) -> Option<Elf> {
-    let root = path
-        .ancestors()
-        .find(|it| it.starts_with("/proc") && it.ends_with("root") && it.iter().count() == 4);
-    let root = root.unwrap_or(Path::new("/"));
-    let paths = places(&Path::new("/").join(path.strip_prefix(root).ok()?), binary);
-    among(paths.iter().map(|path| under(root, path)).chain(paths.clone()), binary)
+/// A file on this machine, which may be under a container's `/proc/PID/root`.
+#[derive(Clone)]
+pub struct Rooted {
+    pub root: PathBuf,
+    /// From that root.
+    pub path: PathBuf,
+}
+
+impl Rooted {
+    pub fn new(path: &Path) -> Self {
+        let is_root =
+            |it: &&Path| it.starts_with("/proc") && it.ends_with("root") && it.iter().count() == 4;
+        let root = path.ancestors().find(is_root).unwrap_or(Path::new("/"));
+        Self {
+            root: root.into(),
+            path: Path::new("/").join(path.strip_prefix(root).unwrap_or(path)),
+        }
+    }
+
+    /// Where a file that it names may be: in its own root first.
+    pub fn places(&self, path: &Path) -> [PathBuf; 2] {
+        [under(&self.root, path), path.into()]
+    }
+
+    pub fn debug_file(&self, binary: &Elf) -> Option<Elf> {
+        among(places(&self.path, binary).iter().flat_map(|path| self.places(path)), binary)
+    }
 }
 
 pub fn has_id(elf: &Elf, recorded: &[u8]) -> bool {

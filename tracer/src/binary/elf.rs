@@ -1,12 +1,13 @@
 //! An ELF file's headers and symbol tables, and the way from a mapped address to one of its own.
 
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, ReadCache, ReadRef, elf, pod};
 
-use super::image::Image;
+use super::image::{Image, MAX_READ};
 use crate::model::record::Mapping;
 
 const PAGE: u64 = 4096;
@@ -28,6 +29,27 @@ impl Section {
 
     pub fn has(&self, flag: u32) -> bool {
         self.flags & u64::from(flag) != 0
+    }
+}
+
+/// A section's data as it is in the file.
+pub(crate) struct Compressed {
+    is_zstd: bool,
+    /// Its offset and its size there.
+    stored: (u64, u64),
+    pub size: u64,
+}
+
+impl Compressed {
+    pub fn inflate(&self, image: &Image) -> Option<Vec<u8>> {
+        let stored = image.read(self.stored.0, self.stored.1).filter(|_| self.size <= MAX_READ)?;
+        let reader: Box<dyn Read> = match self.is_zstd {
+            true => Box::new(zstd::Decoder::with_buffer(&stored[..]).ok()?),
+            false => Box::new(flate2::bufread::ZlibDecoder::new(&stored[..])),
+        };
+        let mut bytes = Vec::new();
+        reader.take(self.size).read_to_end(&mut bytes).ok()?;
+        (bytes.len() as u64 == self.size).then_some(bytes)
     }
 }
 
@@ -59,6 +81,8 @@ pub(crate) struct Layout {
     pub is_64: bool,
     /// A separate debug file, which has addresses but no code, and so no true file offsets.
     pub debug_only: bool,
+    /// The bytes of its thread-local variables, with their padding.
+    pub tls_size: u64,
     segments: Vec<Segment>,
 }
 
@@ -104,6 +128,14 @@ impl Layout {
         })
     }
 
+    /// The address of the code at an offset in the file.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        self.segments.iter().filter(|it| it.executable).find_map(|segment| {
+            let into = offset.checked_sub(segment.offset).filter(|&at| at < segment.file_size)?;
+            Some(segment.address.wrapping_add(into))
+        })
+    }
+
     pub fn lowest_address(&self) -> u64 {
         self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)
     }
@@ -124,7 +156,7 @@ impl Elf {
     pub fn new(image: Image) -> Option<Self> {
         let (layout, endian, sections) = match &image {
             Image::File(file, _) => headers(&ReadCache::new(file)),
-            Image::Memory(bytes) => headers(*bytes),
+            Image::Memory(bytes) => headers(&**bytes),
         }?;
         Some(Self { image, layout, endian, sections })
     }
@@ -154,10 +186,50 @@ impl Elf {
     }
 
     pub fn data(&self, section: &Section) -> Option<Vec<u8>> {
-        if section.kind == elf::SHT_NOBITS || section.has(elf::SHF_COMPRESSED) {
-            return None;
+        match self.compressed(section) {
+            _ if section.kind == elf::SHT_NOBITS => None,
+            Some(compressed) => compressed.inflate(&self.image),
+            None if section.has(elf::SHF_COMPRESSED) => None,
+            None => self.image.read(section.offset, section.size),
         }
-        self.image.read(section.offset, section.size)
+    }
+
+    /// `.debug_info` and the like, also under the older name for a compressed one.
+    pub fn debug_section(&self, name: &str) -> Option<&Section> {
+        let older = || self.section(name.replacen(".debug", ".zdebug", 1).as_bytes());
+        self.section(name.as_bytes()).or_else(older)
+    }
+
+    pub fn compressed(&self, section: &Section) -> Option<Compressed> {
+        let (endian, head) = (self.endian, |len| self.image.read(section.offset, len));
+        let (kind, size, skip) = match (section.has(elf::SHF_COMPRESSED), self.layout.is_64) {
+            (true, true) => {
+                let head = head(24)?;
+                let (head, _) =
+                    pod::from_bytes::<elf::CompressionHeader64<Endianness>>(&head).ok()?;
+                (head.ch_type.get(endian), head.ch_size.get(endian), 24)
+            }
+            (true, false) => {
+                let head = head(12)?;
+                let (head, _) =
+                    pod::from_bytes::<elf::CompressionHeader32<Endianness>>(&head).ok()?;
+                (head.ch_type.get(endian), head.ch_size.get(endian).into(), 12)
+            }
+            _ if section.name.starts_with(b".zdebug") => {
+                (elf::ELFCOMPRESS_ZLIB, u64::from_be_bytes(*head(12)?.last_chunk()?), 12)
+            }
+            _ => return None,
+        };
+        let stored = (section.offset.checked_add(skip)?, section.size.checked_sub(skip)?);
+        Some(Compressed { is_zstd: kind == elf::ELFCOMPRESS_ZSTD, stored, size })
+    }
+
+    /// The relocations that the loader applies.
+    pub fn dynamic_relocations(&self) -> Vec<elf::Rela64<Endianness>> {
+        let is_table = |it: &&Section| it.kind == elf::SHT_RELA && it.has(elf::SHF_ALLOC);
+        let tables = self.sections.iter().filter(|_| self.layout.is_64).filter(is_table);
+        let entries = |table| Some(pod::slice_from_all_bytes(&self.data(table)?).ok()?.to_vec());
+        tables.filter_map(entries).flatten().collect()
     }
 
     /// Fills as much of `out` as the segment at `address` has, and says how much that is.
@@ -248,6 +320,10 @@ fn parse<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Opti
         debug_only: sections
             .iter()
             .any(|text| text.name == b".text" && text.kind == elf::SHT_NOBITS),
+        tls_size: programs.iter().find(|it| it.p_type(endian) == elf::PT_TLS).map_or(0, |tls| {
+            let size: u64 = tls.p_memsz(endian).into();
+            size.checked_next_multiple_of(tls.p_align(endian).into()).unwrap_or(size)
+        }),
         segments: segments.collect(),
     };
     Some((layout, endian, sections))

@@ -3,24 +3,24 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use object::{Endian, Endianness, elf, pod};
 use rustc_hash::FxHashMap;
 
-use super::demangle::demangle;
 use super::elf::Elf;
+use super::go::GoTable;
 use super::table::name_at;
-use crate::text::nearest::did_you_mean;
 
 /// A function in a symbol table.
 pub(crate) struct Function {
     /// With `@VERSION` if that is not the default version.
     pub name: String,
     /// With `@VERSION` if it has any.
-    versioned: String,
+    pub versioned: String,
     pub address: u64,
     pub size: u64,
-    is_indirect: bool,
+    /// An IFUNC: its code only chooses an implementation.
+    pub is_indirect: bool,
 }
 
 pub(crate) fn functions(file: &Elf) -> Vec<Function> {
@@ -39,6 +39,15 @@ pub(crate) fn functions(file: &Elf) -> Vec<Function> {
             let (address, size) = (symbol.address, symbol.size);
             functions.push(Function { name, versioned, address, size, is_indirect });
         }
+    }
+    if file.section(b".symtab").is_none()
+        && let Some(table) = GoTable::of(file)
+    {
+        functions.extend(table.functions().map(|(extent, name)| {
+            let name = String::from_utf8_lossy(name).into_owned();
+            let (address, size) = (extent.start, extent.end - extent.start);
+            Function { versioned: name.clone(), name, address, size, is_indirect: false }
+        }));
     }
     functions
 }
@@ -63,48 +72,6 @@ fn versions(file: &Elf) -> Option<Vec<Option<String>>> {
     };
     let indices = file.data(file.section_of_kind(elf::SHT_GNU_VERSYM)?)?;
     Some(indices.as_chunks().0.iter().map(|&index| suffix(endian.read_u16(index))).collect())
-}
-
-pub(crate) fn address_of(wanted: &str, functions: &[Function]) -> Result<u64> {
-    let versioned = wanted.replace("@@", "@");
-    let mut found: Vec<_> =
-        functions.iter().filter(|it| it.name == wanted || it.versioned == versioned).collect();
-    if found.is_empty() {
-        // A function that is kept only for old programs has no default version.
-        found.extend(functions.iter().filter(|it| it.name.split('@').next() == Some(wanted)));
-    }
-    // A mangled name has each part of the readable one, and few others are worth demangling.
-    let last = wanted.split('<').next().and_then(|it| it.rsplit("::").next()).unwrap_or(wanted);
-    let last = last.trim_start_matches('~');
-    let similar = || functions.iter().filter(|it| it.name.contains(last));
-    if found.is_empty() {
-        found.extend(similar().filter(|it| &*demangle(it.name.as_bytes()) == wanted));
-    }
-    found.sort_by_key(|function| function.address);
-    found.dedup_by_key(|function| function.address);
-    match found.as_slice() {
-        [] if functions.is_empty() => {
-            bail!("it is stripped of its symbols; give the function's address, as in 0x1234")
-        }
-        [] => {
-            let scope = wanted.rsplit("::").nth(1).unwrap_or(last);
-            let shown = |it: &Function| match it.name.contains(last) || it.name.contains(scope) {
-                true => demangle(it.name.as_bytes()).into(),
-                false => it.name.clone(),
-            };
-            let near = did_you_mean(wanted, functions.iter().map(shown));
-            bail!("it defines no function '{wanted}'{near}")
-        }
-        [only] if only.is_indirect => bail!(
-            "'{wanted}' is an indirect function (IFUNC), whose symbol only chooses an \
-             implementation as a program starts; probe that implementation by name or address"
-        ),
-        [only] => Ok(only.address),
-        several => {
-            let addresses: Vec<_> = several.iter().map(|it| format!("{:#x}", it.address)).collect();
-            bail!("several functions are named '{wanted}'; give one of {}", addresses.join(", "))
-        }
-    }
 }
 
 /// Where in the file the code at an address is.

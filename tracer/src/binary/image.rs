@@ -3,6 +3,7 @@
 //! Files are read and not mapped, so one that is cut short meanwhile cannot kill the tracer. The one
 //! unsafe call asks for an inode's generation.
 
+use std::borrow::Cow;
 use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -45,7 +46,7 @@ pub(crate) fn modified(metadata: &Metadata) -> i64 {
 
 pub(crate) enum Image {
     File(File, Box<Metadata>),
-    Memory(&'static [u8]),
+    Memory(Cow<'static, [u8]>),
 }
 
 impl Image {
@@ -58,6 +59,13 @@ impl Image {
         let metadata = path.metadata()?;
         anyhow::ensure!(metadata.is_file(), "it is not a regular file");
         Ok(Self::File(File::open(path)?, metadata.into()))
+    }
+
+    pub fn try_clone(&self) -> Option<Self> {
+        Some(match self {
+            Self::File(file, metadata) => Self::File(file.try_clone().ok()?, metadata.clone()),
+            Self::Memory(bytes) => Self::Memory(bytes.clone()),
+        })
     }
 
     pub fn len(&self) -> u64 {

@@ -1,16 +1,23 @@
-//! What a file says: ELF headers, symbols, source lines, unwind rules and returns.
+//! What a file says: ELF headers, symbols, DWARF, notes, unwind rules and returns.
 
 pub(crate) mod debug_file;
 mod demangle;
+pub(crate) mod dwarf;
 pub(crate) mod elf;
+mod flow;
 pub(crate) mod functions;
+pub(crate) mod go;
 pub(crate) mod image;
-pub(crate) mod lines;
+pub(crate) mod kernel_types;
+pub(crate) mod probed;
+mod prologue;
 pub mod returns;
 mod signing;
 pub(crate) mod symtab;
 pub(crate) mod table;
+pub(crate) mod types;
 pub(crate) mod unwind_rules;
+pub(crate) mod usdt;
 
-pub use lines::SourceLine;
+pub use dwarf::SourceLine;
 pub use table::Symbol;

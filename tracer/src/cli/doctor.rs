@@ -90,7 +90,7 @@ fn own_process() -> Selection {
 }
 
 fn request(event: &str, engine: Engine) -> Request {
-    let events = vec![EventChoice { patterns: vec![event.into()], filter: None, until: None }];
+    let events = vec![EventChoice { patterns: vec![event.into()], ..EventChoice::default() }];
     Request {
         selection: Selection { events, ..own_process() },
         engine: Some(engine),

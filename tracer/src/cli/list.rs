@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::count::metrics::{self, Definition, Metrics, Setting};
-use crate::event::Catalog;
 use crate::event::listing::{self, Pattern, known};
 use crate::event::pmu::Sources;
+use crate::event::{Catalog, is_probe};
 use crate::note;
 use crate::query::pair::Preset;
 use crate::sink::print::Style;
@@ -31,7 +31,8 @@ impl VendorArgs {
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// A part of a name, a glob, or one of: software, hardware, cache, tool, span, pmu, metric, tracepoint
+    /// A part of a name, a glob, or one of: software, hardware, cache, tool, span, pmu, metric, tracepoint;
+    /// or probes, as in 'uprobe:PATH:*', 'usdt:PATH:*' or 'kprobe:vfs_*'
     #[arg(conflicts_with_all = ["event", "metrics"])]
     pattern: Option<String>,
     /// Instead, show what these events ask of the kernel
@@ -74,6 +75,9 @@ fn encodings(args: &ListArgs, catalog: &Catalog) -> Result<Vec<Value>> {
 }
 
 fn matching(text: &str, catalog: &Catalog) -> Result<Vec<Value>> {
+    if is_probe(text) {
+        return listing::probes(catalog, text);
+    }
     let pattern = Pattern::new(text);
     let mut lines = listing::generic_events(catalog, &pattern)?;
     let spans = Preset::ALL.into_iter().filter(|it| pattern.matches("span", [it.name()]));
@@ -109,11 +113,16 @@ fn plain(value: &Value) -> String {
 
 fn write_text(line: &Value, out: &mut impl Write) -> io::Result<()> {
     let kind = plain(line.get("kind").unwrap_or(&line["type"]));
-    let is_event = if line["type"] == "event" && kind != "tracepoint" { " event" } else { "" };
+    let is_event = if line["type"] == "event" && kind != "tracepoint" && line["sites"].is_null() {
+        " event"
+    } else {
+        ""
+    };
     let lacking = if line["supported"] == false { ", not supported here" } else { "" };
     writeln!(out, "{:<50} [{kind}{is_event}{lacking}]", plain(&line["name"]))?;
-    for field in line["fields"].as_array().into_iter().flatten() {
-        writeln!(out, "    {} {}", plain(&field["type"]), plain(&field["name"]))?;
+    for field in ["fields", "arguments"].iter().filter_map(|&key| line[key].as_array()).flatten() {
+        let lacking = if field["readable"] == false { " (cannot be read)" } else { "" };
+        writeln!(out, "    {} {}{lacking}", plain(&field["type"]), plain(&field["name"]))?;
     }
     let details = "description aliases decoded encoding terms attr cpus group_position path offset \
                    expression threshold groups unit problem";
@@ -132,6 +141,7 @@ pub fn run(args: ListArgs) -> Result<u8> {
     } else {
         encodings(&args, &catalog)?
     };
+    catalog.probes().notes.iter().for_each(|note| note!("ptrace-live: {note}"));
     let mut out = BufWriter::new(io::stdout().lock());
     let write = |line: &Value| match args.format {
         Style::Json => writeln!(out, "{line}"),

@@ -121,6 +121,7 @@ pub fn to_stderr() -> Warnings {
     Warnings::to(|warning| match warning.level {
         Level::Warn => note!("ptrace-live: {warning}"),
         Level::Info => note!("{warning}"),
+        Level::Progress if !io::IsTerminal::is_terminal(&io::stderr()) => {}
         // The cursor goes back to the start, so that any other message replaces the line.
         Level::Progress => drop(io::stderr().write_all(format!("{warning}\x1b[K\r").as_bytes())),
     })

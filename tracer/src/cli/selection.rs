@@ -120,6 +120,7 @@ impl SelectionArgs {
         Selection {
             events: self.events.0.events.clone(),
             filter: self.events.0.filter.clone(),
+            fetches: self.events.0.fetches.clone(),
             involving: self.involving,
             paths: self.paths,
             spans: self.spans || self.min_duration.is_some() || self.unfinished.is_some(),
@@ -131,15 +132,17 @@ impl SelectionArgs {
     }
 }
 
-/// `-e`, `--where`, `--until` and `--on`, whose order matters.
+/// `-e`, `--where`, `--fetch`, `--args`, `--until` and `--on`, whose order matters.
 struct EventArgs(Selection);
 
 impl FromArgMatches for EventArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         type Add = fn(session::Selection, &str) -> session::Selection;
-        let flags: [(&str, Add); 4] = [
+        let flags: [(&str, Add); 6] = [
             ("event", session::Selection::events),
             ("where", session::Selection::filter),
+            ("fetch", session::Selection::fetch),
+            ("args", |it, _| it.args()),
             ("until", session::Selection::until),
             ("on", session::Selection::on),
         ];
@@ -177,6 +180,8 @@ impl Args for EventArgs {
             .arg(
                 filter.help("Samples whose fields match; applies to the -e or --until before it, else to all"),
             )
+            .arg(repeated("fetch").value_name("[NAME=]EXPR[:TYPE],...").allow_hyphen_values(true).help("More fields for the -e or --until before it, as in order->id or query=arg0:string"))
+            .arg(repeated("args").num_args(0).default_missing_value("").help("Every declared argument of the probed function, by name and type"))
             .arg(repeated("until").value_name("EVENT").help("Spans from the -e before it to this event, in the same thread"))
             .arg(repeated("on").value_name("KEY[=KEY],...").help("Match -e with its --until by these fields instead, in any task"))
     }

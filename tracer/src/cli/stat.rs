@@ -135,7 +135,7 @@ impl Run<'_> {
 
 pub fn run(args: StatArgs) -> Result<u8> {
     let mut selection = args.tasks.selection();
-    selection.events.push(EventChoice { patterns: args.event.clone(), filter: None, until: None });
+    selection.events.push(EventChoice { patterns: args.event.clone(), ..EventChoice::default() });
     let stat = Stat {
         command: args.tasks.command(&args.command, &mut selection),
         selection,

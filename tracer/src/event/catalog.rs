@@ -1,10 +1,11 @@
 //! What this machine has to offer, read when it is first needed.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Result, anyhow, bail};
 
 use super::pmu::{Pmus, Sources};
+use super::probe::ProbeFinder;
 use super::{EventSpec, Tracefs, attr_name, resolve};
 use crate::error::usage;
 use crate::model::record::Attr;
@@ -12,8 +13,7 @@ use crate::model::record::attr::kind;
 
 /// The events of a machine. Making one reads nothing.
 pub struct Catalog {
-    /// Those whose libraries a probe may name.
-    pub processes: Vec<u32>,
+    probes: Mutex<ProbeFinder>,
     sources: Sources,
     tracefs: OnceLock<Result<Tracefs>>,
     pmus: OnceLock<Result<Pmus>>,
@@ -35,11 +35,15 @@ impl Catalog {
     }
 
     pub fn with_sources(sources: Sources) -> Self {
-        Self { processes: Vec::new(), sources, tracefs: OnceLock::new(), pmus: OnceLock::new() }
+        Self { probes: Mutex::default(), sources, tracefs: OnceLock::new(), pmus: OnceLock::new() }
     }
 
     pub fn sources(&self) -> &Sources {
         &self.sources
+    }
+
+    pub fn probes(&self) -> MutexGuard<'_, ProbeFinder> {
+        self.probes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn tracefs(&self) -> Result<&Tracefs> {
@@ -53,7 +57,15 @@ impl Catalog {
     /// The events of an `-e` list, in its order. A glob gives each match, and an event that several
     /// PMUs have gives one for each.
     pub fn parse(&self, list: &str) -> Result<Vec<EventSpec>> {
-        let specs = self.parse_counters(list)?;
+        Self::sampled(self.parse_counters(list)?)
+    }
+
+    /// The same for one event or glob, whatever letters a probe's name has.
+    pub fn parse_one(&self, event: &str) -> Result<Vec<EventSpec>> {
+        Self::sampled(resolve::event(self, event)?)
+    }
+
+    fn sampled(specs: Vec<EventSpec>) -> Result<Vec<EventSpec>> {
         for EventSpec { name, tool, unavailable, .. } in &specs {
             if tool.is_some() {
                 return Err(usage(format!("{name} has no samples; only `stat` can count it")));

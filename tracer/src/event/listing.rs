@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::fetch::{Declared, Subject};
 use super::pmu::{Alias, Pmu};
-use super::{Catalog, EventSpec, ProbeSite, Tool, generic, is_unsupported};
+use super::{Catalog, EventSpec, Tool, generic, is_unsupported};
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind};
 use crate::model::tracepoint::{Field, Format, Shape};
@@ -167,6 +168,42 @@ pub fn tracepoints(catalog: &Catalog, pattern: &Pattern) -> Result<Vec<Value>> {
         .collect()
 }
 
+/// The probes that a name or a glob stands for. Functions of one name that differ get a line each.
+pub fn probes(catalog: &Catalog, text: &str) -> Result<Vec<Value>> {
+    let mut lines = Vec::new();
+    for spec in catalog.parse_one(text)? {
+        let Some(probe) = &spec.probe else { continue };
+        let argument = |it: Declared| {
+            known(
+                json!({"name": it.name, "type": it.type_name, "readable": (!it.is_readable).then_some(false)}),
+            )
+        };
+        let mut signatures: Vec<Option<Vec<Value>>> = match probe.is_static {
+            true => vec![Some(
+                spec.fetched
+                    .iter()
+                    .map(|it| json!({"name": it.name, "type": it.kind.c_type()}))
+                    .collect(),
+            )],
+            false => {
+                let all =
+                    catalog.probes().with_scopes(Subject::Probe(probe), |it| it.signatures())?;
+                all.into_iter().map(|it| Some(it.into_iter().map(argument).collect())).collect()
+            }
+        };
+        signatures.dedup();
+        signatures.extend(signatures.is_empty().then_some(None));
+        lines.extend(signatures.into_iter().map(|arguments| {
+            known(json!({
+                "type": "event", "name": spec.name, "kind": text.split(':').next(), "arguments": arguments,
+                "sites": probe.points.len(),
+                "semaphore": probe.is_static.then(|| probe.points.iter().any(|it| it.semaphore != 0)),
+            }))
+        }));
+    }
+    Ok(lines)
+}
+
 /// What an event asks of the kernel, under the names of `perf_event_attr`.
 fn attr_keys(attr: &Attr) -> Value {
     let mut keys = json!({"type": attr.kind, "config": format!("{:#x}", attr.config)});
@@ -187,16 +224,16 @@ fn attr_keys(attr: &Attr) -> Value {
 }
 
 pub fn encoding(spec: &EventSpec) -> Value {
-    let (path, offset) = match spec.probe.as_ref().map(|probe| &probe.site) {
-        Some(ProbeSite::User { path, offset }) => (Some(path.to_string_lossy()), Some(offset)),
-        _ => (None, None),
-    };
+    let probe = spec.probe.as_ref().filter(|probe| probe.path().is_some());
+    let path = probe.and_then(|probe| Some(probe.path()?.to_string_lossy()));
+    let offsets = probe.map(|probe| Vec::from_iter(probe.points.iter().map(|point| point.offset)));
     known(json!({
         "type": "encoding", "name": spec.name, "pmu": spec.pmu,
         "attr": spec.is_counter().then(|| attr_keys(&spec.attr)),
         "cpus": spec.cpus, "group_position": spec.group_position,
         "weak_group": spec.weak_group.then_some(true),
         "scale": spec.measure.scale, "unit": spec.measure.unit,
-        "path": path, "offset": offset, "problem": spec.unavailable,
+        "path": path, "offset": offsets.as_ref().and_then(|all| all.first()),
+        "offsets": offsets.as_ref().filter(|all| all.len() > 1), "problem": spec.unavailable,
     }))
 }

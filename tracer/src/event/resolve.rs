@@ -5,8 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::pmu::{Pmu, Term, number};
+use super::probe::Probe;
 use super::syntax::{self, ListItem, Parts, with_modifiers};
-use super::{Catalog, EventSpec, ProbeSite, Tool, breakpoint, generic, modifiers, probe, terms};
+use super::{Catalog, EventSpec, Tool, breakpoint, generic, modifiers, terms};
+use crate::error::Usage;
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind, software};
 use crate::text::nearest::did_you_mean;
@@ -50,10 +52,10 @@ fn group(catalog: &Catalog, members: &[&str], letters: &str) -> Result<Vec<Event
     Ok(groups.concat())
 }
 
-fn event(catalog: &Catalog, text: &str) -> Result<Vec<EventSpec>> {
+pub fn event(catalog: &Catalog, text: &str) -> Result<Vec<EventSpec>> {
     let specs = || {
         if syntax::is_probe(text) {
-            return Ok(vec![probe_event(catalog, text)?]);
+            return probe_events(catalog, text);
         }
         let (breakpoint, parts) = match text.strip_prefix("mem").filter(|it| it.starts_with(':')) {
             Some(rest) => breakpoint::parse(rest).map(|(attr, parts)| (Some(attr), parts))?,
@@ -79,23 +81,38 @@ fn event(catalog: &Catalog, text: &str) -> Result<Vec<EventSpec>> {
 }
 
 /// The attr has the probe PMU's type and its return bit. Whoever opens it adds the site.
-fn probe_event(catalog: &Catalog, text: &str) -> Result<EventSpec> {
-    let probe = probe::parse(text, &catalog.processes)?;
-    let (name, option) = match probe.site {
-        ProbeSite::Kernel => ("kprobe", "CONFIG_KPROBE_EVENTS"),
-        ProbeSite::User { .. } => ("uprobe", "CONFIG_UPROBE_EVENTS"),
+fn probe_events(catalog: &Catalog, text: &str) -> Result<Vec<EventSpec>> {
+    let (name, option) = match text.starts_with('k') {
+        true => ("kprobe", "CONFIG_KPROBE_EVENTS"),
+        false => ("uprobe", "CONFIG_UPROBE_EVENTS"),
     };
-    let mut spec = EventSpec { name: text.into(), pmu: Some(name.into()), ..EventSpec::default() };
+    let mut like = EventSpec { pmu: Some(name.into()), ..EventSpec::default() };
     match catalog.pmus()?.get(name) {
         Some(pmu) => {
-            spec.attr.kind = pmu.kind;
-            if probe.on_return {
-                pmu.encode(&Term { name: "retprobe", value: None }, &mut spec.attr)?;
+            like.attr.kind = pmu.kind;
+            if text[1..].starts_with("retprobe") {
+                pmu.encode(&Term { name: "retprobe", value: None }, &mut like.attr)?;
             }
         }
-        None => spec.unavailable = Some(format!("this kernel has no {name}s; they need {option}")),
+        None => like.unavailable = Some(format!("this kernel has no {name}s; they need {option}")),
     }
-    Ok(EventSpec { probe: Some(probe), ..spec })
+    let mut finder = catalog.probes();
+    if name == "kprobe" && text.contains(['*', '?', '[']) {
+        let list = catalog.tracefs().ok().and_then(|it| it.read("available_filter_functions").ok());
+        finder.kernel.traceable = list.and_then(|list| String::from_utf8(list).ok());
+    }
+    let spec = |(name, probe): (String, Probe)| EventSpec {
+        name,
+        fetched: probe.fields(),
+        probe: Some(probe),
+        ..like.clone()
+    };
+    match finder.find(text) {
+        Err(why) if like.unavailable.is_some() && !why.is::<Usage>() => {
+            Ok(vec![EventSpec { name: text.into(), ..like }])
+        }
+        found => Ok(found?.into_iter().map(spec).collect()),
+    }
 }
 
 /// One event's text, taken apart.

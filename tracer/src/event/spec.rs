@@ -1,14 +1,10 @@
 //! An event as the user named it, before it is opened.
 
-use std::ffi::CString;
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::pmu::Measure;
-use crate::binary::returns::Returns;
+use super::probe::Probe;
+use crate::model::access::Fetched;
 use crate::model::record::Attr;
 use crate::model::tracepoint::Format;
 
@@ -21,6 +17,8 @@ pub struct EventSpec {
     /// For a tracepoint.
     pub format: Option<Arc<Format>>,
     pub probe: Option<Probe>,
+    /// The arguments of a static probe, and what `--fetch` and `--args` add.
+    pub fetched: Vec<Fetched>,
     /// The only CPUs on which its PMU can be opened.
     pub cpus: Option<Vec<u32>>,
     /// Its place in a group: 0 for the leader, whose members follow it directly.
@@ -83,76 +81,4 @@ impl Tool {
         ("user_time", Self::User),
         ("system_time", Self::System),
     ];
-}
-
-/// `uprobe:`, `uretprobe:`, `kprobe:` or `kretprobe:`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Probe {
-    pub function: String,
-    pub site: ProbeSite,
-    pub on_return: bool,
-    /// For a `uretprobe:`.
-    pub returns: Option<Returns>,
-    /// Its calls belong to goroutines, which change threads and whose stacks move.
-    pub is_go: bool,
-    /// Its function has no frame there, so that frame pointers lead past its caller.
-    pub hides_caller: bool,
-}
-
-impl Probe {
-    /// Its file and the reason, if it needs the kernel's return probe for user space.
-    pub fn hidden_returns(&self) -> Option<(&Path, &str)> {
-        match (&self.site, &self.returns) {
-            (ProbeSite::User { path, .. }, Some(Returns::Hidden(why))) => Some((path, why)),
-            _ => None,
-        }
-    }
-
-    /// The offsets of its return instructions, if each hit of one is a return of its function.
-    pub fn plain_returns(&self) -> Option<Vec<u64>> {
-        let Some(Returns::At(sites)) = &self.returns else { return None };
-        sites.iter().map(|(offset, site)| site.returns.then_some(*offset)).collect()
-    }
-
-    /// Whether both are uprobes of one instruction, by whatever paths.
-    pub fn is_at_same_place(&self, other: &Self) -> bool {
-        let place = |probe: &Self| match &probe.site {
-            ProbeSite::User { path, offset } => {
-                path.metadata().ok().map(|file| (file.dev(), file.ino(), *offset))
-            }
-            ProbeSite::Kernel => None,
-        };
-        place(self).is_some_and(|own| place(other) == Some(own))
-    }
-
-    /// An ordinary probe at another offset of its file, with the attr that opens that.
-    pub fn at(&self, offset: u64, attr: &Attr) -> (Self, Attr) {
-        let mut probe = Self { on_return: false, returns: None, ..self.clone() };
-        if let ProbeSite::User { offset: own, .. } = &mut probe.site {
-            *own = offset;
-        }
-        // The return bit is all that a probe has in `config`.
-        (probe, Attr { config: 0, ..attr.clone() })
-    }
-
-    /// Puts the site into the attr, which then points to the result: keep that until it is opened.
-    pub fn aim(&self, attr: &mut Attr) -> io::Result<CString> {
-        let (name, offset) = match &self.site {
-            ProbeSite::Kernel => (self.function.as_bytes(), 0),
-            ProbeSite::User { path, offset } => (path.as_os_str().as_bytes(), *offset),
-        };
-        let name = CString::new(name)?;
-        (attr.config1, attr.config2) = (name.as_ptr() as u64, offset);
-        Ok(name)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ProbeSite {
-    Kernel,
-    /// A binary, and the function's offset in that file.
-    User {
-        path: PathBuf,
-        offset: u64,
-    },
 }

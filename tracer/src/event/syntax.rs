@@ -9,7 +9,7 @@ use crate::text::list;
 /// The longest `-e` list, in bytes.
 const MAX_LIST: usize = 1 << 17;
 
-const PROBE_PREFIXES: [&str; 4] = ["uprobe:", "uretprobe:", "kprobe:", "kretprobe:"];
+const PROBE_PREFIXES: [&str; 5] = ["uprobe:", "uretprobe:", "usdt:", "kprobe:", "kretprobe:"];
 /// These name no event, but their slashes are a path's too.
 const SPAN_PREFIXES: [&str; 3] = ["uspan:", "kspan:", "span:"];
 
@@ -63,10 +63,22 @@ pub fn with_modifiers(event: &str, more: &str) -> String {
 fn event_len(text: &str) -> Result<usize, &'static str> {
     if is_probe(text) || SPAN_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
         // A space before the function is part of the binary's path.
-        let in_path = |at| text.starts_with('u') && text[..at].matches(':').count() < 2;
-        let ends = |&(at, letter): &(usize, char)| match letter {
-            ' ' => !in_path(at),
-            _ => letter == '}' || list::is_separator(letter),
+        let function = text.match_indices(':').nth(1).map_or(text.len(), |(at, _)| at);
+        let in_path = |at| text.starts_with('u') && at < function;
+        // The name of a function may have any letter within its brackets, but for an operator's.
+        let mut depth = 0_u32;
+        let ends = |&(at, letter): &(usize, char)| {
+            let is_operator =
+                || text[..at].trim_end_matches(['<', '>', '-', '=']).ends_with("operator");
+            match letter {
+                '<' | '(' | '[' | '{' if !in_path(at) && (letter != '<' || !is_operator()) => {
+                    depth += 1
+                }
+                '>' | ')' | ']' | '}' if depth > 0 => depth -= 1,
+                ' ' => return depth == 0 && !in_path(at) && !text[..at].ends_with("operator"),
+                _ => return depth == 0 && (letter == '}' || list::is_separator(letter)),
+            }
+            false
         };
         return Ok(text.char_indices().find(ends).map_or(text.len(), |(at, _)| at));
     }

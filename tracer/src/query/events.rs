@@ -236,7 +236,9 @@ fn bare(name: &str) -> &str {
 
 /// A probe's name ends in a function's, however that is spelled.
 fn is_probe(name: &str) -> bool {
-    name.split_once(':').is_some_and(|(kind, _)| kind.ends_with("probe") || kind.ends_with("span"))
+    name.split_once(':').is_some_and(|(kind, _)| {
+        kind == "usdt" || kind.ends_with("probe") || kind.ends_with("span")
+    })
 }
 
 /// Tells whether a name fits a glob, with or without its modifiers and terms.
@@ -253,21 +255,22 @@ fn named<'a, 'b>(
     candidates: &'a [Candidate<'b>],
 ) -> Result<Vec<&'a Candidate<'b>>> {
     let mut is_named = vec![false; candidates.len()];
-    let mut mark = |matches: &dyn Fn(&str) -> bool| {
-        let mut any = false;
-        for (candidate, named) in candidates.iter().zip(&mut is_named) {
-            let found = candidate.names.iter().any(|name| matches(name));
-            (*named, any) = (*named || found, any || found);
-        }
-        any
-    };
+    let mut exact: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
+    for (at, candidate) in candidates.iter().enumerate() {
+        candidate.names.iter().for_each(|name| exact.entry(name).or_default().push(at));
+    }
+    let mut mark = |places: &[usize]| places.iter().map(|&at| is_named[at] = true).count() > 0;
+    let exactly = |name: &str| exact.get(name).map_or(&[][..], Vec::as_slice);
     // A name that is given exactly stands for that event alone, whatever characters it has.
     for list in patterns {
-        if mark(&|name| name == list) {
+        if mark(exactly(list)) {
             continue;
         }
         for pattern in split_list(list).unwrap_or_else(|_| vec![list.clone()]) {
-            if !mark(&|name| name == pattern) && !mark(&matcher(&pattern)) {
+            let fits = matcher(&pattern);
+            let fitting =
+                (0..candidates.len()).filter(|&at| candidates[at].names.iter().any(|it| fits(it)));
+            if !mark(exactly(&pattern)) && !mark(&Vec::from_iter(fitting)) {
                 return Err(usage(unknown_event(&pattern, candidates)));
             }
         }

@@ -48,6 +48,8 @@ pub struct Selection {
     pub paths: bool,
     /// A `--where` for all events.
     pub filter: Option<String>,
+    /// Those that come before every event, and so are for all.
+    pub fetches: Fetches,
     /// Join each enter with its exit, and select among the spans.
     pub spans: bool,
     /// The spans that `events` name, which are joined anyway. The source fills this in.
@@ -75,7 +77,15 @@ pub struct EventChoice {
     /// Event names or globs. The live source puts the exact names of what it opened here.
     pub patterns: Vec<String>,
     pub filter: Option<String>,
+    pub fetches: Fetches,
     pub until: Option<Until>,
+}
+
+/// The `--fetch` and the `--args` that follow an `-e` or an `--until`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fetches {
+    pub lists: Vec<String>,
+    pub arguments: bool,
 }
 
 impl EventChoice {
@@ -97,6 +107,21 @@ impl Selection {
         };
         let both = filter.take().map(|first| format!("({first}) && ({expression})"));
         *filter = both.or_else(|| Some(expression.into()));
+    }
+
+    /// Likewise.
+    pub fn last_fetches(&mut self) -> &mut Fetches {
+        match self.events.last_mut() {
+            Some(EventChoice { until: Some(until), .. }) => &mut until.fetches,
+            Some(last) => &mut last.fetches,
+            None => &mut self.fetches,
+        }
+    }
+
+    pub fn has_fetches(&self) -> bool {
+        let untils = self.events.iter().filter_map(|it| Some(&it.until.as_ref()?.fetches));
+        let mut all = self.events.iter().map(|it| &it.fetches).chain(untils).chain([&self.fetches]);
+        all.any(|it| *it != Fetches::default())
     }
 
     pub fn has_spans(&self) -> bool {

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::Selection;
 pub use super::pairing::{BoundPair, MatchKey};
+use super::{EventChoice, Fetches, Selection};
 use crate::error::usage;
-use crate::event::split_items;
+use crate::event::{is_probe, split_items};
 use crate::text::list;
 
 /// How many spans of a pair can be open at once: one for each thread or request, or else by `--on`.
@@ -27,6 +27,7 @@ pub struct Until {
     /// Empty if only `--on` was given.
     pub event: String,
     pub filter: Option<String>,
+    pub fetches: Fetches,
     pub on: Vec<String>,
 }
 
@@ -47,6 +48,7 @@ pub struct Pair {
     pub end: String,
     /// Each is about its event if it fits that, and else about the span.
     pub(super) filters: [Option<String>; 2],
+    pub fetches: [Fetches; 2],
     /// The start's and the end's name of what must be equal. Without any, that is the thread.
     pub(super) on: Vec<[String; 2]>,
 }
@@ -99,18 +101,22 @@ impl Preset {
             starts: starts.iter().map(|&start| start.into()).collect(),
             end: end.into(),
             filters: [filter.map(Into::into), None],
+            fetches: Default::default(),
             on: on.iter().map(|names| names.map(Into::into)).collect(),
         }
     }
 }
 
 impl Pair {
-    fn between(starts: &[String], filter: Option<String>, until: Until) -> Result<Self> {
+    fn between(start: EventChoice, until: Until) -> Result<Self> {
+        let EventChoice { patterns: starts, filter, fetches, .. } = start;
         if until.event.is_empty() || starts.is_empty() {
             return Err(usage("a pair is given as -e START --until END, with --on after those"));
         }
         let one = |flag: &str, list: &str| match split_items(list)?[..] {
-            [event] if !event.contains('{') && Preset::named(event).is_none() => {
+            [event]
+                if (is_probe(event) || !event.contains('{')) && Preset::named(event).is_none() =>
+            {
                 Ok(event.to_owned())
             }
             _ => Err(usage(format!("{flag} takes one event for a pair, and not {list:?}"))),
@@ -130,6 +136,7 @@ impl Pair {
             starts: vec![start],
             end,
             filters: [filter, until.filter],
+            fetches: [fetches, until.fetches],
             on,
         })
     }
@@ -154,7 +161,7 @@ impl Selection {
     pub fn take_pairs(&mut self, has: impl Fn(&str) -> bool) -> Result<()> {
         for choice in &mut self.events {
             if let Some(until) = choice.until.take() {
-                let mut pair = Pair::between(&choice.patterns, choice.filter.take(), until)?;
+                let mut pair = Pair::between(std::mem::take(choice), until)?;
                 let is_like = |other: &&Pair| other.name.split('#').next() == Some(&pair.name);
                 if let earlier @ 1.. = self.pairs.iter().filter(is_like).count() {
                     pair.name += &format!("#{}", earlier + 1);

@@ -91,7 +91,7 @@ impl Pair {
             event.format.as_deref().ok_or_else(why)
         });
         let formats = [start?, end?];
-        let is_in_process = formats.iter().all(|it| matches!(&*it.system, "uprobe" | "uretprobe"));
+        let is_in_process = formats.iter().all(|it| it.is_user_probe());
         let mut keys: [Vec<MatchKey>; 2] = Default::default();
         let is_go = formats.iter().all(|format| format.field("goroutine").is_some());
         let goroutine = [[(); 2].map(|()| "goroutine".to_owned())];

@@ -34,6 +34,11 @@ fn find(pattern: &str, header: &Header) -> (Vec<String>, bool) {
 impl Selection {
     /// Parts its lists, and fills in its pairs and the spans that it names.
     pub fn find_spans(&mut self, header: &Header) -> Result<()> {
+        if self.has_fetches() {
+            return Err(usage(
+                "--fetch and --args read a running program; a recording has the fields that `record` was told to fetch",
+            ));
+        }
         let has = |name: &str| header.events.iter().any(|event| event.name == name);
         if self.calls.is_some() {
             let numbered = header.arch().into_iter().flat_map(Arch::syscalls).map(|(call, _)| call);

@@ -132,9 +132,20 @@ impl Keywords {
         // A filter that comes before every event applies to all of them.
         let events = std::mem::take(&mut it.0.events);
         it = self.all("where", str::parse::<String>)?.iter().fold(it, |it, text| it.filter(text));
+        let (lists, has_arguments) =
+            (self.all("fetch", str::parse::<String>)?, self.is_on("args")?);
         it.0.events = events;
         it = self.all("events", str::parse::<String>)?.iter().fold(it, |it, list| it.events(list));
+        // With `until` they are for the start, and else for every event.
+        let is_pair = self.0.iter().any(|it| it.0 == "until" && matches!(it.1, Argument::Words(_)));
+        let fetches = if is_pair { it.0.last_fetches() } else { &mut it.0.fetches };
+        fetches.lists.extend(lists);
+        fetches.arguments |= has_arguments;
         it = self.all("until", str::parse::<String>)?.iter().fold(it, |it, event| it.until(event));
+        it = self
+            .all("until_fetch", str::parse::<String>)?
+            .iter()
+            .fold(it, |it, list| it.fetch(list));
         it = self.all("on", str::parse::<String>)?.iter().fold(it, |it, keys| it.on(keys));
         it =
             self.all("max_open_spans", str::parse)?.into_iter().fold(it, Selection::max_open_spans);

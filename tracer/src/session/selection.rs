@@ -63,6 +63,19 @@ impl Selection {
         self
     }
 
+    /// More fields, as after `--fetch`: `city=order->customer->city:string,order->id`. It applies to
+    /// the [`events`](Self::events) or [`until`](Self::until) before it, or else to all.
+    pub fn fetch(mut self, list: &str) -> Self {
+        self.0.last_fetches().lists.push(list.into());
+        self
+    }
+
+    /// Likewise, every declared argument of the probed functions, by name and type.
+    pub fn args(mut self) -> Self {
+        self.0.last_fetches().arguments = true;
+        self
+    }
+
     /// Makes spans from the one event before it to this one, in the same thread.
     pub fn until(mut self, event: &str) -> Self {
         let is_taken =

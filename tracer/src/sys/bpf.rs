@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::path::Path;
 
 const MAP_CREATE: libc::c_int = 0;
 const MAP_LOOKUP_ELEM: libc::c_int = 1;
@@ -22,7 +23,11 @@ const NO_EXIST: u64 = 1;
 /// Attach types.
 const TRACE_RAW_TP: u64 = 23;
 const TRACE_ITER: u64 = 28;
+const TRACE_FENTRY: u64 = 24;
 const PERF_EVENT: u64 = 41;
+const UPROBE_MULTI: u64 = 48;
+/// A flag of a program.
+const SLEEPABLE: u64 = 1 << 4;
 /// The place of `recursion_misses` among the 64-bit words of `bpf_prog_info`.
 const RECURSION_MISSES: usize = 26;
 /// The place of `perf_event.kprobe.missed` among those of `bpf_link_info`.
@@ -37,10 +42,18 @@ pub enum MapType {
     Array = 2,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ProgramType {
-    /// A kprobe's or a uprobe's.
-    Probe,
+    /// A kprobe's or a uprobe's. One for [`attach_uprobes`] serves nothing else.
+    Probe {
+        is_multi: bool,
+        sleeps: bool,
+    },
+    /// fentry or fexit, for the function with this BTF id.
+    Trampoline {
+        function: u32,
+        is_exit: bool,
+    },
     Tracepoint,
     PerfEvent,
     RawTracepoint,
@@ -201,7 +214,16 @@ pub fn load(
 ) -> io::Result<OwnedFd> {
     let mut attr = [0; 14];
     let kind = match kind {
-        ProgramType::Probe => 2,
+        ProgramType::Probe { is_multi, sleeps } => {
+            (attr[5], attr[8]) =
+                ((u64::from(sleeps) * SLEEPABLE) << 32, (u64::from(is_multi) * UPROBE_MULTI) << 32);
+            2
+        }
+        ProgramType::Trampoline { function, is_exit } => {
+            (attr[8], attr[13]) =
+                ((TRACE_FENTRY + u64::from(is_exit)) << 32, u64::from(function) << 32);
+            26
+        }
         ProgramType::Tracepoint => 5,
         ProgramType::PerfEvent => 7,
         ProgramType::RawTracepoint => 17,
@@ -247,6 +269,54 @@ pub fn attach_to_event(
 ) -> io::Result<OwnedFd> {
     let mut attr = [number(program) | number(event) << 32, PERF_EVENT, cookie];
     // SAFETY: there is no address, and the call returns a new descriptor.
+    unsafe { bpf(LINK_CREATE, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// Attaches a program to the function that it was loaded for.
+pub fn attach_trampoline(
+    program: BorrowedFd<'_>,
+    is_exit: bool,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut attr = [number(program), TRACE_FENTRY + u64::from(is_exit), 0, cookie];
+    // SAFETY: there is no address, and the call returns a new descriptor.
+    unsafe { bpf(LINK_CREATE, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// An instruction in a file, the offset of its semaphore or 0, and what its program is told.
+#[derive(Clone, Copy)]
+pub struct Uprobe {
+    pub offset: u64,
+    pub semaphore: u64,
+    pub cookie: u64,
+}
+
+/// Attaches a program to many instructions of a file by one link: in one process, or in all.
+pub fn attach_uprobes(
+    program: BorrowedFd<'_>,
+    path: &Path,
+    probes: &[Uprobe],
+    on_return: bool,
+    process: Option<u32>,
+) -> io::Result<OwnedFd> {
+    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    let parts: [fn(&Uprobe) -> u64; 3] = [|it| it.offset, |it| it.semaphore, |it| it.cookie];
+    let lists = parts.map(|part| Vec::from_iter(probes.iter().map(part)));
+    let [offsets, semaphores, cookies] = lists.each_ref().map(|list| list.as_ptr() as u64);
+    let (count, process) =
+        (probes.len() as u64 | u64::from(on_return) << 32, process.unwrap_or(0).into());
+    let mut attr = [
+        number(program),
+        UPROBE_MULTI,
+        path.as_ptr() as u64,
+        offsets,
+        semaphores,
+        cookies,
+        count,
+        process,
+    ];
+    // SAFETY: the kernel only reads the path and the lists, which have that count, and the call returns
+    // a new descriptor.
     unsafe { bpf(LINK_CREATE, &mut attr).map(|link| OwnedFd::from_raw_fd(link)) }
 }
 

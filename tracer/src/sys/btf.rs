@@ -1,6 +1,7 @@
 //! A small reader of the running kernel's BTF, and of its modules'.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
@@ -14,12 +15,19 @@ const TYPE_SIZE: usize = 12;
 pub mod kind {
     pub const INT: u8 = 1;
     pub const POINTER: u8 = 2;
+    pub const ARRAY: u8 = 3;
     pub const STRUCT: u8 = 4;
     pub const UNION: u8 = 5;
     pub const ENUM: u8 = 6;
+    pub const FORWARD: u8 = 7;
     pub const TYPEDEF: u8 = 8;
+    pub const VOLATILE: u8 = 9;
+    pub const CONST: u8 = 10;
+    pub const RESTRICT: u8 = 11;
     pub const FUNCTION: u8 = 12;
     pub const PROTOTYPE: u8 = 13;
+    pub const FLOAT: u8 = 16;
+    pub const TYPE_TAG: u8 = 18;
     pub const ENUM64: u8 = 19;
 }
 
@@ -29,6 +37,8 @@ pub struct Btf {
     strings: Range<usize>,
     /// The id and place of each struct, union, enum and typedef: a tenth of the kernel's types.
     index: Vec<(u32, usize)>,
+    /// The place of every type, which few runs need.
+    places: OnceLock<Vec<usize>>,
 }
 
 /// One `btf_type`.
@@ -60,7 +70,7 @@ impl Btf {
             Some(start..start + header.u32()? as usize).filter(|section| section.end <= file.len())
         };
         let (types, strings) = (section()?, section()?);
-        let mut btf = Self { file, types, strings, index: Vec::new() };
+        let mut btf = Self { file, types, strings, index: Vec::new(), places: OnceLock::new() };
         let is_indexed = |kind| {
             matches!(kind, kind::STRUCT | kind::UNION | kind::ENUM | kind::ENUM64 | kind::TYPEDEF)
         };
@@ -79,9 +89,28 @@ impl Btf {
         })
     }
 
+    /// The id of each, and the offset of its name.
+    pub fn functions(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.walk()
+            .filter(|it| it.2 == kind::FUNCTION)
+            .map(|(id, at, _)| (id, word(&self.file, at)))
+    }
+
     pub fn id_of_function(&self, name: &str) -> Option<u32> {
-        let mut functions = self.walk().filter(|it| it.2 == kind::FUNCTION);
-        Some(functions.find(|&(_, at, _)| self.is_named(word(&self.file, at), name))?.0)
+        Some(self.functions().find(|it| self.is_named(it.1, name))?.0)
+    }
+
+    fn places(&self) -> &[usize] {
+        self.places.get_or_init(|| self.walk().map(|it| it.1).collect())
+    }
+
+    pub fn count(&self) -> usize {
+        self.places().len()
+    }
+
+    /// A type of any kind.
+    pub fn any(&self, id: usize) -> Option<Type<'_>> {
+        self.type_at(*self.places().get(id.checked_sub(1)?)?)
     }
 
     pub fn types(&self) -> impl Iterator<Item = Type<'_>> {
@@ -116,20 +145,25 @@ impl Btf {
             && self.string(offset) == name.as_bytes()
     }
 
-    fn string(&self, offset: u32) -> &[u8] {
+    pub fn string(&self, offset: u32) -> &[u8] {
         until_nul(self.file[self.strings.clone()].get(offset as usize..).unwrap_or_default())
     }
 
-    /// The name and value of each enumerator. A module's strings continue those of its `base`.
+    /// A module's strings continue those of its `base`.
+    pub fn split_string<'a>(&'a self, base: &'a Self, offset: u32) -> &'a [u8] {
+        match offset.checked_sub(base.strings.len() as u32) {
+            Some(own) => self.string(own),
+            None => base.string(offset),
+        }
+    }
+
+    /// The name and value of each enumerator. `base` is for a module.
     pub(crate) fn enumerators<'a>(
         &'a self,
         base: Option<&'a Self>,
     ) -> impl Iterator<Item = (&'a [u8], i64)> {
         let string = move |offset: u32| match base {
-            Some(base) => match offset.checked_sub(base.strings.len() as u32) {
-                Some(own) => self.string(own),
-                None => base.string(offset),
-            },
+            Some(base) => self.split_string(base, offset),
             None => self.string(offset),
         };
         self.types().filter(|ty| matches!(ty.kind, kind::ENUM | kind::ENUM64)).flat_map(move |ty| {

@@ -148,3 +148,12 @@ fn missing(noun: &str, id: &str, number: u32) -> anyhow::Error {
          `ps -eL` shows them"
     )
 }
+
+/// Whether a thread is there, and neither ending nor told to.
+pub fn is_running(pid: u32, tid: u32) -> bool {
+    /// `PF_EXITING` and `PF_SIGNALED`.
+    const ENDING: u32 = 0x404;
+    let task = procfs::process::Process::new(pid as i32)
+        .and_then(|it| it.task_from_tid(tid as i32)?.stat());
+    task.is_ok_and(|it| it.flags & ENDING == 0 && it.signal >> (libc::SIGKILL - 1) & 1 == 0)
+}

@@ -4,6 +4,6 @@ mod cgroups;
 mod targets;
 mod uretprobes;
 
-pub use cgroups::{cgroup_mount, cgroup_of, perf_sees_cgroups};
+pub use cgroups::{Cgroups, cgroup_mount, cgroup_of, perf_sees_cgroups};
 pub use targets::Targets;
 pub use uretprobes::Exposure;

@@ -9,9 +9,9 @@ use object::read::elf::Dyn;
 use object::{Endianness, elf, pod};
 use procfs::process::{MMPermissions, MMapPath, Process};
 
-use super::binary::is_go;
 use crate::binary::elf::Elf;
 use crate::binary::functions::locate;
+use crate::binary::go::is_go;
 use crate::binary::image::Image;
 use crate::binary::table::name_at;
 
@@ -62,6 +62,21 @@ pub fn check_command(command: &OsStr, probed: &Path) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// Whether the probed file is the process's own program, and can end one thread by itself.
+pub fn may_end_first_thread(pid: u32, probed: &Path) -> bool {
+    let [own, probed] = [Path::new(&format!("/proc/{pid}/exe")), probed].map(Elf::open);
+    let Some((own, _)) = own.zip(probed).filter(|(own, probed)| own.layout == probed.layout) else {
+        return false;
+    };
+    [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().filter_map(|kind| own.symbols(kind)).any(
+        |(symbols, names)| {
+            symbols
+                .iter()
+                .any(|it| matches!(name_at(&names, it.name), b"pthread_exit" | b"thrd_exit"))
+        },
+    )
 }
 
 fn libraries(file: &Elf) -> Option<Vec<String>> {

@@ -4,20 +4,14 @@
 //! it: exceptions, backtraces and Go's runtime. Ordinary probes on the function's return
 //! instructions leave the stack alone, so the kernel's is the last resort.
 
-mod arm64;
-mod binary;
 pub mod hazard;
-mod instruction;
 mod walk;
-mod x86;
 
 use anyhow::{Result, bail, ensure};
-use binary::ProbedBinary;
-use object::ReadCache;
 
-use super::elf::{Elf, Section};
-use super::functions::{Function, offset_of};
-use super::image::Image;
+use super::elf::Section;
+use super::functions::offset_of;
+use super::probed::ProbedBinary;
 
 /// The most instructions to probe for one function. The kernel is slow to remove each probe.
 const MAX_SITES: usize = 128;
@@ -50,17 +44,15 @@ pub struct Site {
 pub struct Analysis {
     /// The address of an instruction that runs once as each call starts.
     pub entry: u64,
-    pub is_go: bool,
     pub returns: Option<Returns>,
 }
 
 /// Fails if an address lies inside an instruction, where a probe would corrupt the program.
-pub(crate) fn check_start(file: &Elf, functions: &[Function], address: u64) -> Result<()> {
-    let Image::File(opened, _) = &file.image else { bail!("it is not a file") };
-    let cache = ReadCache::new(opened.try_clone()?);
-    let binary = ProbedBinary::new(file, &cache, functions)?;
+pub(crate) fn check_start(binary: &ProbedBinary, address: u64) -> Result<()> {
     let section = || {
-        file.sections
+        binary
+            .file
+            .sections
             .iter()
             .map(Section::addresses)
             .find(|it| it.start != 0 && it.contains(&address))
@@ -76,27 +68,29 @@ pub(crate) fn check_start(file: &Elf, functions: &[Function], address: u64) -> R
     }
 }
 
-pub(crate) fn analyse(
-    file: &Elf,
-    functions: &[Function],
-    address: u64,
-    on_return: bool,
-) -> Result<Analysis> {
-    if !on_return && !binary::is_go(file) {
-        return Ok(Analysis { entry: address, is_go: false, returns: None });
+/// Fails for an instruction that the kernel would not probe, as it may not say so.
+pub(crate) fn check_kind(binary: &ProbedBinary, address: u64) -> Result<()> {
+    let mut code = [0; 16];
+    let len = binary.file.code(address, &mut code).unwrap_or(0);
+    ensure!(
+        !(binary.decode)(&code[..len], address).next().is_some_and(|it| it.defies_probes),
+        "the kernel cannot probe its instruction at {address:#x}, which is a trap, or an atomic or AVX instruction"
+    );
+    Ok(())
+}
+
+pub(crate) fn analyse(binary: &ProbedBinary, address: u64, on_return: bool) -> Result<Analysis> {
+    if !on_return && !binary.is_go(address) {
+        return Ok(Analysis { entry: address, returns: None });
     }
-    let Image::File(opened, _) = &file.image else { bail!("it is not a file") };
-    let cache = ReadCache::new(opened.try_clone()?);
-    let binary = ProbedBinary::new(file, &cache, functions)?;
     let start = binary.extent(address).map_or(address, |extent| extent.start);
-    let is_go = binary.is_go(address);
     if !on_return {
-        let checks = is_go && start == address;
-        let entry = checks.then(|| walk::after_stack_check(&binary, address)).flatten();
-        return Ok(Analysis { entry: entry.unwrap_or(address), is_go, returns: None });
+        let checks = start == address;
+        let entry = checks.then(|| walk::after_stack_check(binary, address)).flatten();
+        return Ok(Analysis { entry: entry.unwrap_or(address), returns: None });
     }
     ensure!(
-        start == address || binary.has_symbol_at(address) || binary.is_plt(address),
+        start == address || !binary.symbols_at(address).is_empty() || binary.is_plt(address),
         "a return probe needs the start of a function, and {address:#x} is inside the one at \
          {start:#x}"
     );
@@ -106,11 +100,14 @@ pub(crate) fn analyse(
     );
     let sites = || {
         ensure!(!binary.is_plt(address), "it is an entry of the PLT");
-        let sites = walk::sites(&binary, address)?;
+        let sites = walk::sites(binary, address)?;
         ensure!(sites.len() <= MAX_SITES, "it would take over {MAX_SITES} probes");
-        sites.into_iter().map(|(address, site)| Ok((offset_of(file, address)?, site))).collect()
+        sites
+            .into_iter()
+            .map(|(address, site)| Ok((offset_of(&binary.file, address)?, site)))
+            .collect()
     };
     let returns =
         sites().map_or_else(|why: anyhow::Error| Returns::Hidden(why.to_string()), Returns::At);
-    Ok(Analysis { entry: address, is_go, returns: Some(returns) })
+    Ok(Analysis { entry: address, returns: Some(returns) })
 }

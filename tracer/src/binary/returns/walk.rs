@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Site;
-use super::binary::ProbedBinary;
-use super::instruction::{CodeFlow, Instruction, Pointer};
+use crate::binary::flow::{CodeFlow, Instruction, Pointer};
+use crate::binary::probed::ProbedBinary;
 
 /// The most stretches of code that one function's tail calls may lead through.
 const MAX_PARTS: usize = 32;
@@ -27,8 +27,8 @@ struct CodePart<'a> {
     has_hidden_entries: bool,
 }
 
-struct Walk<'b, 'a> {
-    binary: &'b ProbedBinary<'a>,
+struct Walk<'a> {
+    binary: &'a ProbedBinary,
     parts: Vec<CodePart<'a>>,
     /// With the index of its part.
     seen: BTreeMap<u64, (Instruction, usize)>,
@@ -38,7 +38,7 @@ struct Walk<'b, 'a> {
 }
 
 /// The sites by address. An error says why they cannot all be known.
-pub fn sites(binary: &ProbedBinary<'_>, entry: u64) -> Result<BTreeMap<u64, Site>> {
+pub fn sites(binary: &ProbedBinary, entry: u64) -> Result<BTreeMap<u64, Site>> {
     let extent = binary.extent(entry).context("nothing in the file says where it ends")?;
     let mut walk = Walk {
         binary,
@@ -63,7 +63,7 @@ pub fn sites(binary: &ProbedBinary<'_>, entry: u64) -> Result<BTreeMap<u64, Site
 
 /// The first instruction after a Go function's check for room on the stack. The check runs again
 /// once the stack has grown, or the goroutine was preempted there.
-pub fn after_stack_check(binary: &ProbedBinary<'_>, entry: u64) -> Option<u64> {
+pub fn after_stack_check(binary: &ProbedBinary, entry: u64) -> Option<u64> {
     let end = binary.extent(entry)?.end;
     let from = |address| Some((binary.decode)(binary.bytes(&(address..end))?, address));
     let grows = |target| {
@@ -78,7 +78,7 @@ pub fn after_stack_check(binary: &ProbedBinary<'_>, entry: u64) -> Option<u64> {
     check.filter(|it| matches!(it.flow, CodeFlow::Branch(to) if grows(to))).last().map(|it| it.end)
 }
 
-impl<'a> Walk<'_, 'a> {
+impl<'a> Walk<'a> {
     fn add_part(&mut self, extent: Range<u64>, is_own: bool, is_function: bool) -> Result<usize> {
         ensure!(self.parts.len() < MAX_PARTS, "its tail calls lead through too many functions");
         let binary = self.binary;

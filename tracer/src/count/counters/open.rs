@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{Count, READ_FORMAT, Reading, Subject};
-use crate::event::{EventSpec, Probe, explain_open_error, is_unsupported, refusal_cause};
+use crate::event::{EventSpec, explain_open_error, is_unsupported, refusal_cause};
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind};
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -106,15 +106,15 @@ fn dummy_spec() -> EventSpec {
     EventSpec { attr: kernel::dummy_event(), ..EventSpec::default() }
 }
 
-fn at_site(spec: &EventSpec, probe: &Probe, offset: u64) -> EventSpec {
-    let (probe, attr) = probe.at(offset, &spec.attr);
-    EventSpec { probe: Some(probe), attr, ..spec.clone() }
+/// A probe's instructions, whose counts add up to its own.
+fn parts(spec: &EventSpec) -> Vec<EventSpec> {
+    let part = |(probe, attr)| EventSpec { probe: Some(probe), attr, ..spec.clone() };
+    spec.probe.iter().flat_map(|probe| probe.parts(&spec.attr)).map(part).collect()
 }
 
-/// What is opened for a `uretprobe:` whose function's return instructions can be counted.
-fn first_return(spec: &EventSpec) -> Option<EventSpec> {
-    let probe = spec.probe.as_ref()?;
-    Some(probe.plain_returns()?.first().map_or_else(dummy_spec, |&at| at_site(spec, probe, at)))
+/// What is opened for a probe in its group. A function may have no return.
+fn first_part(spec: &EventSpec) -> Option<EventSpec> {
+    spec.probe.as_ref().map(|_| parts(spec).into_iter().next().unwrap_or_else(dummy_spec))
 }
 
 impl<'a> Opener<'a> {
@@ -142,20 +142,16 @@ impl<'a> Opener<'a> {
         self.check_cgroups()?;
         limits::reserve_descriptors(self.descriptors_for(&groups))?;
         groups.into_iter().try_for_each(|members| self.open_group(members))?;
-        (0..self.specs.len()).try_for_each(|event| self.open_returns(event))?;
+        (0..self.specs.len()).try_for_each(|event| self.open_parts(event))?;
         Ok(self.opened)
     }
 
-    /// Adds a function's other return instructions to the first, which is open in its group.
-    fn open_returns(&mut self, event: usize) -> Result<()> {
+    /// Adds a probe's other instructions to the first, which is open in its group.
+    fn open_parts(&mut self, event: usize) -> Result<()> {
         let (spec, places) = (&self.specs[event], self.places(&[event]));
-        let Some(probe) = spec.probe.as_ref().filter(|_| self.opened.events[event].is_ok()) else {
-            return Ok(());
-        };
-        let offsets = probe.plain_returns().unwrap_or_default();
-        limits::reserve_descriptors((offsets.len() * places.len()) as u64)?;
-        for offset in offsets.into_iter().skip(1) {
-            let site = at_site(spec, probe, offset);
+        let sites = if self.opened.events[event].is_ok() { parts(spec) } else { Vec::new() };
+        limits::reserve_descriptors((sites.len() * places.len()) as u64)?;
+        for site in sites.into_iter().skip(1) {
             for &place in &places {
                 let opened = match self.open_one(&site, place, None) {
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
@@ -295,8 +291,8 @@ impl<'a> Opener<'a> {
         place: Place<'_>,
         leader: Option<&PerfEvent>,
     ) -> io::Result<PerfEvent> {
-        let first_return = first_return(spec);
-        let spec = first_return.as_ref().unwrap_or(spec);
+        let first_part = first_part(spec);
+        let spec = first_part.as_ref().unwrap_or(spec);
         let mut attr = Attr {
             sample_period: 0,
             sample_type: 0,

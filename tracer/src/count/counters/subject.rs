@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::error::usage;
-use crate::event::{EventSpec, ProbeSite};
+use crate::event::EventSpec;
 use crate::query::Selection;
 use crate::sys::procs::Target;
 use crate::tracee::{Exposure, Targets};
@@ -79,9 +79,9 @@ impl Subject {
                     spec.name
                 )));
             }
-            let ProbeSite::User { path, .. } = &probe.site else { continue };
+            let Some(path) = probe.path() else { continue };
             // A counter cannot tell the returns that follow a tail call from others.
-            if probe.on_return && probe.plain_returns().is_none() {
+            if probe.on_return && !probe.has_plain_returns() {
                 let why = probe.hidden_returns().map_or("it has a tail call", |(_, why)| why);
                 notes.push(exposure.vet(&spec.name, path, why)?);
             }

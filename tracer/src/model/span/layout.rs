@@ -71,7 +71,7 @@ pub struct Layout {
 
 impl Layout {
     /// For an enter, whose name this is, and its exit. The enter's fields keep their offsets, and
-    /// the scalars that only the exit has follow.
+    /// the scalars and fetched strings that only the exit has follow.
     pub fn new(name: &str, enter: &Format, exit: &Format) -> Result<Self> {
         let names = Names::of_half(name).with_context(|| format!("{name} starts no span"))?;
         ensure!(enter.field(DURATION).is_none(), "{name} has a `{DURATION}` of its own");
@@ -86,13 +86,18 @@ impl Layout {
         };
         let mut last = Part::default();
         let only_in_exit = |field: &&Field| {
-            !field.common && field.shape == Shape::Scalar && enter.field(&field.name).is_none()
+            let is_own = field.shape == Shape::Scalar || field.presence.is_some();
+            !field.common && is_own && enter.field(&field.name).is_none()
         };
         for field in exit.fields.iter().filter(only_in_exit) {
             let offset = end.next_multiple_of(field.size.clamp(1, 8));
-            last.moves.push(Move { from: field.offset, to: offset, size: field.size });
-            let Field { c_type, name, size, signed, .. } = field;
-            last.fields.push(Field::new(c_type, name, offset, *size, *signed, Shape::Scalar));
+            let Field { c_type, name, size, signed, shape, .. } = field;
+            let own = Field::new(c_type, name, offset, *size, *signed, *shape);
+            match shape {
+                Shape::Dynamic { .. } => last.dynamic.push((field.clone(), own.clone())),
+                _ => last.moves.push(Move { from: field.offset, to: offset, size: field.size }),
+            }
+            last.fields.push(own);
             end = offset + field.size;
         }
         let (text, arguments) = split_print_format(&exit.print_fmt);
@@ -218,9 +223,11 @@ fn store(slot: &mut [u8], value: u64, target: Target) {
     }
 }
 
-/// Each field by its name. Arrays of numbers are left out.
-pub(super) fn print_plainly(fields: &[Field]) -> (String, String) {
-    let printed = fields.iter().filter(|field| !field.common).filter_map(|field| {
+/// Each field by its name. Arrays of numbers are left out. A number that could not be read is 0 in
+/// the record, and gets a precision of 0, with which C prints nothing.
+pub(crate) fn print_plainly(fields: &[Field]) -> (String, String) {
+    let shown = fields.iter().filter(|field| !field.common && field.presence_of().is_none());
+    let printed = shown.filter_map(|field| {
         let Field { name, size, signed, c_type, shape, .. } = field;
         let conversion = match (shape, size, signed) {
             (Shape::Dynamic { .. }, ..) if c_type == "char" => {
@@ -235,14 +242,20 @@ pub(super) fn print_plainly(fields: &[Field]) -> (String, String) {
             (_, _, true) => "d",
             (_, _, false) => "u",
         };
-        Some((format!("{name}=%{conversion}"), format!(", REC->{name}")))
+        Some(match fields.iter().find(|it| it.presence_of() == Some(name)) {
+            Some(presence) => {
+                let conversion = format!(".*{conversion}").replace(".*p", "#.*llx");
+                (format!("{name}=%{conversion}"), format!(", REC->{}, REC->{name}", presence.name))
+            }
+            None => (format!("{name}=%{conversion}"), format!(", REC->{name}")),
+        })
     });
     let (texts, arguments): (Vec<_>, String) = printed.unzip();
     (texts.join(" "), arguments)
 }
 
 /// The text between the first quotes, and the arguments with their leading comma.
-pub(super) fn split_print_format(print_fmt: &str) -> (String, String) {
+pub(crate) fn split_print_format(print_fmt: &str) -> (String, String) {
     let rest = print_fmt.strip_prefix('"').unwrap_or_default();
     let mut quoted = false;
     let end = rest.find(|c| {

@@ -6,6 +6,7 @@ mod names;
 mod pair;
 
 pub use layout::{DURATION, Layout, Move, duration_field, is_span, is_unfinished};
+pub(crate) use layout::{print_plainly, split_print_format};
 pub(crate) use names::{Kind, Rule};
 pub use names::{Names, Side, partner};
 pub use pair::{PAIR_SYSTEM, PairFields};

@@ -40,7 +40,10 @@ impl PairFields {
             (Self::All, 0, _) if field.name == DURATION => Some(format!("start_{DURATION}")),
             (Self::All, 0, _) => Some(field.name.clone()),
             (Self::All, _, Some(argument)) => Some(format!("__end_{argument}_val")),
-            (Self::All, _, None) => Some(format!("end_{}", field.name)),
+            (Self::All, _, None) => Some(match field.presence_of() {
+                Some(own) => Field::presence_name(&format!("end_{own}")),
+                None => format!("end_{}", field.name),
+            }),
         }
     }
 

@@ -45,7 +45,7 @@ impl Int {
     }
 
     /// The type that a declaration names, if it is C's own or a typedef that is part of the ABI.
-    pub(super) fn named(c_type: &str, target: Target) -> Option<Self> {
+    pub fn named(c_type: &str, target: Target) -> Option<Self> {
         if is_pointer(c_type) {
             return Some(target.long(false));
         }

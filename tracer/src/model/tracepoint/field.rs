@@ -19,6 +19,8 @@ pub struct Field {
     pub kind: Kind,
     /// Settled by the format that holds the field.
     pub role: Role,
+    /// For a field that may be left out, the offset of the byte that is 0 if it is. Likewise settled.
+    pub presence: Option<usize>,
     /// How many elements a fixed array has, where the format gives a number.
     count: Option<usize>,
 }
@@ -64,6 +66,8 @@ pub enum Role {
     Struct,
     /// `__X_path`: what the descriptor `X` is, as text.
     Descriptor,
+    /// `__X_known`: whether the fetched field `X` could be read.
+    Presence,
 }
 
 impl Field {
@@ -95,6 +99,7 @@ impl Field {
             } else {
                 Role::Value
             },
+            presence: None,
             count: None,
         };
         field.kind = field.declared_kind(false, Target::HOST);
@@ -223,6 +228,22 @@ impl Field {
         matches!(self.shape, Shape::Dynamic { .. }).then_some(name)
     }
 
+    /// The name of the [`Role::Presence`] field for a field of this name.
+    pub fn presence_name(name: &str) -> String {
+        format!("__{name}_known")
+    }
+
+    /// For such a field, the name of the other.
+    pub fn presence_of(&self) -> Option<&str> {
+        self.name.strip_prefix("__")?.strip_suffix("_known")
+    }
+
+    /// `None` if the record leaves it out.
+    #[inline]
+    pub(super) fn check_present(&self, raw: &[u8]) -> Option<()> {
+        self.presence.is_none_or(|at| raw.get(at).is_some_and(|&it| it != 0)).then_some(())
+    }
+
     /// Its bytes in a record; for a dynamic field, those that it points to.
     #[inline]
     pub fn bytes<'a>(&self, raw: &'a [u8], target: Target) -> Option<&'a [u8]> {
@@ -257,6 +278,7 @@ impl Field {
     #[inline]
     pub fn number(&self, raw: &[u8], target: Target) -> Option<u64> {
         let (offset, int) = self.number_at(target)?;
+        self.check_present(raw)?;
         int.read(raw.get(offset..)?, target)
     }
 }

@@ -98,6 +98,13 @@ impl Format {
     fn settle_fields(&mut self) {
         let in_syscall = self.is_syscall();
         for at in 0..self.fields.len() {
+            let (name, offset) = (self.fields[at].presence_of(), self.fields[at].offset);
+            let own = name.and_then(|name| self.fields.iter().position(|it| it.name == name));
+            if let Some(own) = own {
+                (self.fields[own].presence, self.fields[at].role) = (Some(offset), Role::Presence);
+            }
+        }
+        for at in 0..self.fields.len() {
             let field = &self.fields[at];
             // An enter has room for what its span will say of the result.
             let role = match field
@@ -132,6 +139,15 @@ impl Format {
     /// True for the events of one syscall, as opposed to `raw_syscalls` and all others.
     pub fn is_syscall(&self) -> bool {
         self.system == "syscalls"
+    }
+
+    /// True for the events of probes, and for their spans.
+    pub fn is_probe(&self) -> bool {
+        self.is_user_probe() || matches!(&*self.system, "kprobe" | "kretprobe")
+    }
+
+    pub fn is_user_probe(&self) -> bool {
+        matches!(&*self.system, "uprobe" | "uretprobe" | "usdt")
     }
 
     pub fn field(&self, name: &str) -> Option<&Field> {

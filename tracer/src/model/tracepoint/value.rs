@@ -41,9 +41,10 @@ impl Value<'_> {
 }
 
 impl Field {
-    /// `None` if it does not lie within the record.
+    /// `None` if it does not lie within the record, or is left out of it.
     #[inline]
     pub fn value<'a>(&self, raw: &'a [u8], target: Target) -> Option<Value<'a>> {
+        self.check_present(raw)?;
         Some(match self.kind {
             Kind::Integer(_) | Kind::Pointer(_) => {
                 Value::number(self.number(raw, target)?, self.kind)

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use super::{
     Act, Append, CapturePlan, Data, Details, Fetch, Frames, Hook, ProbePlace, Source, Then, Wanted,
 };
-use crate::binary::returns::Returns;
 use crate::event::{Probe, ProbeSite};
+use crate::model::access::Fetched;
 use crate::model::tracepoint::signature::Argument;
 use crate::model::tracepoint::{Field, Format, Role, Shape, Target};
 use crate::query::involving;
@@ -87,6 +87,7 @@ impl CapturePlan {
             fetches: Vec::new(),
             appends: Vec::new(),
             details: Details::default(),
+            reads: Vec::new(),
             skipped_calls: Vec::new(),
             test: None,
             act: Act::Emit,
@@ -154,13 +155,15 @@ impl CapturePlan {
         Ok((Self { details, size: format.fixed_size() as u16, ..plan }, format))
     }
 
-    /// `index` is the event's.
-    pub fn of_probe(probe: &Probe, index: usize) -> Result<(Self, Format)> {
-        let values: Vec<(String, Source)> = match probe.on_return {
+    /// `index` is the event's. A register that has the name of a fetched field is left out.
+    pub fn of_probe(probe: &Probe, fetched: &[Fetched], index: usize) -> Result<(Self, Format)> {
+        let mut values: Vec<(String, Source)> = match probe.on_return {
             true => vec![("ret".into(), Source::Result)],
             false => (0..6).map(|index| (format!("arg{index}"), Source::Argument(index))).collect(),
         };
-        let mut words = vec![("void *", "sp", Source::StackPointer)];
+        values.retain(|(name, _)| !probe.is_static && fetched.iter().all(|it| it.name != *name));
+        let mut words =
+            Vec::from_iter((!probe.is_static).then_some(("void *", "sp", Source::StackPointer)));
         words.extend(values.iter().map(|(name, source)| ("long", name.as_str(), *source)));
         if probe.is_go {
             words.push(("void *", "goroutine", Source::Goroutine));
@@ -187,21 +190,18 @@ impl CapturePlan {
         let printed: String = values.iter().map(|(name, _)| format!(", REC->{name}")).collect();
         let print_fmt = format!("\"{}\"{printed}", text.join(" "));
         let is_user = probe.site != ProbeSite::Kernel;
-        let system = format!(
-            "{}{}probe",
-            if is_user { "u" } else { "k" },
-            if probe.on_return { "ret" } else { "" }
-        );
+        let system = match (probe.is_static, is_user, probe.on_return) {
+            (true, ..) => "usdt",
+            (_, true, false) => "uprobe",
+            (_, true, true) => "uretprobe",
+            (_, false, false) => "kprobe",
+            (_, false, true) => "kretprobe",
+        };
         let name = probe.function.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let id = FIRST_PROBE_ID + index as u64;
-        let format = Format::made_up(&system, &name, id, &fields, &print_fmt, Target::HOST)?;
-        let place = match probe.returns {
-            Some(Returns::At(_)) => ProbePlace::Returning,
-            _ if probe.on_return => ProbePlace::Returned,
-            _ => ProbePlace::Entry,
-        };
-        let hook =
-            Hook::Probe { is_user, is_go: probe.is_go, hides_caller: probe.hides_caller, place };
+        let format = Format::made_up(system, &name, id, &fields, &print_fmt, Target::HOST)?;
+        let place = if probe.on_return { ProbePlace::Returned } else { ProbePlace::Entry };
+        let hook = Hook::Probe { is_user, is_go: probe.is_go, hides_caller: false, place };
         Ok((Self::emitting(hook, &format, fetches, false), format))
     }
 }

@@ -6,11 +6,13 @@
 mod details;
 mod fields;
 mod pair;
+mod reads;
 mod sum;
 
 pub use details::{Detail, Details, Moment, Reading, Wanted};
 pub use fields::points_to_memory;
 pub use pair::{Finishing, Keeping, KeyPart, Owner};
+pub use reads::Read;
 pub use sum::{Addition, Part};
 
 use super::filter::{Program, Test, Text};
@@ -25,6 +27,7 @@ pub struct CapturePlan {
     pub fetches: Vec<Fetch>,
     pub appends: Vec<Append>,
     pub details: Details,
+    pub reads: Vec<Read>,
     /// For `raw_syscalls`: the numbers of the 64-bit calls that it leaves out.
     pub skipped_calls: Vec<u16>,
     /// About the record. For a span both plans have the same, and the enter runs what it can of it.
@@ -92,6 +95,11 @@ pub enum ProbePlace {
     Returned,
     /// The instructions that return, and those of tail calls.
     Returning,
+    /// fentry or fexit, with the bytes of each argument that the function has.
+    Trampoline {
+        sizes: [u8; 6],
+        is_exit: bool,
+    },
 }
 
 /// Fills fixed fields of the record.
@@ -243,13 +251,25 @@ impl CapturePlan {
             .collect();
         let details: Vec<Detail> =
             self.details.list.iter().copied().filter(|it| is_kept(it.field)).collect();
-        self.edit(&|plan| (plan.appends, plan.details.list) = (appends.clone(), details.clone()));
+        self.edit(&|plan| {
+            (plan.appends, plan.details.list) = (appends.clone(), details.clone());
+            let is_idle = |it: &Read| {
+                it.size.is_none() && !plan.tests_read(it) && !offsets.contains(&it.offset.into())
+            };
+            let idle: Vec<bool> = plan.reads.iter().map(is_idle).collect();
+            plan.reads
+                .iter_mut()
+                .zip(idle)
+                .filter(|it| it.1)
+                .for_each(|(read, _)| read.readings.fill(None));
+        });
     }
 
     /// Whether anything follows its fixed fields, but for a call chain.
     pub fn has_data(&self) -> bool {
         self.appends.iter().any(|append| append.data != Data::Nothing)
             || !self.details.list.is_empty()
+            || self.texts() > 0
     }
 
     pub fn is_exec(&self) -> bool {
@@ -286,7 +306,20 @@ impl CapturePlan {
             }
             Kind::Call => Pairing::Call,
         };
-        let fetches = layout.moves()[1].iter().map(|moved| {
+        let moved = |offset: u16| {
+            Some(layout.moves()[1].iter().find(|it| it.from == usize::from(offset))?.to as u16)
+        };
+        let reads = exit.reads.iter().filter_map(|read| {
+            Some(Read {
+                offset: moved(read.offset)?,
+                presence: read.presence.and_then(moved),
+                ..read.clone()
+            })
+        });
+        let is_read = |offset: u16| {
+            exit.reads.iter().any(|it| it.offset == offset || it.presence == Some(offset))
+        };
+        let fetches = layout.moves()[1].iter().filter(|it| !is_read(it.from as u16)).map(|moved| {
             let (offset, size) = (moved.to as u16, moved.size as u16);
             Some(Fetch { offset, size, source: exit.source_of(moved.from as u16, size)? })
         });
@@ -297,6 +330,7 @@ impl CapturePlan {
         Some(Self {
             hook: exit.hook,
             fetches: fetches.chain(name).collect::<Option<_>>()?,
+            reads: reads.collect(),
             act: Act::Close { pairing: pairing(exit_format), open: Box::new(open.clone()) },
             ..open
         })

@@ -22,6 +22,8 @@ pub struct Keeping {
     pub tag: u32,
     pub owner: Owner,
     pub key: Vec<KeyPart>,
+    /// The offsets of the bytes that say whether the record has those.
+    pub presences: Vec<u16>,
 }
 
 /// Whose end a start is dead with, as no other task's can match it.
@@ -75,7 +77,11 @@ impl Keeping {
 impl CapturePlan {
     /// Whether a program can join a pair whose start and end these plans build.
     pub fn can_join(plans: [&Self; 2], bound: &BoundPair) -> bool {
-        let is_fixed = |plan: &&Self| !plan.appends.iter().any(|append| plan.tests(append.offset));
+        // User space may have to judge a record of which a tested part is not known.
+        let is_fixed = |plan: &&Self| {
+            !plan.appends.iter().any(|append| plan.tests(append.offset))
+                && !plan.reads.iter().any(|read| read.presence.is_some() && plan.tests_read(read))
+        };
         plans.iter().all(is_fixed)
             && plans[1].act == Act::Emit
             && !bound.layout.has_dynamic_fields()
@@ -93,7 +99,17 @@ impl CapturePlan {
     ) -> Option<[Then; 2]> {
         let [first, last] = bound.keys.each_ref().map(|keys| {
             let (owner, key) = Keeping::keys(keys, bound.is_in_process)?;
-            Some(Keeping { map, max_open, tag, owner, key })
+            let presence = |key: &MatchKey| {
+                if let MatchKey::Field(it) = key { Some(it.presence? as u16) } else { None }
+            };
+            Some(Keeping {
+                map,
+                max_open,
+                tag,
+                owner,
+                key,
+                presences: keys.iter().filter_map(presence).collect(),
+            })
         });
         let size = bound.layout.duration_offset as u16 + 8;
         let span = Self { act: Act::Joined, ..Self::empty(start.hook, size) };

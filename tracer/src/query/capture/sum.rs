@@ -16,6 +16,8 @@ pub struct Addition {
     pub salt: u64,
     pub parts: Vec<Part>,
     pub value: Option<Number>,
+    /// The offset of the byte that says whether the record has that.
+    pub presence: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +113,14 @@ impl CapturePlan {
                     let part;
                     (part, kind) = of_field(field);
                     parts.push(part);
+                    if let Some(at) = field.presence.filter(|_| field.kind != Kind::Text) {
+                        parts.push(Part::Number(Number::Field {
+                            offset: at as u16,
+                            size: 1,
+                            signed: false,
+                        }));
+                        kind[2] = 1;
+                    }
                     // Its number may have another name in another event.
                     if !matches!(key, KeySource::Field(_, None)) && field.kind != Kind::Text {
                         parts.extend([Part::Event].into_iter().chain(is_raw.then_some(Part::Abi)));
@@ -138,7 +148,9 @@ impl CapturePlan {
             types.push(kind);
         }
         let salt = FxBuildHasher.hash_one((table, types));
-        let addition = Addition { salt, parts, value: bound.value.as_ref().and_then(number) };
+        let presence = bound.value.as_ref().and_then(|it| Some(it.presence? as u16));
+        let addition =
+            Addition { salt, parts, value: bound.value.as_ref().and_then(number), presence };
         self.keep_only(&addition.texts());
         self.edit(&|plan| plan.frames = frames_of(bound));
         self.then = Then::Add(addition);

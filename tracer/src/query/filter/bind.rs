@@ -58,7 +58,10 @@ impl<'a> Binder<'a> {
         let Word { at, text: name } = &self.predicate.field;
         if let Some(format) = self.format {
             if let Some(field) = format.field(name) {
-                return self.field(format, field);
+                let is_present = field.presence.map(|at| Condition::Test(Test::Present(at as u16)));
+                return Ok(Condition::all(
+                    is_present.into_iter().chain([self.field(format, field)?]),
+                ));
             }
             if let Some(condition) = self.decoded(format).filter(|_| self.predicate.index.is_none())
             {

@@ -41,6 +41,8 @@ pub enum Test {
         subject: Text,
         pattern: Glob,
     },
+    /// It holds if the byte at this offset is not 0. Otherwise a fetched field is not known.
+    Present(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +116,7 @@ impl Program {
                 Test::Number { subject, comparison, value } => self
                     .number(*subject, raw, cpu)
                     .map(|(number, signed)| comparison.holds(number, *value, signed)),
+                &Test::Present(at) => raw.get(usize::from(at)).filter(|&&it| it != 0).map(|_| true),
                 Test::Text { subject: Text::Comm, pattern } => {
                     comm().map(|comm| pattern.matches(comm))
                 }
@@ -221,6 +224,7 @@ impl fmt::Display for Test {
                     Number::Cpu => write!(out, "CPU {operator} {value}"),
                 }
             }
+            Self::Present(at) => write!(out, "the u8 at {at} says that its field was read"),
             Self::Text { subject, pattern } => {
                 let name = match subject {
                     Text::Field(field) => &field.name,

@@ -6,13 +6,15 @@ use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 use super::binary::Binary;
 use super::{Scope, Symbolizer, jit};
 use crate::binary::SourceLine;
+use crate::binary::debug_file::Rooted;
+use crate::binary::dwarf::Dwarf;
 use crate::binary::elf::Elf;
-use crate::binary::image::Image;
-use crate::binary::lines::Lines;
 use crate::model::record::misc;
 
 /// Stands for the kernel among the binaries' serial numbers, which start at 1.
 const KERNEL_SERIAL: u64 = 0;
+
+pub(super) type Lines = rustc_hash::FxHashMap<u64, Option<Dwarf>>;
 
 impl Symbolizer {
     /// The file that holds an address, and the address in its terms.
@@ -60,28 +62,25 @@ impl Symbolizer {
     }
 
     pub fn source_line(&mut self, scope: Scope<'_>, mode: u16, ip: u64) -> Option<SourceLine> {
-        let lines = self.lines.get_or_insert_with(Lines::new);
-        let with_lines = |file: &Elf| match (&file.image, file.section(b".debug_info")) {
-            (Image::File(file, _), Some(_)) => file.try_clone().ok(),
-            _ => None,
-        };
+        let (lines, rooted) = (&mut self.lines, Rooted::new("/".as_ref()));
+        let open = |file: &Elf| Dwarf::open(file, &rooted).ok()?;
         let (mode, map) = scope.locate(mode, ip);
         if mode == misc::KERNEL {
             let (image, slide) = self.kernel.image(&self.binaries.locator)?;
-            if !lines.has(KERNEL_SERIAL) {
-                lines.load(KERNEL_SERIAL, with_lines(image));
-            }
-            return lines.find(KERNEL_SERIAL, ip.wrapping_sub(slide));
+            return lines
+                .entry(KERNEL_SERIAL)
+                .or_insert_with(|| open(image))
+                .as_ref()?
+                .line(ip.wrapping_sub(slide));
         }
         let map = map.filter(|map| !jit::is_anonymous(map))?;
-        let ready = |binary: &Binary| lines.has(binary.serial);
-        let open = |binary: &mut Binary, locator: &_| _ = binary.open(locator);
-        let (binary, locator) = self.binaries.get(map, scope.pid, ready, open);
-        if !lines.has(binary.serial) {
+        let ready = |binary: &Binary| lines.contains_key(&binary.serial);
+        let (binary, locator) =
+            self.binaries.get(map, scope.pid, ready, |it, locator| _ = it.open(locator));
+        let dwarf = lines.entry(binary.serial).or_insert_with(|| {
             let file = binary.file.as_ref()?;
-            let separate = || with_lines(&locator.debug_file(&binary.wanted, file)?);
-            lines.load(binary.serial, with_lines(file).or_else(separate));
-        }
-        lines.find(binary.serial, binary.layout()?.address(map, ip)?)
+            open(file).or_else(|| open(&locator.debug_file(&binary.wanted, file)?))
+        });
+        dwarf.as_ref()?.line(binary.layout()?.address(map, ip)?)
     }
 }

@@ -248,7 +248,7 @@ impl Locator {
     fn vdso(&self, map: &Mapping) -> Result<Elf, Problem> {
         // A 32-bit process has a vdso of its own, under the same name.
         let is_64 = map.start > u64::from(u32::MAX);
-        let ours = running::vdso().and_then(|image| Elf::new(Image::Memory(image)));
+        let ours = running::vdso().and_then(|image| Elf::new(Image::Memory(image.into())));
         let found = match self.recorded_id(map) {
             None => ours.filter(|_| self.same_release()),
             Some(id) => {

@@ -20,6 +20,7 @@ use anyhow::{Result, ensure};
 use binaries::Binaries;
 use binary::Binary;
 pub use chain::CallSite;
+use code::Lines;
 use jit::Jit;
 use kernel::Kernel;
 use locate::{Locator, Problem};
@@ -27,7 +28,6 @@ use unwind::{Unwinder, UnwoundFrame};
 use warnings::Tally;
 
 use crate::binary::Symbol;
-use crate::binary::lines::Lines;
 use crate::model::record::{Body, Header, Mapping, kind, misc};
 use crate::model::tracepoint::KernelSymbols;
 use crate::stream::Item;
@@ -133,7 +133,7 @@ pub struct Symbolizer {
     jit: Jit,
     unwinder: Option<Unwinder>,
     unwound: Vec<UnwoundFrame>,
-    lines: Option<Lines>,
+    lines: Lines,
     tally: Tally,
     swept: Instant,
     watches_binaries: bool,
@@ -151,7 +151,7 @@ impl Symbolizer {
             jit: Jit::new(),
             unwinder: None,
             unwound: Vec::new(),
-            lines: None,
+            lines: Lines::default(),
             tally: Tally::default(),
             swept: Instant::now(),
             watches_binaries: true,
@@ -291,7 +291,7 @@ impl Symbolizer {
     pub fn close_files(&mut self) {
         self.binaries.close_files();
         self.kernel.close_image();
-        self.lines = None;
+        self.lines = Lines::default();
     }
 
     /// What to tell the user at the end, a line each.

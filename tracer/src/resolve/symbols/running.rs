@@ -140,7 +140,7 @@ pub fn build_id(map: &Mmap<'_>) -> Option<Vec<u8>> {
     if map.path == b"[vdso]" {
         // A 32-bit process has a vdso of another kind than ours.
         let image = vdso().filter(|_| map.start > u64::from(u32::MAX))?;
-        return Elf::new(Image::Memory(image))?.layout.build_id;
+        return Elf::new(Image::Memory(image.into()))?.layout.build_id;
     }
     let wanted = Wanted { map: Mapping::of(map), pid: Some(map.pid), time: None };
     let paths = wanted.through_process().into_iter().chain([OsStr::from_bytes(map.path).into()]);

@@ -35,6 +35,7 @@ pub fn write(sample: &mut SampleView<'_>, is_partial: bool, out: &mut Buffer) {
         Some((_, time)) => write!(out, "  <{least}{time}>"),
         None => out.push(b" = ?"),
     }
+    super::text::fetched(sample, out);
 }
 
 struct Call<'a, 'b> {

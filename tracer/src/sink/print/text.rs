@@ -8,7 +8,7 @@ use super::{MAX_BUFFERED, call, escape};
 use crate::model::itrace::{Synthesized, TraceError};
 use crate::model::record::Body;
 use crate::model::span;
-use crate::model::tracepoint::{Decoded, Format, Value};
+use crate::model::tracepoint::{Decoded, Field, Format, Value};
 use crate::resolve::SampleView;
 use crate::resolve::symbols::Frame;
 use crate::stream::Item;
@@ -55,7 +55,23 @@ impl Text {
 /// The kernel's own text, or else each field; and then the decoded strings that these lack.
 pub fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
     let duration = sample.span().map(|(_, duration)| duration);
-    let text = sample.print();
+    // A print format can leave nothing out, and cannot tell an address in a register.
+    let has_probe = format.is_probe()
+        || format
+            .field("sp")
+            .or(format.field("end_sp"))
+            .is_some_and(|_| format.system == span::PAIR_SYSTEM);
+    let is_whole =
+        sample.fields().all(|(field, value)| value.is_some() || field.presence.is_none());
+    let has_fetched =
+        has_probe && format.visible_fields().any(|it| it.presence.is_some() && !is_register(it));
+    let is_shown = |field: &Field| {
+        let name = field.name.trim_start_matches("end_");
+        let is_idle = ["sp", "goroutine", "stack_depth"].contains(&name)
+            || has_fetched && field.c_type == "long" && name.starts_with("arg");
+        !field.common && Some(field) != span::duration_field(format) && !(has_probe && is_idle)
+    };
+    let text = (is_whole && !has_probe).then(|| sample.print()).flatten();
     let printed = text.is_some();
     if let Some(text) = text {
         // A span's own text ends with its duration, which has no unit there.
@@ -64,16 +80,16 @@ pub fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
         out.push(b" ");
         escape::text(own.unwrap_or(text).trim_ascii_end(), out);
     } else {
-        for (field, value) in sample
-            .fields()
-            .filter(|(field, _)| !field.common && Some(*field) != span::duration_field(format))
-        {
+        for (field, value) in sample.fields().filter(|(field, _)| is_shown(field)) {
             let decoded = format.decoded().iter().find(|decoded| decoded.name == field.name);
             if decoded.and_then(|decoded| write_decoded(decoded, sample, out)).is_none()
                 && let Some(value) = value.filter(|_| out.len() < MAX_BUFFERED)
             {
                 label(&field.name, out);
-                write_value(value, out);
+                write_value(
+                    if has_probe && is_register(field) { as_address(value) } else { value },
+                    out,
+                );
             }
         }
     }
@@ -93,6 +109,34 @@ pub fn fields(format: &Format, sample: &mut SampleView<'_>, out: &mut Buffer) {
             "  <{}{time}>",
             if span::is_unfinished(sample.event()) { "unfinished after " } else { "" }
         );
+    }
+}
+
+/// Whether it is a probe's argument or result, of which only the size is known.
+fn is_register(field: &Field) -> bool {
+    let name = field.name.trim_start_matches("end_");
+    field.c_type == "long"
+        || name.strip_prefix("arg").is_some_and(|number| number.parse::<u8>().is_ok())
+}
+
+/// Takes a number for an address if it lies where heaps, stacks, libraries or the kernel do.
+fn as_address(value: Value<'_>) -> Value<'_> {
+    let number = match value {
+        Value::Signed(number) => number,
+        Value::Unsigned(number) => number as i64,
+        _ => return value,
+    };
+    let is_address = (1 << 38..1 << 48).contains(&number) || (-1 << 48..-1 << 38).contains(&number);
+    if is_address { Value::Pointer(number as u64) } else { value }
+}
+
+/// The fields that `--fetch` has added.
+pub fn fetched(sample: &SampleView<'_>, out: &mut Buffer) {
+    for (field, value) in sample.fields().filter(|(field, _)| field.presence.is_some()) {
+        if let Some(value) = value {
+            label(&field.name, out);
+            write_value(value, out);
+        }
     }
 }
 

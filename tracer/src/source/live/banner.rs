@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::setup::Setup;
-use crate::event::ProbeSite;
 use crate::model::record::Engine;
 use crate::model::span::Side;
 use crate::query::Selection;
@@ -72,21 +71,21 @@ pub fn of(setup: &Setup) -> String {
         )),
     };
     // Without ids, a short name may not mean the file that a container has.
-    let files =
-        setup.plan.specs().filter(|_| !selection.has_ids()).filter_map(|spec| {
-            match &spec.probe.as_ref()?.site {
-                ProbeSite::User { path, .. } if !spec.name.contains('/') => {
-                    Some(format!("probing {}", path.display()))
-                }
-                _ => None,
-            }
-        });
+    let files = setup.plan.specs().filter(|_| !selection.has_ids()).filter_map(|spec| {
+        let path = spec
+            .probe
+            .as_ref()?
+            .path()
+            .filter(|_| !spec.name.split(':').nth(1).unwrap_or_default().contains('/'))?;
+        Some(format!("probing {}", path.display()))
+    });
     let files: BTreeSet<String> = files.collect();
     let notes: String = setup
         .notes
         .iter()
         .chain(&left_out)
         .chain(&files)
+        .chain(setup.programs.iter().flat_map(|programs| &programs.links.probes.notes))
         .map(|note| format!("; {}", note.replace('\n', " ")))
         .collect();
     let sums = if setup.plan.sums.is_some() { ", adding up in the kernel" } else { "" };

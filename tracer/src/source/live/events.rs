@@ -3,17 +3,20 @@
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
+use super::fetches;
 use super::request::{Request, Sampling};
 use crate::error::usage;
-use crate::event::{Catalog, DEFAULT_FREQUENCY, EventSpec};
+use crate::event::{Catalog, DEFAULT_FREQUENCY, EventSpec, is_probe};
 use crate::model::record::attr::{flag, kind, read, sample, software};
 use crate::model::record::{Attr, CallGraph};
 use crate::model::span::{self, Names, Side};
 use crate::model::tracepoint::{Arch, signature};
+use crate::query::Selection;
 use crate::query::calls::{self, Calls, Offer};
 use crate::query::pair::{Pair, Preset};
-use crate::sys::kernel;
+use crate::sys::{kernel, procs};
 use crate::text::nearest::did_you_mean;
+use crate::tracee::Cgroups;
 
 /// The most events of one trace.
 const MAX_EVENTS: usize = 4000;
@@ -27,8 +30,10 @@ pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
     request.selection.paths |= request.selection.calls == Some(Calls::Listed)
         || request.has_key("path")
         || request.selection.filters_by("path");
-    let (mut catalog, selection) = (Catalog::new(), &mut request.selection);
-    catalog.processes = [&selection.pids[..], &selection.tids].concat();
+    let (catalog, selection) = (Catalog::new(), &mut request.selection);
+    catalog.probes().processes =
+        [&selection.pids[..], &selection.tids, &members(selection)].concat();
+    catalog.probes().command = request.command.as_ref().map(|command| command.words[0].clone());
     if selection.calls.is_some() {
         selection.take_calls(offer(&catalog)?, &[])?;
     }
@@ -59,7 +64,7 @@ pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
             specs.iter().filter_map(|spec| span::partner(&spec.name)).collect();
         // An enter whose exit this kernel lacks stays an ordinary event.
         let missing = partners.iter().filter(|name| !seen.contains(*name));
-        specs.extend(missing.flat_map(|name| catalog.parse(name).unwrap_or_default()));
+        specs.extend(missing.flat_map(|name| catalog.parse_one(name).unwrap_or_default()));
     }
     for (number, pair) in selection.pairs.iter_mut().enumerate() {
         for found in sides(&catalog, pair, number)? {
@@ -73,8 +78,25 @@ pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
             specs.len()
         )));
     }
+    let left_out = fetches::bind(&catalog, selection, &mut specs)?;
+    catalog.probes().notes.drain(..).chain(left_out).for_each(|note| request.warnings.warn(note));
     configure(request, &mut specs)?;
     Ok(specs)
+}
+
+/// The processes in the selected cgroups, if a probe may name their files.
+fn members(selection: &Selection) -> Vec<u32> {
+    let has_probe = selection
+        .events
+        .iter()
+        .flat_map(|it| &it.patterns)
+        .any(|it| it.starts_with('u') || it.contains(",u"));
+    let cgroups = (has_probe && !selection.cgroups.is_empty())
+        .then(|| Cgroups::find(&selection.cgroups).ok())
+        .flatten();
+    cgroups.map_or(Vec::new(), |it| {
+        procs::all().into_iter().filter(|&pid| it.hold(pid) == Some(true)).collect()
+    })
 }
 
 /// The system calls of this kernel. Those whose numbers we do not know are left to `raw_syscalls`.
@@ -128,21 +150,28 @@ fn find(catalog: &Catalog, item: &str) -> Result<Vec<Found>> {
     // The message for a missing event takes long to make, and `trace` names hundreds of spans.
     let is_call =
         item == calls::OTHERS || item.strip_prefix("syscalls:").is_some_and(signature::is_known);
-    if !is_call && let Ok(events) = events() {
+    if is_probe(item) {
+        return events();
+    }
+    let is_span = is_call || item.starts_with("uspan:") || item.starts_with("kspan:");
+    if !is_span && let Ok(events) = events() {
         return Ok(events);
     }
     let Some(names) = Names::of_span(item) else { return events() };
     let is_probe = names.rule.kind == span::Kind::Call;
-    let enters = match catalog.parse(&names.enter) {
+    let enters = match catalog.parse_one(&names.enter) {
         Ok(enters) => enters,
         Err(own) if is_probe => return Err(own),
         Err(_) => return events(),
     };
-    let mut spans = Vec::new();
+    let (mut spans, is_glob) = (Vec::new(), enters.len() > 1);
     for enter in enters {
-        match span::partner(&enter.name).map(|exit| catalog.parse(&exit)) {
+        match span::partner(&enter.name).map(|exit| catalog.parse_one(&exit)) {
             Some(Ok(exit)) if exit.len() == 1 => {
                 spans.push(Found { specs: [vec![enter], exit].concat() })
+            }
+            Some(Err(own)) if is_probe && is_glob => {
+                catalog.probes().notes.push(format!("{own:#}"))
             }
             Some(Err(own)) if is_probe => return Err(own),
             _ => {}

@@ -135,7 +135,15 @@ impl Losses {
 
     /// The kernel took a process's events from it.
     pub fn detached(&self, pid: u32, time: u64, out: &mut Batch) {
-        let (event, origin) = (&self.native, Origin { pid, tid: pid, ..Origin::at(time) });
+        Self::write_detached(&self.native, pid, time, out);
+    }
+
+    pub fn probes_detached(&self, pid: u32, time: u64, out: &mut Batch) {
+        Self::write_detached(&self.relayed, pid, time, out);
+    }
+
+    fn write_detached(event: &Event, pid: u32, time: u64, out: &mut Batch) {
+        let origin = Origin { pid, tid: pid, ..Origin::at(time) };
         out.push_with(Key::new(time, event.index), |bytes| {
             RecordWriter::new(bytes, event, origin)
                 .lost(Loss { count: None, reason: LossReason::Detached })

@@ -11,6 +11,7 @@ mod control;
 mod copy;
 mod drain;
 mod events;
+mod fetches;
 mod groups;
 mod hotplug;
 mod lifetime;

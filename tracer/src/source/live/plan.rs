@@ -5,7 +5,8 @@ mod sums;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
 pub use sums::SumPlan;
 
 use super::request::Request;
@@ -89,7 +90,7 @@ impl Planned {
         let is_span =
             !is_half && Names::of_half(&spec.name).is_some_and(|it| request.selection.joins(&it));
         let (mut capture, mut format) = match (&spec.probe, spec.format.as_deref(), route) {
-            (Some(probe), ..) => Some(CapturePlan::of_probe(probe, index)?),
+            (Some(probe), ..) => Some(CapturePlan::of_probe(probe, &spec.fetched, index)?),
             (_, Some(own), Route::Syscall(_)) => {
                 // A pair has neither structs nor descriptors.
                 let wanted = Wanted {
@@ -106,6 +107,20 @@ impl Planned {
             _ => None,
         }
         .unzip();
+        if let Some((capture, format)) =
+            capture.as_mut().zip(format.as_mut()).filter(|_| !spec.fetched.is_empty())
+        {
+            let is_unknown_exit =
+                route == Route::Tracepoint && format.name.starts_with("sys_exit_");
+            ensure!(
+                !is_unknown_exit,
+                "nothing can be fetched at {}, as its number is not known",
+                spec.name
+            );
+            *format = capture
+                .add_fetched(format, &spec.fetched)
+                .with_context(|| format!("--fetch for {}", spec.name))?;
+        }
         match capture.as_mut().zip(format.as_mut()) {
             Some((capture, _)) if side == Some(Side::End) && route != Route::Scheduler => {
                 capture.frames = Frames::NONE
@@ -177,12 +192,13 @@ pub fn tag(event: &Event) -> u32 {
 fn is_joined_in_kernel(
     request: &Request,
     kind: Kind,
-    enter: &EventSpec,
+    [enter, exit]: [&EventSpec; 2],
     routes: [Route; 2],
 ) -> bool {
     let is_exec = enter.format.as_deref().is_some_and(Format::is_exec);
     let ends_pair = matches!(Side::of(&enter.name), Some(Side::End | Side::Both));
     !ends_pair
+        && CapturePlan::can_keep([&enter.fetched, &exit.fetched], kind == Kind::Call)
         && routes.iter().all(|route| match (kind, route) {
             (Kind::Syscall, Route::Syscall(Some(_))) => !is_exec || request.call_graph.is_none(),
             (Kind::Syscall, Route::Tracepoint) => false,
@@ -193,7 +209,9 @@ fn is_joined_in_kernel(
 impl TracePlan {
     pub fn new(request: &Request, specs: &[EventSpec], routes: &[Route]) -> Result<Self> {
         let mut planned: Vec<Planned> = Vec::new();
-        let position = |name: &str| specs.iter().position(|spec| spec.name == name);
+        let places: FxHashMap<&str, usize> =
+            specs.iter().enumerate().rev().map(|(at, it)| (&*it.name, at)).collect();
+        let position = |name: &str| places.get(name).copied();
         for (at, spec) in specs.iter().enumerate() {
             let index = planned.len();
             let new =
@@ -206,7 +224,7 @@ impl TracePlan {
                     if !is_joined_in_kernel(
                         request,
                         names.rule.kind,
-                        &specs[enter],
+                        [&specs[enter], &specs[exit]],
                         [routes[enter], routes[exit]],
                     ) {
                         new(at, true)?

@@ -101,6 +101,8 @@ pub fn choose(
         let (name, has_probe) = (&group[0].name, group.iter().any(|spec| spec.probe.is_some()));
         let needed_for = if has_probe {
             Some("a probe")
+        } else if group.iter().any(|spec| !spec.fetched.is_empty()) {
+            Some("--fetch")
         } else {
             only_bpf.filter(|&flag| flag != "--involving" || group.iter().any(events::has_fields))
         };

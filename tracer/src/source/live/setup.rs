@@ -12,8 +12,8 @@ use super::request::Request;
 use super::rings::{RingKind, Rings};
 use super::route::{self, Resources, Route};
 use super::{groups, uretprobes};
+use crate::event::EventSpec;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
-use crate::event::{EventSpec, ProbeSite};
 use crate::model::record::attr::sample;
 use crate::model::record::{CallGraph, Engine};
 use crate::query::pair::Preset;
@@ -25,7 +25,7 @@ use crate::tracee::{Targets, perf_sees_cgroups};
 /// Descriptors for each CPU's three rings, eBPF's output and the side-band events.
 const DESCRIPTORS_PER_CPU: u64 = 6;
 /// Descriptors for eBPF's maps and programs, and for the links that do not depend on the events.
-const BPF_DESCRIPTORS: u64 = 36;
+const BPF_DESCRIPTORS: u64 = 37;
 /// More of those for a summary, and for each pair.
 const SUM_DESCRIPTORS: u64 = 2;
 const PAIR_DESCRIPTORS: u64 = 7;
@@ -131,9 +131,9 @@ impl Setup {
                  samples inside a tracepoint program are dropped uncounted".into(),
             );
         }
-        let mut probes = specs.iter().filter_map(|spec| spec.probe.as_ref());
-        if probes.any(|probe| probe.on_return && probe.site == ProbeSite::Kernel)
-            && programs.as_ref().is_some_and(|programs| !programs.features.counts_misses)
+        if programs
+            .as_ref()
+            .is_some_and(|it| it.links.probes.has_kretprobe && !it.features.counts_misses)
         {
             notes.push(
                 "a kretprobe follows few calls at once, and before Linux 6.7 the returns of the \

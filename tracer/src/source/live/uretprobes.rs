@@ -18,10 +18,8 @@ fn confines(request: &Request) -> bool {
 
 /// Whether a probe must be in the selected processes alone. That holds for the function's entry
 /// too: older kernels apply a return probe wherever its instruction traps, for whichever probe.
-pub fn is_confined(request: &Request, plan: &TracePlan, probe: &Probe) -> bool {
-    let mut others = plan.specs().filter_map(|spec| spec.probe.as_ref());
-    confines(request)
-        && others.any(|other| other.hidden_returns().is_some() && other.is_at_same_place(probe))
+pub fn is_confined(request: &Request, with_hidden_returns: &[&Probe], probe: &Probe) -> bool {
+    confines(request) && with_hidden_returns.iter().any(|other| other.shares_a_point(probe))
 }
 
 fn exposure<'a>(request: &'a Request, targets: &Targets, specs: &[&EventSpec]) -> Exposure<'a> {

@@ -158,7 +158,8 @@ impl Format {
         let own = self
             .fields
             .iter()
-            .filter(|it| !it.common && !matches!(it.shape, Shape::Dynamic { .. }));
+            .filter(|it| !it.common && !matches!(it.shape, Shape::Dynamic { .. }))
+            .filter(|it| it.presence.is_none() && it.presence_of().is_none());
         own.skip(1).scan(known.iter(), |kinds, field| {
             if field.name == "ret" {
                 *kinds = [].iter();

@@ -187,8 +187,11 @@ impl FlightRecorder {
 impl Sink for FlightRecorder {
     fn begin(&mut self, header: &Arc<Header>) -> Result<()> {
         self.header = Arc::clone(header);
-        let choice =
-            |Trigger { event, filter }| EventChoice { patterns: vec![event], filter, until: None };
+        let choice = |Trigger { event, filter }| EventChoice {
+            patterns: vec![event],
+            filter,
+            ..EventChoice::default()
+        };
         let events: Vec<_> = self.triggers.drain(..).map(choice).collect();
         if !events.is_empty() {
             let selection = Selection { events, ..Selection::default() };

@@ -50,6 +50,7 @@ impl Run {
     /// `None` if the field is not of numbers at fixed places, or does not fit.
     fn add(&mut self, key: &Key, field: &Field) -> Option<()> {
         let (int, count) = match field.kind {
+            _ if field.presence.is_some() => return None,
             Kind::Integer(int) | Kind::Pointer(int) => (int, None),
             Kind::Integers(int) | Kind::Pointers(int) if field.shape == Shape::Array => {
                 (int, Some(field.size / usize::from(int.size)))

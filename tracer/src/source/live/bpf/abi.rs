@@ -15,6 +15,11 @@ pub const BLANK_SIZE: usize = 8 << 10;
 pub const MAX_CHAIN: usize = 258;
 /// How many tasks can be preempted inside a uprobe's program on one CPU, and one more.
 pub const PROBE_BUFFERS: u32 = 32;
+/// The same for the probes that fetch strings, whose buffers are as large as those of `SCRATCH`.
+pub const TEXT_BUFFERS: u32 = 16;
+/// The most bytes of a fetched string, and what it can take with its mark and its NUL.
+pub const MAX_TEXT: u64 = 1024;
+pub const TEXT_ROOM: u64 = MAX_TEXT + 4;
 /// How many pairs of one trace the programs can join.
 pub const MAX_PAIRS: usize = 8;
 /// How many entries of spans stay in their map between spans, which is cheaper.
@@ -114,6 +119,10 @@ pub struct Offsets {
     pub compat_args: [u32; 6],
     pub function_args: [u32; 6],
     pub go_args: [u32; 6],
+    /// By their numbers in DWARF.
+    pub registers: [u32; 32],
+    /// The base of x86's `%fs`.
+    pub task_tls: u32,
 }
 
 /// The same for the way from a descriptor to its name. All are 0 unless the trace takes those, and
@@ -268,6 +277,14 @@ pub mod added {
 /// A hash takes in a word by an exclusive or, and then for each of these, by multiplying with it and
 /// folding its upper half into the lower.
 pub const HASH_FACTORS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd6e8_feb8_6659_fd93];
+
+/// How to read a fetched string. Above these bits is the most that the record may have before it.
+pub mod text {
+    pub const COUNTED: u64 = 1;
+    /// Otherwise even an address of the kernel's is taken to be the task's.
+    pub const ANY_SPACE: u64 = 2;
+    pub const MAX_LEN_SHIFT: u32 = 8;
+}
 
 /// Which frames a call chain has.
 pub mod frames {

@@ -76,13 +76,18 @@ operators! {
         TailCall = 12 "bpf_tail_call",
         GidAndUid = 15 "bpf_get_current_uid_gid",
         InCgroup = 37 "bpf_current_task_under_cgroup",
+        CopyUser = 112 "bpf_probe_read_user",
         Copy = 113 "bpf_probe_read_kernel",
         CopyUserString = 114 "bpf_probe_read_user_str",
         Write = 127 "bpf_seq_write",
         TaskStack = 141 "bpf_get_task_stack",
+        FaultIn = 148 "bpf_copy_from_user",
         Task = 158 "bpf_get_current_task_btf",
+        FunctionAddress = 173 "bpf_get_func_ip",
         Cookie = 174 "bpf_get_attach_cookie",
         UserRegisters = 175 "bpf_task_pt_regs",
+        FunctionArgument = 183 "bpf_get_func_arg",
+        FunctionResult = 184 "bpf_get_func_ret",
     }
 }
 

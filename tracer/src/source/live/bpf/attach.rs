@@ -1,6 +1,5 @@
 //! Generating the programs that a trace needs, and attaching them to its events.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
@@ -8,12 +7,13 @@ use anyhow::{Context, Result, ensure};
 use super::generate::{Generation, SyscallPlan};
 use super::loader::Loader;
 use super::misses::{Misses, Skipped};
+use super::probe_links::ProbeLinks;
 use crate::event::{EventSpec, Tracefs};
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind};
 use crate::query::capture::{CapturePlan, Hook};
 use crate::source::live::open_error;
-use crate::source::live::plan::{self, Planned, TracePlan};
+use crate::source::live::plan::{self, TracePlan};
 use crate::source::live::route::Route;
 use crate::sys::bpf::ProgramType;
 use crate::sys::perf_event::{PerfEvent, Scope};
@@ -26,6 +26,7 @@ const COPIES: usize = 4;
 pub struct Links {
     /// Closing these detaches the programs.
     pub(super) all: Vec<OwnedFd>,
+    pub probes: ProbeLinks,
     pub misses: Misses,
 }
 
@@ -37,7 +38,7 @@ pub(super) struct Attacher<'a> {
     /// One that is online, for the perf events that programs are attached through.
     pub cpu: u32,
     /// Events with the same plan share its program.
-    pub loaded: Vec<(&'a CapturePlan, usize)>,
+    pub loaded: Vec<(CapturePlan, ProgramType, usize)>,
 }
 
 /// The event stays disabled: it only makes the kernel call the program.
@@ -75,7 +76,7 @@ impl Links {
     }
 }
 
-impl<'a> Attacher<'a> {
+impl Attacher<'_> {
     /// A raw tracepoint costs less, and its program keeps no other from running. Where that can be
     /// preempted it would miss calls, so the event is used.
     pub fn attach_syscalls(&mut self, trace: &TracePlan) -> Result<()> {
@@ -158,13 +159,22 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
-    pub fn attach_tracepoints(&mut self, trace: &'a TracePlan) -> Result<()> {
+    pub fn attach_tracepoints(&mut self, trace: &TracePlan) -> Result<()> {
         let mut counter = None;
         for planned in trace.wanted().filter(|planned| planned.route == Route::Tracepoint) {
             for (spec, plan) in planned.specs().zip(&planned.captures) {
                 let attr = disabled(spec.attr.kind, spec.attr.config);
                 let event = PerfEvent::open(&attr, Scope::All, Some(self.cpu), None);
-                self.attach(planned, (spec, plan), event, 0)?;
+                let event = event.map_err(|error| open_error(spec, error))?;
+                let place = self.program(plan, ProgramType::Tracepoint, spec)?;
+                let link = bpf::attach_to_event(
+                    self.links.misses.relay(place),
+                    event.as_fd(),
+                    planned.tag().into(),
+                );
+                self.links
+                    .all
+                    .push(link.with_context(|| format!("eBPF cannot attach to {}", spec.name))?);
                 if let (false, Some(format)) =
                     (self.generation.features.counts_misses, &spec.format)
                 {
@@ -184,32 +194,27 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
-    /// `more` is added to the cookie, which has the event's tag.
-    pub fn attach(
+    /// The place of a plan's program among the [`Misses`]. Its cookie is to have the event's tag.
+    pub fn program(
         &mut self,
-        planned: &Planned,
-        (spec, plan): (&EventSpec, &'a CapturePlan),
-        event: io::Result<PerfEvent>,
-        more: u64,
-    ) -> Result<()> {
-        let event = event.map_err(|error| open_error(spec, error))?;
-        let place = match self.loaded.iter().find(|(known, _)| *known == plan) {
-            Some(&(_, place)) => place,
-            None => {
-                let (kind, skipped) = match plan.hook {
-                    Hook::Probe { .. } => (ProgramType::Probe, Skipped::Kprobe),
-                    _ => (ProgramType::Tracepoint, Skipped::Tracepoint),
-                };
-                let name = spec.name.escape_debug().to_string();
-                let program = self.loader.load(&self.generation.event(plan), kind, &name)?;
-                let place = self.links.misses.watch_relay(skipped, program);
-                self.loaded.push((plan, place));
-                place
+        plan: &CapturePlan,
+        kind: ProgramType,
+        spec: &EventSpec,
+    ) -> Result<usize> {
+        if let Some(&(.., place)) = self.loaded.iter().find(|it| it.1 == kind && it.0 == *plan) {
+            return Ok(place);
+        }
+        let program = match kind {
+            ProgramType::Probe { sleeps: true, .. } => {
+                self.generation.fault_in(plan).context("it reads nothing")?
             }
+            _ => self.generation.event(plan),
         };
-        let cookie = u64::from(planned.tag()) | more;
-        let link = bpf::attach_to_event(self.links.misses.relay(place), event.as_fd(), cookie);
-        self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {}", spec.name))?);
-        Ok(())
+        let program = self.loader.load(&program, kind, &spec.name.escape_debug().to_string())?;
+        let skipped =
+            if kind == ProgramType::Tracepoint { Skipped::Tracepoint } else { Skipped::Kprobe };
+        let place = self.links.misses.watch_relay(skipped, program);
+        self.loaded.push((plan.clone(), kind, place));
+        Ok(place)
     }
 }

@@ -1,13 +1,19 @@
 //! What this kernel's eBPF can do. Each thing is tried or looked up, as a version number says
 //! nothing of what a distribution has added or left out.
 
+use std::os::fd::AsFd;
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::abi::{FileOffsets, Offsets};
 use super::asm::{Helper, instruction};
 use super::offsets;
 use super::structs::Struct;
+use crate::binary::kernel_types::KernelTypes;
+use crate::binary::types::{Form, Types};
 use crate::query::Selection;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::route::Route;
@@ -37,6 +43,10 @@ pub struct Features {
     pub exchange: bool,
     /// The kernel counts the runs that it skips, of tracepoint programs and of kprobes too.
     pub counts_misses: bool,
+    /// A uprobe's program may wait for a page. It is tried only if the trace fetches anything.
+    pub uprobes_sleep: bool,
+    /// The probed functions that fentry may take: each one's BTF id, and the bytes of its arguments.
+    pub trampolines: FxHashMap<String, (u32, [u8; 6])>,
 }
 
 fn try_program(code: &[u64]) -> std::io::Result<()> {
@@ -52,6 +62,47 @@ fn has_helper(helper: Helper) -> bool {
 /// Whether programs have more atomic operations than an addition. On arm64 those came with 5.18.
 pub fn has_atomics() -> bool {
     try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok()
+}
+
+/// Until Linux 6.10 its filter took a process for its first thread, and a negative id for no process.
+pub fn has_uprobe_multi() -> bool {
+    static HAS: LazyLock<bool> = LazyLock::new(|| {
+        let kind = bpf::ProgramType::Probe { is_multi: true, sleeps: false };
+        let Ok(program) = bpf::load(kind, "trial", &RETURN_0, None, None) else { return false };
+        let any = [bpf::Uprobe { offset: 0, semaphore: 0, cookie: 0 }];
+        let errno = |pid| {
+            bpf::attach_uprobes(program.as_fd(), "/".as_ref(), &any, false, pid)
+                .err()?
+                .raw_os_error()
+        };
+        (errno(None), errno(Some(u32::MAX))) == (Some(libc::EBADF), Some(libc::EINVAL))
+    });
+    *HAS
+}
+
+/// Only for x86-64 is it known where a trampoline keeps the caller's stack pointer.
+fn trampolines(btf: &Btf, plan: &TracePlan) -> FxHashMap<String, (u32, [u8; 6])> {
+    let in_kernel =
+        plan.specs().filter_map(|spec| spec.probe.as_ref()).filter(|probe| probe.path().is_none());
+    let wanted: FxHashMap<&[u8], &String> =
+        in_kernel.map(|it| (it.function.as_bytes(), &it.function)).collect();
+    if wanted.is_empty() || !cfg!(target_arch = "x86_64") {
+        return FxHashMap::default();
+    }
+    let types = KernelTypes { kernel: btf, module: None };
+    let describe = |(id, name): (u32, u32)| {
+        let name = wanted.get(btf.string(name))?;
+        let (arguments, mut sizes) = (types.prototype(id as usize).ok()?.arguments, [0; 6]);
+        for (at, (_, own)) in arguments.into_iter().enumerate() {
+            *sizes.get_mut(at)? = match types.form(own).ok()? {
+                Form::Integer(int) | Form::Character(int) => int.size,
+                Form::Pointer(_) => 8,
+                _ => return None,
+            };
+        }
+        Some((String::clone(name), (id, sizes)))
+    };
+    btf.functions().filter_map(describe).collect()
 }
 
 impl Features {
@@ -91,6 +142,18 @@ impl Features {
             files: if selection.paths { offsets::of_files(&btf)? } else { FileOffsets::default() },
             private_stacks: Struct::find(&btf, "bpf_prog_aux")?.offset("priv_stack_ptr").is_ok(),
             exchange: has_atomics(),
+            uprobes_sleep: plan
+                .specs()
+                .any(|spec| spec.probe.is_some() && !spec.fetched.is_empty())
+                && bpf::load(
+                    bpf::ProgramType::Probe { is_multi: false, sleeps: true },
+                    "trial",
+                    &RETURN_0,
+                    None,
+                    None,
+                )
+                .is_ok(),
+            trampolines: trampolines(&btf, plan),
             // What `bpf_link_info` says of a kprobe.
             counts_misses: Struct::any_has(&btf, &["func_name", "missed"]),
         })

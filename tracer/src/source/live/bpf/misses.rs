@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Weak;
 
 use super::counters::Counters;
 use crate::sys::{bpf, kernel};
@@ -24,8 +25,8 @@ impl Skipped {
 pub struct Misses {
     /// The programs whose misses are lost samples.
     relays: Vec<(Skipped, OwnedFd)>,
-    /// The links of kprobes.
-    pub(super) kprobes: Vec<OwnedFd>,
+    /// The links of kprobes, which are closed with the other probes.
+    pub(super) kprobes: Vec<Weak<OwnedFd>>,
     /// The copies of each program that keeps track of tasks, with their misses at the last look.
     copies: Vec<Vec<(OwnedFd, u64)>>,
     /// The misses before the trace started.
@@ -76,7 +77,9 @@ impl Misses {
     }
 
     fn all(&self, kind: Skipped, counters: &Counters) -> i64 {
-        let of_link = |link: &OwnedFd| bpf::kprobe_misses(link.as_fd()).unwrap_or(0) as i64;
+        let of_link = |link: &Weak<OwnedFd>| {
+            link.upgrade().and_then(|it| bpf::kprobe_misses(it.as_fd()).ok()).unwrap_or(0) as i64
+        };
         match kind {
             Skipped::Tracepoint => self.of_relays(kind) as i64 + counters.unrelayed(),
             Skipped::Kretprobe => self.kprobes.iter().map(of_link).sum(),

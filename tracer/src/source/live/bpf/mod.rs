@@ -12,6 +12,7 @@ mod link;
 mod loader;
 mod misses;
 mod offsets;
+mod probe_links;
 mod probes;
 mod programs;
 mod record;

@@ -62,7 +62,17 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
         ..Offsets::default()
     };
     if cfg!(target_arch = "x86_64") {
+        let mut registers = [0; 32];
+        for (offset, name) in registers
+            .iter_mut()
+            .zip("ax dx cx bx si di bp sp r8 r9 r10 r11 r12 r13 r14 r15".split(' '))
+        {
+            *offset = regs.offset(name)?;
+        }
         Ok(Offsets {
+            registers,
+            task_tls: task.offset("thread")?
+                + Struct::find(btf, "thread_struct")?.offset("fsbase")?,
             task_compat: common.task_compat + thread_info.offset("status")?,
             compat_mask: X86_COMPAT,
             regs_ip: regs.offset("ip")?,
@@ -96,6 +106,8 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
             compat_args: syscall_args,
             function_args,
             go_args: function_args,
+            // The stack pointer follows x30.
+            registers: std::array::from_fn(|number| x0 + 8 * number as u32),
             ..common
         })
     } else {

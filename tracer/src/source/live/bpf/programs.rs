@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
-use super::abi::{Control, PID_LIMIT, PROBE_BUFFERS, Stage, mark};
+use super::abi::{Control, PID_LIMIT, PROBE_BUFFERS, Stage, TEXT_BUFFERS, mark};
 use super::attach::{Attacher, Links};
 use super::counters::Counters;
 use super::features::Features;
@@ -16,7 +16,7 @@ use super::loader::Loader;
 use super::stages::Stages;
 use super::wakeup::Wakeup;
 use super::{config, probes, sums};
-use crate::query::capture::{Act, Hook};
+use crate::query::capture::{Act, CapturePlan, Hook};
 use crate::source::live::groups;
 use crate::source::live::plan::TracePlan;
 use crate::source::live::request::Request;
@@ -51,13 +51,19 @@ impl Programs {
         let config = config::of_trace(request, plan, targets, &features)?;
         let cpus = cpus::possible()?.last().map_or(1, |last| last + 1);
         let captures = || plan.wanted().flat_map(|planned| &planned.captures);
-        let has_uprobes = captures().any(|it| matches!(it.hook, Hook::Probe { is_user: true, .. }));
+        let buffers = |has_data, count| {
+            let claims = |it: &CapturePlan| {
+                matches!(it.hook, Hook::Probe { .. }) && it.has_data() == has_data
+            };
+            if captures().any(claims) { count } else { 1 }
+        };
         let sizes = [
             ("COUNTERS", cpus * config.counters_per_cpu),
             ("RINGS", cpus),
             ("STAGES", cpus),
             ("TAIL_CALLS", probes::tail_call_room(plan)),
-            ("PROBE_BUFFERS", if has_uprobes { PROBE_BUFFERS } else { 1 }),
+            ("PROBE_BUFFERS", buffers(false, PROBE_BUFFERS)),
+            ("TEXT_BUFFERS", buffers(true, TEXT_BUFFERS)),
         ];
         let sizes =
             Vec::from_iter(sizes.into_iter().chain(plan.sums.iter().flat_map(sums::map_sizes)));

@@ -49,6 +49,10 @@ impl TaskWatch {
             if keeps {
                 out.push(key, bytes);
             }
+            let links = setup.programs.as_mut().map(|programs| &mut programs.links);
+            if let Some(pid) = links.and_then(|links| links.outlive_first_thread(&record)) {
+                losses.probes_detached(pid, key.time, &mut out);
+            }
             if let Some(pid) = cut_off
                 && self.detachments.cut_off(pid, key.time, &self.family, setup)
             {

@@ -43,7 +43,8 @@ impl Fields<'_> {
                 _,
                 Test::Number { subject: Number::Cpu, .. } | Test::Text { subject: Text::Comm, .. },
             ) => !matches!(self, Self::Unfetched(CapturePlan { act: Act::Open(_), .. })),
-            (Self::Kept, Test::Number { .. }) => true,
+            (Self::Kept, Test::Number { .. } | Test::Present(_)) => true,
+            (Self::Unfetched(_), Test::Present(_)) => false,
             (
                 Self::Unfetched(plan),
                 &Test::Number { subject: Number::Field { offset, size, .. }, .. },
@@ -140,6 +141,11 @@ impl Generator<'_> {
                     self.code.branch(R0, cond, value, holds);
                     self.code.goto(fails);
                 }
+                &Test::Present(at) => {
+                    self.code.load(R0, 1, raw(at));
+                    self.code.branch(R0, Cond::Ne, 0, holds);
+                    self.code.goto(unknown);
+                }
                 Test::Text { subject, pattern } => {
                     match (subject, fields.start_decides(&step.test).zip(inline(pattern))) {
                         (_, Some((pointer, (text, is_prefix)))) => {
@@ -156,7 +162,7 @@ impl Generator<'_> {
             }
         }
         self.code.place(unknown);
-        self.code.note("user space decides on a text that is not known, and counts it");
+        self.code.note("user space decides on what is not known, and counts it");
         self.change_flags(Alu::Or, flag::UNFILTERED);
         self.code.place(yes);
     }
@@ -178,10 +184,8 @@ impl Generator<'_> {
             None => self.code.load(R0, size, raw(offset)),
         }
         let is_cut = source.is_some_and(|(_, source)| !matches!(source, Source::Record(_)));
-        if size < 8 && (signed || is_cut) {
-            let spare = 64 - 8 * i32::from(size);
-            self.code.alu(R0, Alu::Left, spare);
-            self.code.alu(R0, if signed { Alu::SignedRight } else { Alu::Right }, spare);
+        if signed || is_cut {
+            self.keep_bits(R0, 0, 8 * size, signed);
         }
         signed
     }

@@ -6,6 +6,7 @@
 mod details;
 mod filter;
 mod pair;
+mod reads;
 mod record;
 mod run_queue;
 mod span;
@@ -58,6 +59,9 @@ mod frame {
     pub const HASH: At = slot(104);
     pub const EPOCH: At = slot(112);
     pub const ADDED: At = slot(120);
+    /// Before those are in use: a word that is being read, and a string's length.
+    pub const WORD: At = HASH;
+    pub const LENGTH: At = EPOCH;
 }
 
 /// The name of the map that holds a program's [`Generated::data`].
@@ -96,10 +100,21 @@ struct Generator<'a> {
     is_compat: bool,
     /// It leaves no task out.
     any_task: bool,
+    /// It may wait for a page.
+    sleeps: bool,
     /// Its task is leaving a CPU while it could still run.
     is_preempted: bool,
     /// The recipes of each event, by its index.
     recipes: Vec<u8>,
+}
+
+/// Whether its program can be preempted, or can interrupt any other, and so has no buffer to itself.
+pub fn claims_buffer(hook: Hook) -> bool {
+    matches!(
+        hook,
+        Hook::Probe { is_user: true, .. }
+            | Hook::Probe { place: ProbePlace::Trampoline { .. }, .. }
+    )
 }
 
 impl Generation<'_> {
@@ -116,6 +131,8 @@ impl Generation<'_> {
             it.any_task = plan.any_task;
             if is_uprobe {
                 it.keep_stack();
+            }
+            if claims_buffer(plan.hook) {
                 it.code.store(frame::BUFFER, 8, 0);
             }
             match plan.hook {
@@ -126,7 +143,7 @@ impl Generation<'_> {
             it.capture(plan, done);
             it.send(&[plan]);
             it.code.place(done);
-            if is_uprobe {
+            if claims_buffer(plan.hook) {
                 it.code.load(R1, 8, frame::BUFFER);
                 it.code.branch(R1, Cond::Eq, 0, end);
                 it.code.call("release_buffer", &[]);
@@ -164,6 +181,7 @@ impl Generation<'_> {
             tables: Default::default(),
             is_compat: false,
             any_task: false,
+            sleeps: false,
             is_preempted: false,
             recipes: Vec::new(),
         };
@@ -252,6 +270,15 @@ impl Generator<'_> {
             self.code.place(anywhere);
         }
         self.code.note("find where the call is");
+        if let ProbePlace::Trampoline { sizes, is_exit } = place {
+            self.code.helper(Helper::FunctionAddress, &[CONTEXT.into()]);
+            self.code.store(part(offset_of!(Hit, ip)), 8, R0);
+            let above = CONTEXT.at(8 * sizes.iter().filter(|&&size| size > 0).count() as u32);
+            return self.code.call(
+                "find_traced_call",
+                &[frame::HIT.into(), above.into(), i32::from(is_exit).into()],
+            );
+        }
         self.code.load(R1, 8, CONTEXT.at(offsets.regs_ip));
         self.code.store(part(offset_of!(Hit, ip)), 8, R1);
         self.code.load(R1, 8, CONTEXT.at(offsets.regs_sp));

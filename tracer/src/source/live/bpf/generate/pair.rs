@@ -36,10 +36,14 @@ impl Generation<'_> {
 }
 
 impl Generator<'_> {
-    fn pair_key(&mut self, keeping: &Keeping) {
+    fn pair_key(&mut self, keeping: &Keeping, none: Label) {
         let offsets = &self.generation.config.offsets;
         let words = [offset_of!(SpanKey, owner), offset_of!(SpanKey, place)].map(key);
         self.code.note("find the pair's entry");
+        for &presence in &keeping.presences {
+            self.code.load(R0, 1, raw(presence));
+            self.code.branch(R0, Cond::Eq, 0, none);
+        }
         words.iter().for_each(|&word| self.code.store(word, 8, 0));
         for (part, word) in keeping.key.iter().zip(words) {
             match *part {
@@ -68,7 +72,8 @@ impl Generator<'_> {
     }
 
     pub(super) fn keep(&mut self, keeping: &Keeping) {
-        let (map, kept) = (Operand::Map(PAIR_MAPS[keeping.map]), self.code.label());
+        let (map, [kept, unkept]) =
+            (Operand::Map(PAIR_MAPS[keeping.map]), [(); 2].map(|()| self.code.label()));
         let sweeps = keeping.owner != Owner::None && !self.generation.keeps_unfinished();
         match keeping.owner {
             _ if !sweeps => self.note_cpu(),
@@ -78,7 +83,7 @@ impl Generator<'_> {
             }
             _ => self.code.store(head!(lost), 8, TASK),
         }
-        self.pair_key(keeping);
+        self.pair_key(keeping, unkept);
         let keep = |it: &mut Self| {
             it.code.call("keep_start", &[map, frame::KEY.into(), RECORD.into()]);
             it.code.branch(R0, Cond::Ne, 0, kept);
@@ -88,6 +93,7 @@ impl Generator<'_> {
             self.code.call("sweep_starts", &[map, (keeping.map as i32).into()]);
             keep(self);
         }
+        self.code.place(unkept);
         self.code.store(frame::TAG, 8, keeping.tag as i32);
         self.count_no_room();
         self.code.place(kept);
@@ -97,7 +103,7 @@ impl Generator<'_> {
     pub(super) fn finish(&mut self, end: &CapturePlan, finishing: &Finishing, done: Label) {
         let Finishing { kept: keeping, start_size, moves, span } = finishing;
         let on_entry = [Operand::Map(PAIR_MAPS[keeping.map]), frame::KEY.into()];
-        self.pair_key(keeping);
+        self.pair_key(keeping, done);
         self.code.helper(Helper::Lookup, &on_entry);
         self.code.branch(R0, Cond::Eq, 0, done);
         let (start, end_size) = (REGISTERS, HEAD + end.size.next_multiple_of(8));

@@ -4,11 +4,13 @@ use std::mem::offset_of;
 
 use super::filter::Fields;
 use super::tasks::Id;
-use super::{CONTEXT, Generation, Generator, RECORD, REGISTERS, TASK, frame};
+use super::{CONTEXT, Generation, Generator, RECORD, REGISTERS, TASK, claims_buffer, frame};
 use crate::model::tracepoint::signature::limit;
-use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Part, Source, Then};
+use crate::query::capture::{Act, Append, CapturePlan, Data, Hook, Part, ProbePlace, Source, Then};
 use crate::query::filter::{Test, Text};
-use crate::source::live::bpf::abi::{Head, Hit, PATH_MAX, SCRATCH_SIZE, flag, frames, phase};
+use crate::source::live::bpf::abi::{
+    Head, Hit, PATH_MAX, SCRATCH_SIZE, TEXT_ROOM, flag, frames, phase,
+};
 use crate::source::live::bpf::asm::{
     Alu, At, Cond, Helper, Label, Operand, R0, R1, R2, R3, R4, R5,
 };
@@ -68,6 +70,12 @@ impl Room {
     }
 
     pub fn in_span(plan: &CapturePlan) -> Self {
+        if let texts @ 1.. = plan.texts() as u16 {
+            return Self {
+                last_start: plan.size + (texts - 1) * TEXT_ROOM as u16,
+                each: TEXT_ROOM as u16,
+            };
+        }
         if let longest @ 1.. = plan.details.longest() {
             // The verifier takes each detail to be of the longest kind.
             return Self {
@@ -126,13 +134,14 @@ impl Generator<'_> {
         self.running(no);
         self.has_owner(no);
         self.find_tag(plan.hook);
-        self.buffer(plan.hook, no);
+        self.buffer(plan, no);
         self.begin(plan);
         let (tested, others): (Vec<_>, Vec<_>) =
             plan.appends.iter().partition(|it| plan.tests(it.offset));
         let room = Room::in_buffer(plan);
         tested.into_iter().for_each(|append| self.append(append, room, false));
         self.details(plan, phase::ENTER, room);
+        self.reads(plan.hook, plan.reads.iter().filter(|it| plan.tests_read(it)), room);
         if !is_decided {
             self.filter(plan.test.as_ref(), Fields::Built, no);
         }
@@ -149,6 +158,7 @@ impl Generator<'_> {
             _ => {}
         }
         others.into_iter().for_each(|append| self.append(append, room, false));
+        self.reads(plan.hook, plan.reads.iter().filter(|it| !plan.tests_read(it)), room);
         self.chain(plan, room);
         if plan.reread().is_some() {
             self.keep_for_reread(plan);
@@ -195,6 +205,12 @@ impl Generator<'_> {
             (Source::ExitCode, _) => return self.code.load(R0, 4, TASK.at(offsets.task_exit_code)),
             (Source::Cgroup, _) => return self.load_cgroup(),
             (Source::SyscallNumber, _) => return self.load_syscall_number(hook),
+            (
+                Source::Argument(_) | Source::Result,
+                Hook::Probe { place: ProbePlace::Trampoline { sizes, .. }, .. },
+            ) => {
+                return self.load_traced(source, sizes);
+            }
             (Source::Argument(index), Hook::Probe { is_go, .. }) => {
                 let all = if is_go { offsets.go_args } else { offsets.function_args };
                 CONTEXT.at(all[usize::from(index)])
@@ -210,6 +226,29 @@ impl Generator<'_> {
             (Source::StackDepth, _) => in_hit(offset_of!(Hit, depth)),
         };
         self.code.load(R0, 8, place);
+    }
+
+    /// The helpers give plain numbers, where a load from the context would give typed pointers.
+    fn load_traced(&mut self, source: Source, sizes: [u8; 6]) {
+        self.code.store(frame::WORD, 8, 0);
+        let size = match source {
+            Source::Argument(index) if sizes[usize::from(index)] == 0 => {
+                return self.code.set(R0, 0);
+            }
+            Source::Argument(index) => {
+                self.code.helper(
+                    Helper::FunctionArgument,
+                    &[CONTEXT.into(), i32::from(index).into(), frame::WORD.into()],
+                );
+                sizes[usize::from(index)]
+            }
+            _ => {
+                self.code.helper(Helper::FunctionResult, &[CONTEXT.into(), frame::WORD.into()]);
+                8
+            }
+        };
+        // The rest of a smaller argument's word is stale.
+        self.code.load(R0, size, frame::WORD);
     }
 
     /// The helper for this knows only the current task.
@@ -236,16 +275,19 @@ impl Generator<'_> {
     }
 
     /// Points `RECORD` to room for a record.
-    pub(super) fn buffer(&mut self, hook: Hook, no: Label) {
+    pub(super) fn buffer(&mut self, plan: &CapturePlan, no: Label) {
+        let hook = plan.hook;
         self.code.note("find room for the record");
-        if let Hook::Probe { is_user: true, .. } = hook {
+        if claims_buffer(hook) {
             let claimed = self.code.label();
-            self.code.call("claim_buffer", &[]);
+            self.code.call(if plan.has_data() { "claim_text_buffer" } else { "claim_buffer" }, &[]);
             self.code.branch(R0, Cond::Ne, 0, claimed);
             self.count_no_room();
             self.code.goto(no);
             self.code.place(claimed);
             self.code.store(frame::BUFFER, 8, R0);
+            self.code.note("the record follows the count of its users");
+            self.code.alu(R0, Alu::Add, 8);
         } else {
             // A tracepoint's or a kprobe's program can interrupt a system call's, but not another.
             // No task is switched inside a system call's.

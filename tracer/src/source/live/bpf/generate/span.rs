@@ -241,6 +241,7 @@ impl Generator<'_> {
         let room = Room::in_span(open);
         self.details(open, phase::ENTER, room);
         open.appends.iter().for_each(|append| self.append(append, room, false));
+        self.reads(open.hook, &open.reads, room);
         if self.generation.chain_of(open).is_some() && self.generation.may_keep_chain(open) {
             let past = self.code.label();
             if is_syscall(open.hook) && !self.generation.keeps_unfinished() {
@@ -353,6 +354,7 @@ impl Generator<'_> {
         self.has_name(unwanted);
         self.on_selected_cpu(plan, unwanted);
         self.fetch(plan);
+        self.reads(plan.hook, &plan.reads, Room::in_span(open));
         let is_duration = |test: &Test| matches!(test, Test::Number { subject: Number::Field { offset, .. }, .. } if *offset == plan.size - 8);
         let tests_duration = plan.test.iter().flat_map(|it| it.tests()).any(is_duration);
         if tests_duration {
@@ -420,7 +422,7 @@ impl Generator<'_> {
     fn move_to_buffer(&mut self, plan: &CapturePlan, size: u16, no: Label) {
         let (kept, fixed) = (REGISTERS, size_of::<Head>() as u16 + plan.size);
         self.code.set(kept, RECORD);
-        self.buffer(plan.hook, no);
+        self.buffer(plan, no);
         if size == fixed {
             self.copy_words(RECORD.at(0_u8), kept.at(0_u8), size);
         } else {
@@ -475,5 +477,10 @@ impl Generator<'_> {
         plan.appends.iter().for_each(|append| self.append(append, Room::in_buffer(plan), true));
         self.clear_details(plan);
         self.details(plan, phase::ENTER | phase::OVER, Room::in_buffer(plan));
+        self.reads(
+            plan.hook,
+            plan.reads.iter().filter(|it| it.size.is_none()),
+            Room::in_buffer(plan),
+        );
     }
 }

@@ -64,7 +64,13 @@ impl Generator<'_> {
         }
         self.code.load(R1, 8, frame::HASH);
         self.code.load(R3, 2, head!(event));
+        let lacks_value = self.code.label();
+        if let Some(presence) = addition.presence {
+            self.code.load(R4, 1, raw(presence));
+            self.code.branch(R4, Cond::Eq, 0, lacks_value);
+        }
         self.code.alu(R3, Alu::Or, kind as i32);
+        self.code.place(lacks_value);
         self.code.load(R4, 8, frame::EPOCH);
         self.code.call("add_to_group", &[]);
         self.code.branch(R0, Cond::Eq, added::YES as i32, done);

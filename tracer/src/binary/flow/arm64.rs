@@ -1,10 +1,12 @@
 //! The flow of control in arm64 code.
 
-use super::instruction::{CodeFlow, Instruction, Pointer};
+use super::{CodeFlow, Instruction, Pointer};
 
 pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> + '_> {
     // What the instruction before would make of a `br`, and through which register.
     let mut before = (Pointer::Other, None);
+    // What the last `adrp` to each register gave it.
+    let mut pages = [None::<u64>; 32];
     Box::new(code.as_chunks().0.iter().zip((start..).step_by(4)).map(move |(bytes, address)| {
         let word = u32::from_le_bytes(*bytes);
         let is = |mask: u32, value: u32| word & mask == value;
@@ -47,7 +49,16 @@ pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> +
         };
         // ldr of a literal
         let data = is(0x3b00_0000, 0x1800_0000).then(|| relative(5, 19));
-        Instruction { address, end: address + 4, flow, data }
+        let taken = pages[(word >> 5 & 31) as usize].filter(|_| is(0xffc0_0000, 0x9100_0000));
+        let taken = taken.map(|page| page.wrapping_add(u64::from(word >> 10 & 0xfff)));
+        if is(0x9f00_0000, 0x9000_0000) {
+            let count = relative(5, 19).wrapping_sub(address) | u64::from(word >> 29 & 3);
+            pages[(word & 31) as usize] = Some((address & !0xfff).wrapping_add(count << 12));
+        }
+        // Exclusive loads and stores.
+        let defies_probes =
+            matches!(flow, CodeFlow::Trap | CodeFlow::Unknown) || is(0x3f80_0000, 0x0800_0000);
+        Instruction { address, end: address + 4, flow, data, taken, defies_probes }
     }))
 }
 

@@ -1,5 +1,8 @@
 //! What an instruction means for the flow of control.
 
+pub mod arm64;
+pub mod x86;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
     pub address: u64,
@@ -7,6 +10,10 @@ pub struct Instruction {
     pub flow: CodeFlow,
     /// An address that it reads or takes, relative to itself.
     pub data: Option<u64>,
+    /// An address or a constant that it puts in a register.
+    pub taken: Option<u64>,
+    /// The kernel refuses to probe it, or would run it wrongly.
+    pub defies_probes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 
-use super::instruction::{CodeFlow, Instruction, Pointer};
+use super::{CodeFlow, Instruction, Pointer};
 
 /// `pause; lfence`, where a retpoline holds speculation. It follows the retpoline's `call`.
 const SPECULATION_TRAP: &[u8] = &[0xf3, 0x90, 0x0f, 0xae, 0xe8];
@@ -52,8 +52,20 @@ pub fn decode(code: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> +
         }
         popped = matches!(it.mnemonic(), Mnemonic::Pop | Mnemonic::Leave)
             || adds && first == Register::RSP;
-        Instruction { address: it.ip(), end, flow, data }
+        let taken = match (it.mnemonic(), it.op1_kind()) {
+            (Mnemonic::Lea, _) => data,
+            (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => Some(it.immediate(1)),
+            _ => None,
+        };
+        let defies_probes = flow == CodeFlow::Trap || has_bad_prefix(from(it.ip()));
+        Instruction { address: it.ip(), end, flow, data, taken, defies_probes }
     }))
+}
+
+/// `lock`, the segments but for `fs` and `gs`, and AVX, which older kernels take for other opcodes.
+fn has_bad_prefix(code: &[u8]) -> bool {
+    let first = code.iter().find(|byte| !matches!(byte, 0x64..=0x67 | 0xf2 | 0xf3));
+    matches!(first, Some(0xf0 | 0x26 | 0x2e | 0x36 | 0x3e | 0x62 | 0xc4 | 0xc5))
 }
 
 #[cfg(test)]
