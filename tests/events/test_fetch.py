@@ -181,7 +181,8 @@ def test_the_pointers_of_system_calls_and_tracepoints(shop):
     sleep = ("-e", "syscalls:sys_enter_clock_nanosleep", "--fetch", "rqtp->tv_nsec")
     status = ("-e", "syscalls:newfstatat", "--fetch", "statbuf->st_mode", "--where", "dfd == 0")
     timer = ("-e", "timer:hrtimer_start", "--fetch", "((struct hrtimer *)hrtimer)->_softexpires")
-    found = hits(shop, *sleep, *status, *timer, mode="calls")
+    ran = ptrace_live(*arguments(shop, (*sleep, *status, *timer), "calls"))
+    found = [line for line in json_lines(ran.output) if "fields" in line]
     assert 1234 in column(found, "tv_nsec")
     modes = [mode for mode in column(found, "st_mode") if mode is not None]
     assert modes and all(stat.S_ISFIFO(mode) for mode in modes)

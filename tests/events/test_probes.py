@@ -10,6 +10,7 @@ from support import (
     build,
     json_lines,
     kernel_at_least,
+    lost,
     of_type,
     perf,
     ptrace_live,
@@ -144,10 +145,10 @@ def test_returns_that_a_kretprobe_has_no_room_for_are_counted_or_warned_of(workl
     tracer = trace("--pid", target.pid, "-e", "kretprobe:hrtimer_nanosleep", "-g")
     target.do("threads 40 sleep 3000")
     lines = tracer.stop()
-    seen, lost = len(samples(lines)), sum(line["count"] for line in of_type(lines, "lost"))
+    seen, missed = len(samples(lines)), sum(line["count"] for line in of_type(lines, "lost"))
     assert 0 < seen < 40
     assert ("dropped uncounted" in tracer.banner) != kernel_at_least(6, 7)
-    assert seen + lost >= 40 or not kernel_at_least(6, 7)
+    assert seen + missed >= 40 or not kernel_at_least(6, 7)
 
 
 @pytest.mark.guest
@@ -170,7 +171,10 @@ def test_fexit_misses_no_return_and_agrees_with_a_kprobe(workload, trace):
     tracers = trace(*events), trace(*events, "-g")
     target.do("sleep 1 threads 40 sleep 3000")
     by_fentry, by_kprobe = (samples(tracer.stop()) for tracer in tracers)
-    assert "through fentry" in tracers[0].banner and len(by_fentry) == 82
+    # A kernel that preempts a program skips it meanwhile on that CPU, and counts that.
+    skipped = lost(tracers[0].lines, ["recursion"])
+    assert "through fentry" in tracers[0].banner and len(by_fentry) + skipped == 82
+    assert not skipped or kernel_at_least(7, 0)
     for ours, theirs in zip(by_fentry[:2], by_kprobe):
         for name in {"sp", "arg0", "arg1", "arg2", "ret"} & ours["fields"].keys():
             assert ours["fields"][name] == theirs["fields"][name], name

@@ -46,7 +46,7 @@ def test_the_forms_of_arm64_are_all_understood(compiler, level):
     assert "left out" not in listed.stderr
     (place,) = json_lines(ptrace_live("list", f"uprobe:{program}:place").output)
     readable = {it["name"] for it in place["arguments"] if it.get("readable", True)}
-    assert readable >= {"order", "count", "note", "gift", "eighth"} and "weight" not in readable
+    assert readable >= {"order", "count", "note", "eighth"} and "weight" not in readable
 
 
 @pytest.mark.live

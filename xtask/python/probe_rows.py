@@ -13,7 +13,7 @@ from summary_rows import summarize
 from support import BINARY, build, run
 from tools import bpftrace
 
-UNITS = 400
+UNITS = 460
 """Copies of one unit, with its functions renamed, make the large binary."""
 
 
@@ -54,10 +54,10 @@ def attaching(bench: Bench) -> Iterator[Row]:
     dwarf = sum(int(it[1]) for it in sections if it and it[0].startswith(".debug")) / 1e6
     command = [BINARY, "-e", f"uprobe:{large}:u{units - 1}_f999", "--fetch", "it->m7", "--", "true"]
     title = f"A member of one function, in {dwarf:.0f} MB of DWARF"
-    yield Row(f"{title}: start to exit", "s", *bench.medians(5, lambda: seconds(*command)), under=2)
+    (taken,) = bench.medians(5, lambda: seconds(*command))
+    yield Row(f"{title}: start to exit", "s", taken, under=2)
     peak = run("time", "--format=%M", *command, stdout=subprocess.DEVNULL).stderr.split()[-1]
     yield Row(f"{title}: memory", "MB", int(peak) / 1e3, under=300)
     many = [BINARY, "-e", f"uprobe:{build('shop', '-O2')}:many_*", "--", "true"]
-    yield Row(
-        "1,000 uprobes, start to exit", "s", *bench.medians(5, lambda: seconds(*many)), under=1
-    )
+    (taken,) = bench.medians(5, lambda: seconds(*many))
+    yield Row("1,000 uprobes, start to exit", "s", taken, under=1)

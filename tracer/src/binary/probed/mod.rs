@@ -25,6 +25,9 @@ use super::go::is_go;
 use super::image::Image;
 use super::prologue::{self, Convention, Prologue};
 
+/// Some code, and the register and offset that give its frame's address.
+type FrameRule = (Range<u64>, Option<(u16, i64)>);
+
 type Frames<'a> = EhFrame<gimli::EndianSlice<'a, LittleEndian>>;
 
 /// An entry of `.eh_frame`.
@@ -195,7 +198,7 @@ impl ProbedBinary {
     }
 
     /// For each part of the function at an address, the register and offset that give its frame's address.
-    fn frame_rules(&self, address: u64) -> Vec<(Range<u64>, Option<(u16, i64)>)> {
+    fn frame_rules(&self, address: u64) -> Vec<FrameRule> {
         let read = || {
             let ((frames, bases), mut context) = (self.frames()?, gimli::UnwindContext::new());
             let fde = frames

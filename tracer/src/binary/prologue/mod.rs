@@ -161,7 +161,9 @@ impl Prologue {
                 is_in_memory: false,
             })
         };
-        Vec::from_iter(self.stores.iter().enumerate().filter_map(piece)).into()
+        let mut pieces = Vec::from_iter(self.stores.iter().enumerate().filter_map(piece));
+        pieces.sort_by_key(|piece| piece.bytes.start);
+        pieces.into()
     }
 }
 

@@ -65,6 +65,7 @@ fn choose(
     filter: Option<&str>,
 ) -> anyhow::Result<Vec<EventRule>> {
     let choice = |&(pattern, filter): &(&str, Option<&str>)| EventChoice {
+        fetches: Default::default(),
         patterns: vec![pattern.into()],
         filter: filter.map(Into::into),
         until: None,

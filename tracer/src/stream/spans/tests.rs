@@ -209,7 +209,12 @@ fn the_selection_sees_both_halves() {
         script.exit(SYSCALL, 0, -2).enter(SYSCALL, 0, 2).exit(SYSCALL, 0, 0)
     };
     let filter = Some("arg == 2 && ret < 0".into());
-    let events = vec![EventChoice { patterns: vec!["raw_*:sys_exit".into()], filter, until: None }];
+    let events = vec![EventChoice {
+        patterns: vec!["raw_*:sys_exit".into()],
+        filter,
+        until: None,
+        fetches: Default::default(),
+    }];
     assert_eq!(script().selected(&Selection { events, ..Selection::default() }), [[2, -2, 3]]);
     let min_duration = Some(std::time::Duration::from_millis(3));
     assert_eq!(

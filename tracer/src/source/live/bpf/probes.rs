@@ -195,6 +195,8 @@ impl Attacher<'_> {
             .trampolines
             .get(&probe.function)
             .filter(|_| request.call_graph.is_none());
+        // Unlike a kprobe, it can be preempted, and is then skipped. A kretprobe misses far more.
+        let known = known.filter(|_| probe.on_return || self.generation.uses_raw_tracepoints);
         if let (Some(&(function, sizes)), [point]) = (known, &probe.points[..]) {
             let (mut plan, is_exit) = (plan.at_point(0, point), probe.on_return);
             if let Hook::Probe { place, .. } = &mut plan.hook {

@@ -8,18 +8,17 @@ use crate::source::live::bpf::abi::{MAX_TEXT, text};
 use crate::source::live::bpf::asm::{Alu, Cond, Helper, Label, R0, R1, R3, R4, R5, Reg};
 
 const PAGE: i32 = 4096;
-/// The stack pointers and frame pointers in DWARF's numbers.
-const STACK: [u16; 2] = if cfg!(target_arch = "x86_64") { [7, 6] } else { [31, 29] };
 
 /// Whether the address may be the kernel's.
 fn is_any_space(hook: Hook) -> bool {
     matches!(hook, Hook::Tracepoint { .. } | Hook::Probe { is_user: false, .. })
 }
 
-/// Whether it reads what the program may not have touched yet.
+/// Whether it reads what programs often have not touched yet: text, or a global. What a pointer
+/// leads to seldom is, and a second program on every hit costs more than that is worth.
 fn may_be_absent(reading: &Reading) -> bool {
     let Reading::Number(access) = reading else { return true };
-    access.loads() > usize::from(matches!(access.root, Root::Register(it) if STACK.contains(&it)))
+    access.loads() > 0 && matches!(access.root, Root::Constant(_) | Root::Instruction)
 }
 
 impl Generation<'_> {
