@@ -33,7 +33,8 @@ pub fn resolve(request: &mut Request) -> Result<Vec<EventSpec>> {
     let (catalog, selection) = (Catalog::new(), &mut request.selection);
     catalog.probes().processes =
         [&selection.pids[..], &selection.tids, &members(selection)].concat();
-    catalog.probes().command = request.command.as_ref().map(|command| command.words[0].clone());
+    catalog.probes().command =
+        request.command.as_ref().and_then(|command| command.words.first().cloned());
     if selection.calls.is_some() {
         selection.take_calls(offer(&catalog)?, &[])?;
     }
