@@ -108,8 +108,10 @@ fn probe_events(catalog: &Catalog, text: &str) -> Result<Vec<EventSpec>> {
         ..like.clone()
     };
     match finder.find(text) {
-        Err(why) if like.unavailable.is_some() && !why.is::<Usage>() => {
-            Ok(vec![EventSpec { name: text.into(), ..like }])
+        // Kernels differ in their functions, so `stat` goes on without one that is missing.
+        Err(why) if (like.unavailable.is_some() || name == "kprobe") && !why.is::<Usage>() => {
+            let unavailable = like.unavailable.clone().or_else(|| Some(why.to_string()));
+            Ok(vec![EventSpec { name: text.into(), unavailable, ..like }])
         }
         found => Ok(found?.into_iter().map(spec).collect()),
     }

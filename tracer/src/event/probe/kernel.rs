@@ -97,7 +97,7 @@ impl KernelFunctions {
         let names = symbols.lines().filter_map(function).map(|it| it.0);
         ensure!(
             !found.is_empty(),
-            "the kernel has no function '{wanted}'{}",
+            "the kernel has no such function as '{wanted}'{}",
             did_you_mean(wanted, names)
         );
         let probes = found.iter().map(|(name, it)| probe(name, &it.addresses)).collect();
