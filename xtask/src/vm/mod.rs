@@ -18,7 +18,7 @@ use crate::python::Venv;
 use crate::shell::{Run, build_tracer, lock, say};
 use crate::test::Product;
 
-const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(50 * 60);
 
 #[derive(clap::Args)]
 pub struct VmOptions {
