@@ -42,7 +42,6 @@ __all__ = [
     "stat_event",
     "stat_round_event",
     "summarize",
-    "profile",
     "syscall_id",
     "syscall_name",
     "task_event",
@@ -595,4 +594,3 @@ def _handler_dictionary(
     sample: sample_event, delta: tuple[int, int] | None = None
 ) -> dict[str, Any]: ...
 def _handler_format(evsel: evsel) -> tuple[str, str, list[str], list[_Table]] | None: ...
-def profile(**options: Any) -> list[dict[str, Any]]: ...

@@ -3,5 +3,4 @@
 pub mod export;
 pub mod perfdata;
 pub mod print;
-pub mod profile;
 pub mod summary;

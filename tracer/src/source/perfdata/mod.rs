@@ -8,7 +8,6 @@ mod auxtrace;
 mod catalog;
 mod damage;
 mod decode;
-pub mod deferred;
 mod endian;
 mod features;
 mod frame;

@@ -89,7 +89,6 @@ pub struct Dump {
     /// Older records are not selected.
     pub start: u64,
     pub zstd_level: Option<i32>,
-    pub stores_names: bool,
 }
 
 impl Dump {
@@ -100,8 +99,7 @@ impl Dump {
         } = self;
         let output = Output::File(path.into());
         let mut writer =
-            Writer::new(output, self.zstd_level, &Selection::default(), Default::default())
-                .storing_names(self.stores_names);
+            Writer::new(output, self.zstd_level, &Selection::default(), Default::default());
         writer.begin(header)?;
         let mut samples = 0;
         let mut replay = |(key, bytes): (Key, &[u8])| {

@@ -36,7 +36,6 @@ pub struct Limits {
 pub struct FlightRecorder {
     path: PathBuf,
     zstd_level: Option<i32>,
-    stores_names: bool,
     limits: Limits,
     triggers: Vec<Trigger>,
     selector: Option<Selector>,
@@ -77,7 +76,6 @@ impl FlightRecorder {
         Ok(Self {
             path,
             zstd_level,
-            stores_names: true,
             limits,
             triggers,
             selector: None,
@@ -94,10 +92,6 @@ impl FlightRecorder {
             writing: None,
             warnings,
         })
-    }
-
-    pub fn store_names(&mut self, stores: bool) {
-        self.stores_names = stores;
     }
 
     fn window(&self) -> u64 {
@@ -178,13 +172,7 @@ impl FlightRecorder {
             ));
         }
         let (history, header) = (self.history.clone(), Arc::clone(&self.header));
-        Dump {
-            history,
-            header,
-            start,
-            zstd_level: self.zstd_level,
-            stores_names: self.stores_names,
-        }
+        Dump { history, header, start, zstd_level: self.zstd_level }
     }
 
     fn wait(&mut self) -> Result<()> {
