@@ -13,6 +13,7 @@ mod keywords;
 mod live;
 mod metrics;
 mod pmus;
+mod profile;
 mod records;
 mod script;
 mod sequence;
@@ -40,7 +41,7 @@ mod _perf {
     #[pymodule_export]
     use crate::{
         counts::CountsValues, data::Data, evlist::Evlist, evsel::Evsel, live::Live,
-        session::Session, summarize::Summarize,
+        profile::profile, session::Session, summarize::Summarize,
     };
 
     /// Runs the `ptrace-live` command with these arguments, and returns its exit status.

@@ -19,7 +19,7 @@ const LIBRARY: &str = "
     resolve::symbols resolve
     source::perfdata source::itrace source::dlfilter source::live source
     count::metrics count::counters count
-    sink::perfdata sink::summary sink::print sink::export sink
+    sink::perfdata sink::summary sink::print sink::profile sink::export sink
     session::evlist session session::summary
     cli::top cli internal lib main";
 
@@ -29,7 +29,7 @@ const BINDINGS: &str = "
     records::attributes records::held records::event records::stacks records::extras
     records::call_return records::sample records::side_band records::classic records
     state feed data evlist
-    functions metrics pmus live session summarize lib";
+    functions metrics pmus live session summarize profile lib";
 
 fn place(order: &str, path: &[&str]) -> Option<usize> {
     let find = |len| order.split_whitespace().position(|entry| entry == path[..len].join("::"));

@@ -42,6 +42,7 @@ __all__ = [
     "stat_event",
     "stat_round_event",
     "summarize",
+    "profile",
     "syscall_id",
     "syscall_name",
     "task_event",
@@ -594,3 +595,4 @@ def _handler_dictionary(
     sample: sample_event, delta: tuple[int, int] | None = None
 ) -> dict[str, Any]: ...
 def _handler_format(evsel: evsel) -> tuple[str, str, list[str], list[_Table]] | None: ...
+def profile(**options: Any) -> list[dict[str, Any]]: ...

@@ -75,6 +75,16 @@ impl Rooted {
     }
 }
 
+/// The small one that Fedora and RHEL put in each binary, with the symbols that are not dynamic.
+pub fn embedded(binary: &Elf) -> Option<Elf> {
+    const MAX_SIZE: usize = 256 << 20;
+    let packed = binary.data(binary.section(b".gnu_debugdata")?)?;
+    // Pages that are not written to take no memory.
+    let mut out = std::io::Cursor::new(vec![0; MAX_SIZE].into_boxed_slice());
+    lzma_rs::xz_decompress(&mut &packed[..], &mut out).ok()?;
+    Elf::new(Image::Memory(out.get_ref()[..out.position() as usize].to_vec().into()))
+}
+
 pub fn has_id(elf: &Elf, recorded: &[u8]) -> bool {
     elf.layout.build_id.as_deref().is_some_and(|id| same_id(id, recorded))
 }

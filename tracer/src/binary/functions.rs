@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use object::{Endian, Endianness, elf, pod};
 use rustc_hash::FxHashMap;
 
+use super::debug_file;
 use super::elf::Elf;
 use super::go::GoTable;
 use super::table::name_at;
@@ -40,6 +41,8 @@ pub(crate) fn functions(file: &Elf) -> Vec<Function> {
             functions.push(Function { name, versioned, address, size, is_indirect });
         }
     }
+    let embedded = debug_file::embedded(file).filter(|it| it.section(b".gnu_debugdata").is_none());
+    functions.extend(embedded.iter().flat_map(self::functions));
     if file.section(b".symtab").is_none()
         && let Some(table) = GoTable::of(file)
     {

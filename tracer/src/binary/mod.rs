@@ -1,6 +1,7 @@
 //! What a file says: ELF headers, symbols, DWARF, notes, unwind rules and returns.
 
 pub(crate) mod debug_file;
+pub(crate) mod debuginfod;
 mod demangle;
 pub(crate) mod dwarf;
 pub(crate) mod elf;
@@ -13,11 +14,12 @@ pub(crate) mod probed;
 mod prologue;
 pub mod returns;
 mod signing;
+pub(crate) mod source;
 pub(crate) mod symtab;
 pub(crate) mod table;
 pub(crate) mod types;
 pub(crate) mod unwind_rules;
 pub(crate) mod usdt;
 
-pub use dwarf::SourceLine;
+pub use source::SourceLine;
 pub use table::Symbol;

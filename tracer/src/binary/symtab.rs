@@ -1,12 +1,17 @@
 //! The symbols of an ELF file, with names for its PLT stubs.
 
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use object::elf;
 use object::read::elf::Rela as _;
-use object::{Endianness, elf, pod};
 use rustc_hash::FxHashMap;
 
+use super::debug_file;
 use super::elf::{Elf, RawSymbol, Section};
+use super::go::GoTable;
 use super::table::{Entry, Table, name_at, push_name};
 use crate::model::wire::Cursor;
+
+const MAX_NAME: usize = 4096;
 
 /// Symbols on their way into a [`Table`].
 #[derive(Default)]
@@ -20,10 +25,55 @@ impl Symbols {
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
         let mut symbols = (debug.and_then(|debug| Self::read(debug, elf::SHT_SYMTAB)))
             .or_else(|| Self::read(binary, elf::SHT_SYMTAB))
-            .or_else(|| Self::read(binary, elf::SHT_DYNSYM))
-            .unwrap_or_default();
+            .unwrap_or_else(|| Self::of_stripped(binary));
         symbols.add_stubs(binary);
         symbols
+    }
+
+    fn of_stripped(binary: &Elf) -> Self {
+        let mut symbols = Self::read(binary, elf::SHT_DYNSYM).unwrap_or_default();
+        if let Some(more) =
+            debug_file::embedded(binary).and_then(|it| Self::read(&it, elf::SHT_SYMTAB))
+        {
+            let first = symbols.names.len() as u32;
+            symbols.entries.extend(
+                more.entries
+                    .into_iter()
+                    .map(|it| Entry { name: first.wrapping_add(it.name), ..it }),
+            );
+            symbols.names.extend(more.names);
+        }
+        for (extent, name) in GoTable::of(binary).iter().flat_map(GoTable::functions) {
+            let name = push_name(&mut symbols.names, &[&name[..name.len().min(MAX_NAME)]]);
+            symbols.entries.push(Entry {
+                start: extent.start,
+                end: extent.end,
+                name,
+                binding: elf::STB_GLOBAL,
+                open: false,
+            });
+        }
+        symbols
+    }
+
+    /// The functions of a kernel module whose code is loaded at `base`.
+    pub fn of_module(file: &Elf, base: u64) -> Option<Self> {
+        let text = file.sections.iter().position(|section| section.name == b".text")?;
+        let (symbols, mut names) = file.symbols(elf::SHT_SYMTAB)?;
+        names.push(0);
+        let entry = |it: &RawSymbol| {
+            let start = base
+                .checked_add(it.address)
+                .filter(|_| it.kind == elf::STT_FUNC && usize::from(it.section) == text)?;
+            Some(Entry {
+                start,
+                end: start.checked_add(it.size)?,
+                name: it.name,
+                binding: it.binding,
+                open: false,
+            })
+        };
+        Some(Self { entries: symbols.iter().filter_map(entry).collect(), names })
     }
 
     pub fn address_of(&self, name: &[u8]) -> Option<u64> {
@@ -72,26 +122,35 @@ impl Symbols {
             _ => return None,
         };
         let mut by_slot = FxHashMap::default();
-        for name in [&b".plt"[..], b".plt.sec", b".plt.got"] {
+        for name in [&b".plt"[..], b".plt.sec", b".plt.got", b".iplt"] {
             if let Some(section) = file.section(name) {
                 find_stubs(section, &file.data(section)?, &mut by_slot);
             }
         }
-        let (symbols, names) = file.symbols(elf::SHT_DYNSYM)?;
-        for name in [b".rela.plt", b".rela.dyn"] {
-            let Some(bytes) = file.section(name).and_then(|section| file.data(section)) else {
+        let (symbols, names) = file.symbols(elf::SHT_DYNSYM).unwrap_or_default();
+        let mut by_address = None;
+        for relocation in file.dynamic_relocations() {
+            let Some((start, size)) = by_slot.remove(&relocation.r_offset(file.endian)) else {
                 continue;
             };
-            for relocation in pod::slice_from_all_bytes::<elf::Rela64<Endianness>>(&bytes).ok()? {
-                let stub = by_slot.remove(&relocation.r_offset(file.endian));
-                let symbol = symbols.get(relocation.r_sym(file.endian, false) as usize);
-                let Some(((start, size), symbol)) = stub.zip(symbol) else { continue };
-                let target = name_at(&names, symbol.name);
-                if (1..4096).contains(&target.len()) {
-                    let name = push_name(&mut self.names, &[target, b"@plt"]);
-                    let (end, binding) = (start.saturating_add(size), elf::STB_GLOBAL);
-                    self.entries.push(Entry { start, end, name, binding, open: false });
+            let target = match relocation.r_sym(file.endian, false) {
+                // The slot of an IFUNC has the address of its resolver instead.
+                0 => {
+                    let resolvers = by_address.get_or_insert_with(|| {
+                        FxHashMap::from_iter(self.entries.iter().map(|it| (it.start, it.name)))
+                    });
+                    resolvers
+                        .get(&(relocation.r_addend(file.endian) as u64))
+                        .map(|&it| name_at(&self.names, it))
                 }
+                index => symbols.get(index as usize).map(|it| name_at(&names, it.name)),
+            };
+            if let Some(target) =
+                target.filter(|it| (1..MAX_NAME).contains(&it.len())).map(<[u8]>::to_vec)
+            {
+                let name = push_name(&mut self.names, &[&target, b"@plt"]);
+                let (end, binding) = (start.saturating_add(size), elf::STB_GLOBAL);
+                self.entries.push(Entry { start, end, name, binding, open: false });
             }
         }
         Some(())
@@ -101,20 +160,22 @@ impl Symbols {
 /// The address and size of stubs, by the address of the slot that each jumps through.
 type Stubs = FxHashMap<u64, (u64, u64)>;
 
-/// A stub is `jmp *slot(%rip)`, after an optional `endbr64` and `bnd` prefix.
+/// A stub jumps through its slot, or loads it for a retpoline. What comes before differs by linker.
 fn x86_stubs(section: &Section, code: &[u8], stubs: &mut Stubs) {
-    const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-    let size = if section.name == b".plt.got" && !code.starts_with(ENDBR64) { 8 } else { 16 };
-    for (index, stub) in code.chunks_exact(size).enumerate() {
-        let rest = stub.strip_prefix(ENDBR64).unwrap_or(stub);
-        let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
-        if let [0xff, 0x25, a, b, c, d, ref after @ ..] = *rest {
-            let start = section.address.wrapping_add((index * size) as u64);
-            let next = start.wrapping_add((size - after.len()) as u64);
-            let slot = next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
-            stubs.insert(slot, (start, size as u64));
-        }
-    }
+    let decoder = Decoder::with_ip(64, code, section.address, DecoderOptions::NONE).into_iter();
+    let uses = decoder.filter(|it| {
+        it.is_ip_rel_memory_operand() && matches!(it.mnemonic(), Mnemonic::Jmp | Mnemonic::Mov)
+    });
+    let uses: Vec<_> = uses
+        .map(|it| (it.ip().wrapping_sub(section.address), it.memory_displacement64()))
+        .collect();
+    let is_short =
+        code.len() % 16 == 8 || uses.windows(2).any(|two| two[0].0 / 16 == two[1].0 / 16);
+    let size = if is_short { 8 } else { 16 };
+    stubs.extend(
+        uses.into_iter()
+            .map(|(at, slot)| (slot, (section.address.wrapping_add(at / size * size), size))),
+    );
 }
 
 /// A stub starts with `adrp x16, page; ldr x17, [x16, offset]`.

@@ -4,7 +4,8 @@ use std::cell::{Cell, OnceCell};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use object::elf::{STB_GLOBAL, STB_WEAK};
+use object::elf::{STB_GLOBAL, STB_LOCAL, STB_WEAK};
+use rustc_hash::FxHashMap;
 
 use super::demangle::demangle;
 use crate::model::wire::until_nul;
@@ -47,6 +48,8 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Table {
     entries: Vec<(Entry, OnceCell<Box<str>>)>,
+    /// For the addresses that have several names, the one that people know, by that address.
+    usual: FxHashMap<u64, (u32, OnceCell<Box<str>>)>,
     names: Vec<u8>,
     /// Earlier searches, by a hash of their address: it, and how many entries start at or before it.
     recent: Box<[Cell<(u64, usize)>]>,
@@ -63,6 +66,17 @@ impl Table {
         };
         entries.retain(|entry| entry.start > 0 && entry.start < entry.end);
         entries.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b))));
+        let plainness = |entry: &&Entry| {
+            let name = name_at(&names, entry.name);
+            let mut parts = name.split(|&byte| byte == b'@');
+            let (bare, is_old) =
+                (parts.next().unwrap_or(name), parts.next().is_some_and(|it| !it.is_empty()));
+            let underscores = bare.iter().take_while(|&&byte| byte == b'_').count();
+            (entry.open, underscores, is_old, entry.binding == STB_LOCAL, bare.len())
+        };
+        let aliases = entries.chunk_by(|a, b| a.start == b.start).filter(|all| all.len() > 1);
+        let usual = aliases.filter_map(|all| all.iter().min_by_key(plainness));
+        let usual = usual.map(|it| (it.start, (it.name, OnceCell::new()))).collect();
         entries.dedup_by_key(|entry| entry.start);
         // A label inside a function does not name what follows it.
         let mut covered = 0;
@@ -77,7 +91,7 @@ impl Table {
         }
         let recent = vec![Cell::new((0, 0)); entries.len().next_power_of_two().min(MAX_RECENT)];
         let entries = entries.into_iter().map(|entry| (entry, OnceCell::new())).collect();
-        Self { entries, names, recent: recent.into() }
+        Self { entries, usual, names, recent: recent.into() }
     }
 
     #[inline]
@@ -92,6 +106,19 @@ impl Table {
         let name = shown.get_or_init(|| demangle(name_at(&self.names, entry.name)));
         let Entry { start, end, binding, .. } = *entry;
         Some(Symbol { name, start, end, offset: address - start, binding })
+    }
+
+    /// One of its symbols, under the name that people know: `free` for `cfree@GLIBC_2.2.5`.
+    pub fn plain<'a>(&'a self, symbol: Symbol<'a>) -> Symbol<'a> {
+        let usual = self.usual.get(&symbol.start);
+        let name = usual.map_or(symbol.name, |(name, shown)| {
+            shown.get_or_init(|| demangle(name_at(&self.names, *name)))
+        });
+        let is_version = |rest: &str| rest != "plt" && !rest.contains(['/', ')', ']']);
+        Symbol {
+            name: name.split_once('@').filter(|it| is_version(it.1)).map_or(name, |it| it.0),
+            ..symbol
+        }
     }
 
     /// The label at which a symbol ends, if that is itself a label and so runs on into it.

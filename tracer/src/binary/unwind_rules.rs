@@ -8,6 +8,7 @@ use framehop::{ExplicitModuleSectionInfo, Module, Unwinder as _};
 use object::elf::{EM_AARCH64, EM_X86_64};
 
 use super::elf::Elf;
+use super::go::GoTable;
 use super::signing;
 use crate::model::wire::Cursor;
 
@@ -37,6 +38,7 @@ impl RuleSet {
 /// A binary may have some functions in `.eh_frame` and others in `.debug_frame`.
 #[derive(Default)]
 pub(crate) struct Rules {
+    pub go: Option<GoTable>,
     usual: Option<RuleSet>,
     debug: Option<(RuleSet, Vec<Range<u64>>)>,
 }
@@ -49,10 +51,10 @@ impl Rules {
             _ => return Self::default(),
         };
         let range = |name: &[u8]| file.section(name).map(|section| section.addresses());
-        let data = |file: &Elf, name: &[u8]| {
-            let mut data = file.data(file.section(name)?)?;
-            if !x86 && name.ends_with(b"_frame") {
-                signing::remove_marks(&mut data, name == b".eh_frame");
+        let data = |file: &Elf, name: &str| {
+            let mut data = file.data(file.debug_section(name)?)?;
+            if !x86 && name.ends_with("_frame") {
+                signing::remove_marks(&mut data, name == ".eh_frame");
             }
             Some(data)
         };
@@ -63,11 +65,11 @@ impl Rules {
             got_svma: range(b".got"),
             eh_frame_svma: range(b".eh_frame"),
             eh_frame_hdr_svma: range(b".eh_frame_hdr"),
-            eh_frame_hdr: data(file, b".eh_frame_hdr"),
-            eh_frame: data(file, b".eh_frame"),
+            eh_frame_hdr: data(file, ".eh_frame_hdr"),
+            eh_frame: data(file, ".eh_frame"),
             ..Default::default()
         };
-        let debug = data(file, b".debug_frame").or_else(|| data(&debug_file()?, b".debug_frame"));
+        let debug = data(file, ".debug_frame").or_else(|| data(&debug_file()?, ".debug_frame"));
         let debug = debug.map(|rules| {
             let covered = functions(&rules);
             // Functions that the linker dropped are left at address 0, below any other base.
@@ -75,7 +77,7 @@ impl Rules {
                 ExplicitModuleSectionInfo { debug_frame: Some(rules), ..Default::default() };
             (RuleSet::new(x86, sections), covered)
         });
-        Self { usual: Some(RuleSet::new(x86, usual)), debug }
+        Self { go: GoTable::of(file), usual: Some(RuleSet::new(x86, usual)), debug }
     }
 
     #[inline]

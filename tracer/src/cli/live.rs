@@ -122,6 +122,17 @@ impl StreamArgs {
         self.live.more_events.push(EventChoice::of(pattern));
     }
 
+    /// Traces what `perf record` does, if call chains or a target are asked for and no event is.
+    pub fn add_usual_event(&mut self) {
+        let trace = self.live.trace(self.options());
+        let has_target = trace.request.command.is_some()
+            || trace.request.selection.has_tasks()
+            || self.live.selection.tasks.all_cpus;
+        if trace.is_empty() && (has_target || trace.shown.call_graph.is_some()) {
+            self.add_event(crate::event::listing::usual_event());
+        }
+    }
+
     pub fn write(&self, output: Output<'_>, maps: bool) -> Result<u8> {
         let to_stdout = matches!(output.place(&[])?, Some(Place::Stdout));
         self.drive(to_stdout, maps, |session| session.write(output).map_err(|error| error.0))

@@ -6,6 +6,7 @@ mod filter;
 mod input;
 mod list;
 mod live;
+mod profile;
 pub mod python;
 mod record;
 mod reports;
@@ -67,13 +68,15 @@ enum Command {
     Summarize(summarize::SummarizeArgs),
     /// Show a summary on the screen as it changes: by default, hot functions, system calls and threads
     Top(summarize::SummarizeArgs),
+    /// Show where the time goes, on CPU or off: as a table, a flame graph or pprof
+    Profile(profile::ProfileArgs),
     /// Trace into a perf.data file
     Record(record::RecordArgs),
     /// Print a recording, or run a Python script over it
     Script(script::ScriptArgs),
     /// Write a recording again with only the selected samples
     Filter(filter::FilterArgs),
-    /// Convert recordings to Perfetto, folded stacks or Parquet
+    /// Convert recordings to Perfetto, Parquet, a flame graph or pprof
     Export(export::ExportArgs),
     /// Count events and compute metrics
     Stat(stat::StatArgs),
@@ -139,6 +142,7 @@ fn dispatch(cli: Cli, arguments: &[OsString]) -> Result<u8> {
         Some(Command::Trace(args)) => trace::run(&args),
         Some(Command::Summarize(args)) => summarize::run(&args),
         Some(Command::Top(args)) => summarize::top(&args),
+        Some(Command::Profile(args)) => profile::run(&args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Script(args)) => script::run(args, arguments),
         Some(Command::Filter(args)) => filter::run(args),

@@ -18,6 +18,9 @@ pub struct RecordArgs {
     output: PathBuf,
     #[command(flatten)]
     compression: Compression,
+    /// Store no names and no unwound stacks; reading the file then needs the traced binaries
+    #[arg(long)]
+    no_names: bool,
     #[command(flatten)]
     flight: FlightArgs,
     #[command(flatten)]
@@ -52,11 +55,14 @@ fn memory(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(args: RecordArgs) -> Result<u8> {
-    let RecordArgs { output, compression, flight, mut trace } = args;
+    let RecordArgs { output, compression, no_names, flight, mut trace } = args;
+    if flight.trigger.is_empty() {
+        trace.add_usual_event();
+    }
     let Some(window) = flight.last else {
         let mut output = Output::file(Format::PerfData, output);
         output.zstd_level = compression.level;
-        return trace.write(output, true);
+        return trace.write(if no_names { output.without_names() } else { output }, true);
     };
     let output = Place::binary(&output)?;
     for trigger in &flight.trigger {
@@ -65,5 +71,6 @@ pub fn run(args: RecordArgs) -> Result<u8> {
     let limits = Limits { window, size: flight.max_size as usize, files: flight.max_files };
     let mut recorder =
         FlightRecorder::new(output, compression.level, limits, flight.trigger, super::to_stderr())?;
+    recorder.store_names(!no_names);
     trace.drive(false, true, |session| session.run(&mut recorder))
 }

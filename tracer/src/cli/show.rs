@@ -86,11 +86,17 @@ pub struct SymbolArgs {
     /// Look for binaries under this directory instead of /
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
+    /// Show inlined functions as frames of call chains
+    #[arg(long)]
+    inline: bool,
+    /// Give frames their source file and line
+    #[arg(long)]
+    lines: bool,
 }
 
 impl SymbolArgs {
     pub fn options(&self) -> SymbolOptions {
-        let Self { vmlinux, kallsyms, symfs } = self.clone();
-        SymbolOptions { vmlinux, kallsyms, symfs }
+        let Self { vmlinux, kallsyms, symfs, inline, lines } = self.clone();
+        SymbolOptions { vmlinux, kallsyms, symfs, inline, lines, plain_names: false }
     }
 }

@@ -7,15 +7,17 @@ use anyhow::Result;
 
 use super::input::ReadingArgs;
 use super::live::{LIVE_ONLY, LiveArgs};
+use super::profile::Form;
 use super::reports::{Reports, width};
 use super::show::ChainArgs;
 use super::top::Display;
 use crate::error::{errno, usage};
 use crate::query::EventChoice;
 use crate::query::summary::{DEFAULT_MAX_GROUPS, Events, Grouping, SummaryQuery};
-use crate::session::{Groups, Recording, Summary, Trace};
+use crate::session::{Format, Groups, Recording, Summary, Trace};
 use crate::sink::perfdata::Output as Place;
 use crate::sink::print::{PrintOptions, Style};
+use crate::sink::profile::{Profile, Shape};
 use crate::source::live::Sampling;
 use crate::text::units;
 
@@ -72,9 +74,9 @@ struct OutputArgs {
     /// Write to this file instead of to stdout
     #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
     output: PathBuf,
-    /// Tables for people, or JSON lines
-    #[arg(long, value_enum, default_value = "text")]
-    format: Style,
+    /// What to write; the last three are for stacks [default: text, or by the ending of -o]
+    #[arg(long, value_enum)]
+    format: Option<Form>,
     /// In text, a histogram under every row
     #[arg(long)]
     histograms: bool,
@@ -87,7 +89,12 @@ struct OutputArgs {
 
 pub fn run(args: &SummarizeArgs) -> Result<u8> {
     let (place, shown) = (args.place()?, args.output.chains.options());
-    let groups = match args.input.is_empty() {
+    if args.shape().is_some() && args.interval.is_some() {
+        return Err(usage(
+            "folded stacks, flame graphs and pprof are for a whole run, and take no -I",
+        ));
+    }
+    let mut groups = match args.input.is_empty() {
         true => args.summary().open_trace(
             Some(args.trace(shown, &place))
                 .filter(|it| !it.is_empty())
@@ -95,13 +102,27 @@ pub fn run(args: &SummarizeArgs) -> Result<u8> {
         )?,
         false => args.summary().open_files(args.recordings(&shown))?,
     };
-    args.reports().print(groups, Some(place.create()?), args.interval.is_some())
+    let Some(shape) = args.shape() else {
+        return args.reports().print(groups, Some(place.create()?), args.interval.is_some());
+    };
+    let file = place.create()?;
+    groups.launch(true)?;
+    let tables = groups.next_report()?.unwrap_or_default().tables;
+    tables.iter().try_for_each(|table| Profile::of_summary(table).write(shape, file.as_file()))?;
+    file.commit()?;
+    let outcome = groups.next_report().map(drop);
+    args.reports().conclude(&mut groups, outcome)
 }
 
 pub fn top(args: &SummarizeArgs) -> Result<u8> {
     let (place, mut shown, mut summary) =
         (args.place()?, args.output.chains.options(), args.summary());
-    let is_text = args.output.format == Style::Text;
+    if args.shape().is_some() {
+        return Err(usage(
+            "top gives text or JSON; `profile` and `summarize` have the other formats",
+        ));
+    }
+    let is_text = args.reports().style == Style::Text;
     let display = (is_text && matches!(place, Place::Stdout)).then(Display::find).flatten();
     match &display {
         Some(display) => shown.warnings = display.warnings(shown.warnings),
@@ -168,8 +189,16 @@ impl SummarizeArgs {
         Summary(SummaryQuery { groupings: vec![grouping], interval, max_groups, limit })
     }
 
+    /// `None` for text and JSON.
+    fn shape(&self) -> Option<Shape> {
+        Some(Form::format(self.output.format, &self.output.output))
+            .filter(|it| !matches!(it, Format::Functions | Format::Stacks))?
+            .shape(0)
+    }
+
     fn place(&self) -> Result<Place> {
-        let place = Place::new(&self.output.output)?;
+        let new = if self.shape() == Some(Shape::Pprof) { Place::binary } else { Place::new };
+        let place = new(&self.output.output)?;
         place.spare(&self.input).map(|()| place)
     }
 
@@ -187,7 +216,8 @@ impl SummarizeArgs {
     }
 
     fn reports(&self) -> Reports<'_> {
-        let OutputArgs { format: style, histograms, meta, .. } = self.output;
+        let OutputArgs { format, histograms, meta, .. } = self.output;
+        let style = if format == Some(Form::Json) { Style::Json } else { Style::Text };
         Reports { live: &self.live, is_of_files: !self.input.is_empty(), style, histograms, meta }
     }
 }

@@ -88,6 +88,16 @@ fn is_supported(spec: &EventSpec) -> Option<bool> {
     }
 }
 
+/// What `perf record` samples unless it is told: cycles, or without a PMU the clock.
+pub fn usual_event() -> &'static str {
+    let cycles = Catalog::new().parse("cycles").unwrap_or_default();
+    if cycles.iter().any(|spec| is_supported(spec) == Some(true)) {
+        "cycles:P"
+    } else {
+        "cpu-clock"
+    }
+}
+
 pub fn generic_events(catalog: &Catalog, pattern: &Pattern) -> Result<Vec<Value>> {
     let mut lines = Vec::new();
     for event in generic::all() {

@@ -25,6 +25,9 @@ pub mod tool {
     pub use crate::model::record::kind::{STAT, STAT_ROUND};
 
     pub const ATTR: u32 = 64;
+    /// perf's old `EVENT_TYPE`, which it skips. In a pipe of ours it has a piece of the names.
+    pub const NAMES: u32 = 65;
+    pub const NAMES_MISC: u16 = 0x4e00;
     /// Its data follows it, outside the size in its header.
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
@@ -87,4 +90,6 @@ pub mod feature {
     pub const DIR_FORMAT: u32 = 24;
     pub const COMPRESSED: u32 = 27;
     pub const CLOCK_DATA: u32 = 29;
+    /// Ours, far above those of perf and of simpleperf: the names that the samples need.
+    pub const NAMES: u32 = 240;
 }

@@ -81,6 +81,10 @@ impl Resolver {
         }
     }
 
+    pub fn symbolizer(&mut self) -> Option<&mut Symbolizer> {
+        self.symbolizer.as_mut()
+    }
+
     /// Lets go of every file and thread. What a later view needs is looked for again.
     pub fn close_files(&mut self) {
         self.symbolizer.iter_mut().for_each(Symbolizer::close_files);

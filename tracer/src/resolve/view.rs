@@ -140,16 +140,25 @@ impl<'a> SampleView<'a> {
         })
     }
 
+    /// The same with the inlined frames and the lines that the options ask for. Also says whether it was cut.
+    pub fn source_chain(&mut self, mut visit: impl FnMut(&Frame<'_>)) -> Option<bool> {
+        let (sample, (symbolizer, scope)) = (self.sample, self.symbolizer()?);
+        let has_chain =
+            symbolizer.walk(scope, &sample, |this, site| this.expand(scope, site, &mut visit));
+        has_chain.then(|| symbolizer.is_cut())
+    }
+
     /// For what else can be asked about the task's addresses, such as code and source lines.
     #[inline]
     pub fn symbolizer(&mut self) -> Option<(&mut Symbolizer, Scope<'a>)> {
         let mut scope = match self.symbolizes().then_some(self.task)? {
             Task::Current(machine) => Scope::of(machine, self.pid()),
             Task::Snapshot(TaskSnapshot { pid, user, kernel, .. }) => {
-                Scope { pid: *pid, user: user.as_deref(), kernel }
+                Scope { pid: *pid, user: user.as_deref(), kernel, time: 0 }
             }
             Task::Unknown => return None,
         };
+        scope.time = self.time().unwrap_or(u64::MAX);
         scope.user = self.replaced_space().or(scope.user);
         Some((self.resolver.symbolizer.as_mut()?, scope))
     }

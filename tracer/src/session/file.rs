@@ -76,6 +76,7 @@ pub fn open(input: Input, selection: &Selection, options: &FileOptions) -> Resul
     } else {
         Box::new(reader)
     };
+    source = crate::source::perfdata::deferred::join(source);
     if let Some(itrace) = options.itrace.as_ref().filter(|_| decodes) {
         let aux = AuxTrace::read(&recording)?;
         source = itrace::wrap(source, aux, itrace, &options.symbols, warnings)?;

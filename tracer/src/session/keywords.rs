@@ -1,13 +1,14 @@
-//! The keywords of `perf.live`, `perf.session` and `perf.summarize`, which are named after the command's flags and
-//! take the same text.
+//! The keywords of `perf.live`, `perf.session`, `perf.summarize` and `perf.profile`, which are named
+//! after the command's flags and take the same text.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::{env, fmt};
 
 use anyhow::Result;
 
-use super::{Groups, Recording, Selection, Summary, Trace, warn_of_itrace};
+use super::{Format, Groups, Recording, Selection, Session, Summary, Trace, warn_of_itrace};
 use crate::error::usage;
 use crate::query::{self, parse};
 use crate::sink::print::PrintOptions;
@@ -188,6 +189,8 @@ impl Keywords {
         it.switch_events |= self.is_on("switch_events")?;
         it.buffers |= self.is_on("buffers")?;
         it.symbols |= self.is_on("symbols")?;
+        it.symbol.inline |= self.is_on("inline")?;
+        it.symbol.lines |= self.is_on("lines")?;
         it.call_graph = self.all("call_graph", parse::call_graph)?.pop().or(it.call_graph);
         let paths = [&mut it.symbol.vmlinux, &mut it.symbol.kallsyms, &mut it.symbol.symfs];
         for ((name, _), path) in SETTINGS.into_iter().zip(paths) {
@@ -243,6 +246,43 @@ impl Keywords {
         it.open_files(
             paths.into_iter().map(|path| Recording { path: path.into(), ..like.clone() }).collect(),
         )
+    }
+
+    /// Starts a profile likewise. Gives the path and the format that are asked for, too.
+    pub fn profile(
+        mut self,
+        within: impl FnOnce() -> Result<query::Selection>,
+        like: impl FnOnce() -> Result<Recording>,
+        warnings: Warnings,
+    ) -> Result<(Session, Option<PathBuf>, Format)> {
+        let (is_off_cpu, path) =
+            (self.is_on("off_cpu")?, self.words("output")?.pop().map(PathBuf::from));
+        let named = |text: &str| match &*text.to_lowercase() {
+            "text" => Ok(Format::Functions),
+            "json" => Ok(Format::Stacks),
+            "folded" => Ok(Format::Folded),
+            "flamegraph" => Ok(Format::FlameGraph),
+            "pprof" => Ok(Format::Pprof),
+            _ => Err("it takes text, json, folded, flamegraph or pprof"),
+        };
+        let format = self.all("format", named)?.pop();
+        refuse_if(format.is_some() && path.is_none(), "format needs an output")?;
+        let format = format
+            .or(path.as_deref().map(|it| Format::of_profile_in(it).unwrap_or(Format::Functions)));
+        let session = if let Some(input) = self.words("input")?.pop() {
+            let it = Recording { path: input.into(), ..self.set_up_reading(like()?)? };
+            self.finish("profile")?;
+            if is_off_cpu { it.profile_off_cpu() } else { it.profile() }.open()
+        } else {
+            let it = self.set_up_trace(within()?, warnings)?;
+            self.finish("profile")?;
+            refuse_if(
+                it.request.command.is_none() && it.request.duration.is_none(),
+                "a live profile needs a command or a duration",
+            )?;
+            if is_off_cpu { it.profile_off_cpu() } else { it.profile() }.start()
+        };
+        Ok((session.map_err(|error| error.0)?, path, format.unwrap_or(Format::Stacks)))
     }
 
     fn set_up_trace(&mut self, within: query::Selection, warnings: Warnings) -> Result<Trace> {

@@ -8,9 +8,10 @@ use anyhow::Result;
 use super::{Origin, Session};
 use crate::error::usage;
 use crate::resolve::ResolveOptions;
-use crate::sink::export::{Folded, Parquet, Perfetto, Weight};
+use crate::sink::export::{Parquet, Perfetto};
 use crate::sink::perfdata::{Output as Place, OutputFile, Writer};
 use crate::sink::print::{PrintOptions, Printer, Style};
+use crate::sink::profile::{Profiler, Shape, Weight};
 use crate::source::perfdata::Damage;
 use crate::stream::Sink;
 
@@ -30,6 +31,43 @@ pub enum Format {
     Folded,
     /// A table for each event. It needs the path of a folder.
     Parquet,
+    /// A table of functions, each with its own share of the samples and its total share.
+    Functions,
+    /// A line of JSON for each distinct stack.
+    Stacks,
+    /// One SVG, with zoom and search.
+    FlameGraph,
+    /// A profile for `go tool pprof` and for profile stores.
+    Pprof,
+}
+
+/// How many rows a table of functions has, unless it is told.
+pub(crate) const USUAL_FUNCTIONS: usize = 30;
+
+impl Format {
+    /// For those that add up stacks.
+    pub(crate) fn shape(self, limit: usize) -> Option<Shape> {
+        Some(match self {
+            Self::Functions => Shape::Functions(limit),
+            Self::Stacks => Shape::Json,
+            Self::Folded => Shape::Folded,
+            Self::FlameGraph => Shape::FlameGraph,
+            Self::Pprof => Shape::Pprof,
+            _ => return None,
+        })
+    }
+
+    /// That of a profile, as the end of a file's name tells it.
+    pub(crate) fn of_profile_in(path: &std::path::Path) -> Option<Self> {
+        let endings = [
+            (".folded", Self::Folded),
+            (".svg", Self::FlameGraph),
+            (".pb.gz", Self::Pprof),
+            (".pprof", Self::Pprof),
+        ];
+        let name = path.to_string_lossy().to_lowercase();
+        endings.into_iter().find_map(|(ending, format)| name.ends_with(ending).then_some(format))
+    }
 }
 
 /// One of the built-in sinks, for [`Session::write`].
@@ -48,7 +86,9 @@ pub struct Output<'a> {
     format: Format,
     target: Target<'a>,
     pub(crate) zstd_level: Option<i32>,
-    pub(crate) weight: Weight,
+    pub(crate) weight: Option<Weight>,
+    pub(crate) limit: usize,
+    stores_names: bool,
 }
 
 enum Target<'a> {
@@ -72,14 +112,28 @@ impl<'a> Output<'a> {
     }
 
     fn new(format: Format, target: Target<'a>) -> Self {
-        Self { format, target, zstd_level: None, weight: Weight::default() }
+        Self {
+            format,
+            target,
+            zstd_level: None,
+            weight: None,
+            limit: USUAL_FUNCTIONS,
+            stores_names: true,
+        }
+    }
+
+    /// Has perf.data hold no names and no unwound stacks, so that reading it needs the traced files.
+    pub fn without_names(self) -> Self {
+        Self { stores_names: false, ..self }
     }
 
     /// Its file, unless it is a writer or a folder. Fails if that would destroy one of `inputs`.
     pub(crate) fn place(&self, inputs: &[PathBuf]) -> Result<Option<Place>> {
         let place = match (&self.target, self.format) {
             (Target::Writer(_), _) | (_, Format::Parquet) => return Ok(None),
-            (Target::Path(path), Format::PerfData | Format::Perfetto) => Place::binary(path)?,
+            (Target::Path(path), Format::PerfData | Format::Perfetto | Format::Pprof) => {
+                Place::binary(path)?
+            }
             (Target::Path(path), _) => Place::new(path)?,
         };
         place.spare(inputs).map(|()| Some(place))
@@ -99,18 +153,22 @@ impl<'a> Output<'a> {
         if let (Format::Parquet, Target::Path(folder)) = (self.format, &self.target) {
             return Ok(Export { sink: Box::new(Parquet::new(folder, options)?), file: None });
         }
-        let (format, weight, place) = (self.format, self.weight.clone(), self.place(inputs)?);
+        let (format, weight, place) = (
+            self.format.shape(self.limit),
+            self.weight.clone().unwrap_or_default(),
+            self.place(inputs)?,
+        );
         let name = place.as_ref().map_or("the output".into(), Place::to_string);
         let (out, file) = self.create(place.as_ref())?;
         let sink: Box<dyn Sink> = match format {
-            Format::Folded => Box::new(Folded::new(out, name, options, weight)),
-            _ => Box::new(Perfetto::new(out, name, options, inputs.len() > 1)),
+            Some(shape) => Box::new(Profiler::new(out, name, shape, options, weight)),
+            None => Box::new(Perfetto::new(out, name, options, inputs.len() > 1)),
         };
         Ok(Export { sink, file })
     }
 
     /// What could be read of a damaged recording makes a whole file, and then the error follows.
-    pub(super) fn write(self, session: &mut Session) -> Result<()> {
+    pub(super) fn write(mut self, session: &mut Session) -> Result<()> {
         let is_whole =
             |outcome: &Result<()>| outcome.as_ref().err().is_none_or(|it| it.is::<Damage>());
         let (inputs, selection) = match &session.origin {
@@ -123,10 +181,14 @@ impl<'a> Output<'a> {
             Format::PerfData => {
                 let place = self.place(&inputs)?.ok_or_else(|| usage("perf.data needs a path"))?;
                 let Some(selection) = selection else {
-                    return session.run(&mut Writer::in_place(place, self.zstd_level));
+                    return session.run(
+                        &mut Writer::in_place(place, self.zstd_level)
+                            .storing_names(self.stores_names),
+                    );
                 };
                 let warnings = session.shown.warnings.clone();
-                let mut writer = Writer::new(place, self.zstd_level, &selection, warnings);
+                let mut writer = Writer::new(place, self.zstd_level, &selection, warnings)
+                    .storing_names(self.stores_names);
                 let outcome = session.run(&mut writer);
                 return if is_whole(&outcome) {
                     writer.into_file()?.commit().and(outcome)
@@ -135,6 +197,7 @@ impl<'a> Output<'a> {
                 };
             }
             _ => {
+                self.weight = self.weight.or(session.shown.is_profile.then_some(Weight::Natural));
                 let mut export = self.export(session.shown.resolve_options(), &inputs)?;
                 let outcome = session.run(&mut *export.sink);
                 return if is_whole(&outcome) { export.close().and(outcome) } else { outcome };

@@ -168,7 +168,7 @@ impl<'a> Sample<'a> {
     /// Its call chain, leaf first. It is empty if there is none, or the session has no symbols.
     pub fn callchain(&mut self) -> Vec<Frame> {
         let mut frames = Vec::new();
-        self.0.callchain(|frame| frames.push(Frame::new(frame)));
+        self.0.source_chain(|frame| frames.push(Frame::new(frame)));
         frames
     }
 }
@@ -193,13 +193,26 @@ pub struct Frame {
     pub dso: Option<String>,
     /// Whether it is the kernel's.
     pub is_kernel: bool,
+    /// Whether it is inlined in the next, under [`SymbolOptions::inline`](crate::SymbolOptions::inline).
+    pub is_inlined: bool,
+    /// Its file and line, under [`SymbolOptions::lines`](crate::SymbolOptions::lines).
+    pub source: Option<(String, u32)>,
 }
 
 impl Frame {
     fn new(frame: &symbols::Frame<'_>) -> Self {
         let (symbol, offset) = frame.symbol.map(|it| (it.name.into(), it.offset)).unzip();
         let (ip, is_kernel) = (frame.ip, frame.mode == misc::KERNEL);
-        Self { ip, symbol, offset, dso: frame.dso.map(text), is_kernel }
+        let source = frame.source.map(|(file, line)| (file.into(), line));
+        Self {
+            ip,
+            symbol,
+            offset,
+            dso: frame.dso.map(text),
+            is_kernel,
+            is_inlined: frame.is_inlined,
+            source,
+        }
     }
 }
 

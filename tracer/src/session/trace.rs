@@ -149,7 +149,8 @@ impl Trace {
     }
 
     /// Opens every event, and leaves the start to the first sink.
-    pub(crate) fn open(self) -> anyhow::Result<Session> {
+    pub(crate) fn open(mut self) -> anyhow::Result<Session> {
+        self.shown.symbol.plain_names |= self.request.selection.calls.is_some();
         let (source, calls) = (self.source()?, self.request.selection.calls.is_some());
         Ok(Session::new(Origin::Live(source), PrintOptions { calls, ..self.shown }))
     }

@@ -3,4 +3,5 @@
 pub mod export;
 pub mod perfdata;
 pub mod print;
+pub mod profile;
 pub mod summary;

@@ -2,7 +2,6 @@
 
 mod entry;
 mod go_abi;
-mod lines;
 mod location;
 mod section;
 mod types;
@@ -18,12 +17,13 @@ use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use anyhow::{Context as _, Result};
 use entry::Index;
 use gimli::{DwarfPackage, Reader as _, SectionId};
-pub use lines::SourceLine;
 pub use location::Moment;
 use section::Reader;
 
 use super::debug_file::{self, Rooted};
+use super::demangle::demangle;
 use super::elf::Elf;
+use super::source::{MAX_INLINED, SourceFrame};
 use crate::model::wire::until_nul;
 
 type Sections = gimli::Dwarf<Reader>;
@@ -102,6 +102,18 @@ impl Dwarf {
             paths.iter().flat_map(|path| self.binary.places(path)).find_map(open)
         });
         found.map(Arc::new).inspect(|found| self.split.borrow_mut().push(Arc::clone(found)))
+    }
+
+    pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
+        let Ok(mut frames) = self.complete(self.context.find_frames(address)) else {
+            return Vec::new();
+        };
+        let frame = |it: addr2line::Frame<'_, Reader>| SourceFrame {
+            function: it.function.and_then(|it| Some(demangle(&it.name.to_slice().ok()?).into())),
+            file: it.location.as_ref().and_then(|it| it.file).map(Into::into),
+            line: it.location.and_then(|it| it.line).unwrap_or(0),
+        };
+        std::iter::from_fn(|| frames.next().ok()?).take(MAX_INLINED).map(frame).collect()
     }
 
     fn complete<L: LookupContinuation<Buf = Reader>>(

@@ -42,6 +42,7 @@ pub mod kind {
     pub const NAMESPACES: u32 = 16;
     pub const KSYMBOL: u32 = 17;
     pub const CGROUP: u32 = 19;
+    pub const CALLCHAIN_DEFERRED: u32 = 22;
     pub const FIRST_TOOL_KIND: u32 = 64;
     pub const STAT: u32 = 76;
     pub const STAT_ROUND: u32 = 77;

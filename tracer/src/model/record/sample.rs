@@ -8,6 +8,8 @@ use crate::model::wire::{Cursor, Words};
 pub mod context {
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
+    /// The user's part comes later, in a record of its own.
+    pub const USER_DEFERRED: u64 = -640_i64 as u64;
     pub const GUEST_USER: u64 = -2560_i64 as u64;
     /// Every value from here up is a marker.
     pub const FIRST: u64 = -4095_i64 as u64;

@@ -44,6 +44,7 @@ pub struct Format {
     pub(super) print: Print,
     pub(super) decoded: Vec<Decoded>,
     pub(super) call: Option<Call>,
+    shows_symbols: bool,
     /// Places in `fields`.
     visible: Vec<usize>,
 }
@@ -78,6 +79,7 @@ impl Format {
             print: Print::default(),
             decoded: Vec::new(),
             call: None,
+            shows_symbols: ["%ps", "%pS", "%pf", "%pF"].iter().any(|it| print_fmt.contains(it)),
             visible: Vec::new(),
         };
         format.settle_fields();
@@ -199,6 +201,11 @@ impl Format {
     /// Why its print format, or a part of it, cannot be evaluated.
     pub fn print_problem(&self) -> Option<&str> {
         self.print.problem.as_deref()
+    }
+
+    /// True if its text names the kernel's functions that its fields point to.
+    pub fn shows_kernel_symbols(&self) -> bool {
+        self.shows_symbols
     }
 
     /// True if its records point to strings that the kernel lists in `printk_formats`.

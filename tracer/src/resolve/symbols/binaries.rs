@@ -53,6 +53,11 @@ impl Binaries {
         }
     }
 
+    /// How many may be pinned at once.
+    pub fn max_pinned(&self) -> usize {
+        self.max_open / 2
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Binary> {
         self.list.iter()
     }
@@ -101,7 +106,12 @@ impl Binaries {
             // Files whose symbols have been read are the least likely to be needed again.
             let need = |at: &usize| {
                 let binary = &self.list[self.open[*at]];
-                (self.open[*at] == index, binary.table.is_none(), binary.used)
+                (
+                    self.open[*at] == index,
+                    binary.pinned.is_some(),
+                    binary.table.is_none(),
+                    binary.used,
+                )
             };
             if let Some(at) = (0..self.open.len()).min_by_key(need) {
                 self.list[self.open.swap_remove(at)].file = None;
@@ -178,7 +188,10 @@ impl Binaries {
         self.open.retain(|&index| {
             let binary = &mut self.list[index];
             let runs = |pid| Path::new(&format!("/proc/{pid}")).exists();
-            if binary.used <= since && !binary.wanted.pid.is_some_and(runs) {
+            if binary.used <= since
+                && binary.pinned.is_none()
+                && !binary.wanted.pid.is_some_and(runs)
+            {
                 binary.file = None;
             }
             binary.file.is_some()

@@ -15,6 +15,8 @@ pub(super) struct Binary {
     pub found: Option<Result<Layout, Problem>>,
     /// It may be closed at any time, and is then found again.
     pub file: Option<Elf>,
+    /// If so, it stays open, and this is its debug file.
+    pub pinned: Option<Option<Elf>>,
     pub table: Option<Table>,
     pub rules: Option<Rules>,
     /// Whether the code at a return address ends a signal handler.
@@ -29,8 +31,8 @@ pub(super) struct Binary {
 
 impl Binary {
     pub fn new(wanted: Wanted, serial: u64) -> Self {
-        let (found, file, table, rules, trampolines) = Default::default();
-        Self { wanted, found, file, table, rules, trampolines, unnamed: 0, used: 0, serial }
+        let (found, file, pinned, table, rules, trampolines) = Default::default();
+        Self { wanted, found, file, pinned, table, rules, trampolines, unnamed: 0, used: 0, serial }
     }
 
     #[inline]
@@ -53,11 +55,27 @@ impl Binary {
         self.file.as_ref()
     }
 
+    /// Keeps what a later look-up needs, which may be out of reach by then.
+    pub fn pin(&mut self, locator: &Locator) {
+        self.open(locator);
+        self.pinned =
+            Some(self.file.as_ref().and_then(|file| locator.debug_file(&self.wanted, file)));
+    }
+
+    /// Of a file that is open. It may be downloaded.
+    pub fn debug_file(&self, locator: &Locator) -> Option<Elf> {
+        let (file, kept) = (self.file.as_ref()?, self.pinned.as_ref().and_then(Option::as_ref));
+        let found = kept
+            .and_then(|it| Elf::new(it.image.try_clone()?))
+            .or_else(|| locator.debug_file(&self.wanted, file));
+        found.or_else(|| locator.debuginfod.find(file.layout.build_id.as_deref()?, "debuginfo"))
+    }
+
     pub fn read_symbols(&mut self, locator: &Locator) {
         self.open(locator);
         let symbols = self.file.as_ref().map(|file| {
             let stripped = file.section(b".symtab").is_none();
-            let debug = stripped.then(|| locator.debug_file(&self.wanted, file)).flatten();
+            let debug = stripped.then(|| self.debug_file(locator)).flatten();
             Symbols::of(file, debug.as_ref())
         });
         self.table = Some(symbols.map(Symbols::into_table).unwrap_or_default());

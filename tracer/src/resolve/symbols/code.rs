@@ -1,20 +1,12 @@
-//! The code at an address: its bytes, and its place in the source.
+//! The code at an address: its bytes, and its instructions.
 
 use iced_x86::{Decoder, DecoderOptions};
 use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::binary::Binary;
 use super::{Scope, Symbolizer, jit};
-use crate::binary::SourceLine;
-use crate::binary::debug_file::Rooted;
-use crate::binary::dwarf::Dwarf;
 use crate::binary::elf::Elf;
 use crate::model::record::misc;
-
-/// Stands for the kernel among the binaries' serial numbers, which start at 1.
-const KERNEL_SERIAL: u64 = 0;
-
-pub(super) type Lines = rustc_hash::FxHashMap<u64, Option<Dwarf>>;
 
 impl Symbolizer {
     /// The file that holds an address, and the address in its terms.
@@ -59,28 +51,5 @@ impl Symbolizer {
             _ => return None,
         };
         bytes.get(..len).map(<[u8]>::to_vec)
-    }
-
-    pub fn source_line(&mut self, scope: Scope<'_>, mode: u16, ip: u64) -> Option<SourceLine> {
-        let (lines, rooted) = (&mut self.lines, Rooted::new("/".as_ref()));
-        let open = |file: &Elf| Dwarf::open(file, &rooted).ok()?;
-        let (mode, map) = scope.locate(mode, ip);
-        if mode == misc::KERNEL {
-            let (image, slide) = self.kernel.image(&self.binaries.locator)?;
-            return lines
-                .entry(KERNEL_SERIAL)
-                .or_insert_with(|| open(image))
-                .as_ref()?
-                .line(ip.wrapping_sub(slide));
-        }
-        let map = map.filter(|map| !jit::is_anonymous(map))?;
-        let ready = |binary: &Binary| lines.contains_key(&binary.serial);
-        let (binary, locator) =
-            self.binaries.get(map, scope.pid, ready, |it, locator| _ = it.open(locator));
-        let dwarf = lines.entry(binary.serial).or_insert_with(|| {
-            let file = binary.file.as_ref()?;
-            open(file).or_else(|| open(&locator.debug_file(&binary.wanted, file)?))
-        });
-        dwarf.as_ref()?.line(binary.layout()?.address(map, ip)?)
     }
 }

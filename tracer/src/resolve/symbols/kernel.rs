@@ -14,7 +14,7 @@ use crate::binary::debug_file::{has_id, same_id};
 use crate::binary::elf::Elf;
 use crate::binary::image::{Image, MAX_READ};
 use crate::binary::symtab::Symbols;
-use crate::binary::table::Generated;
+use crate::binary::table::{Generated, Table};
 use crate::model::record::{Mapping, Mmap};
 use crate::model::wire::{Cursor, until_nul};
 use crate::stream::machine::Space;
@@ -46,7 +46,9 @@ pub(super) struct Kernel {
     loaded: Option<Loaded>,
     /// The image and its slide, once it has been looked for.
     vmlinux: Option<Option<(Elf, u64)>>,
-    programs: Generated,
+    pub programs: Generated,
+    /// By the start of each one's map.
+    module_files: rustc_hash::FxHashMap<u64, Option<Table>>,
     /// Why it has no symbols.
     pub problem: Option<String>,
 }
@@ -74,6 +76,7 @@ impl Kernel {
 
     /// Takes note of a map of the kernel or of a module.
     pub fn mapped(&mut self, map: &Mmap<'_>) {
+        self.module_files.remove(&map.start);
         let Some(symbol) = map.path.strip_prefix(NAME) else { return };
         let anchor = (!symbol.is_empty() && map.pgoff != 0).then(|| (symbol.to_vec(), map.pgoff));
         if anchor != self.anchor {
@@ -113,6 +116,13 @@ impl Kernel {
             let loaded = self.load(locator).map_err(|problem| self.problem = Some(problem));
             self.loaded = Some(loaded.unwrap_or_default());
         }
+        if locator.origin != Origin::Live
+            && let Some(map) = self.maps.find(address).filter(|map| !map.path.starts_with(NAME))
+            && !self.module_files.contains_key(&map.start)
+            && self.find(address, Some(map), locator).is_none()
+        {
+            self.module_files.insert(map.start, super::modules::symbols(map, locator));
+        }
     }
 
     /// The symbol at an address that was [`prepare`](Self::prepare)d, and what it is a part of.
@@ -137,6 +147,11 @@ impl Kernel {
                 .find_map(|module| Some((module.table.find(address)?, &*module.name)));
         }
         let map = map?;
+        if let Some(symbol) =
+            self.module_files.get(&map.start).and_then(|it| it.as_ref()?.find(address))
+        {
+            return Some((symbol, &map.path));
+        }
         let at = modules.iter().position(|module| is_map_of(map, module))?;
         let slide = (map.start & !0xfff).wrapping_sub(modules[at].base);
         // Only the same build can have been loaded elsewhere, or in another boot.

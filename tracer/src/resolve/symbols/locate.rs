@@ -10,7 +10,8 @@ use std::time::UNIX_EPOCH;
 use rustc_hash::FxHashMap;
 
 use super::{SymbolOptions, running};
-use crate::binary::debug_file::{self, has_id, hex, under};
+use crate::binary::debug_file::{self, Rooted, has_id, hex, under};
+use crate::binary::debuginfod::Debuginfod;
 use crate::binary::elf::Elf;
 use crate::binary::image::{self, Image};
 use crate::model::record::{FileId, Header, Mapping};
@@ -88,6 +89,7 @@ pub(super) struct Locator {
     pub origin: Origin,
     pub header: Arc<Header>,
     pub symfs: Option<PathBuf>,
+    pub debuginfod: Debuginfod,
     /// perf's build-id caches.
     caches: Vec<PathBuf>,
     ids: FxHashMap<Vec<u8>, Vec<Vec<u8>>>,
@@ -100,7 +102,14 @@ impl Locator {
         let symfs = options.symfs.clone();
         let caches = symfs.iter().map(|root| root.join(".debug")).chain(cache).collect();
         let (origin, ids) = (Origin::UnnamedHost, FxHashMap::default());
-        let mut locator = Self { origin, header: Arc::clone(header), symfs, caches, ids };
+        let mut locator = Self {
+            origin,
+            header: Arc::clone(header),
+            symfs,
+            debuginfod: Debuginfod::from_environment(),
+            caches,
+            ids,
+        };
         locator.read_header(header);
         locator
     }
@@ -196,7 +205,9 @@ impl Locator {
         }
         let cached = id.map(|id| self.by_id(id, &["elf", "debug"])).unwrap_or_default();
         let mut others = process.iter().chain(&cached).filter_map(|path| Elf::open(path));
-        others.find(proven).or(debug_only).ok_or(problem)
+        let download =
+            || self.debuginfod.find(id.filter(|_| self.origin != Origin::Live)?, "executable");
+        others.find(proven).or_else(download).or(debug_only).ok_or(problem)
     }
 
     /// Whether a file took the mapped one's place while perf was recording. perf reads build ids by
@@ -260,12 +271,23 @@ impl Locator {
         found.filter(|elf| elf.layout.is_64 == is_64).ok_or(Problem::Missing)
     }
 
-    /// The separate file that has a binary's symbols and line numbers.
+    /// That of a process that may still be running here.
+    pub fn root_of(&self, pid: Option<u32>) -> Option<PathBuf> {
+        let pid = pid.filter(|_| matches!(self.origin, Origin::Live | Origin::ThisHost))?;
+        Some(PathBuf::from(format!("/proc/{pid}/root"))).filter(|root| root.exists())
+    }
+
+    /// Where the files are that a binary's DWARF refers to.
+    pub fn beside(&self, wanted: &Wanted) -> Rooted {
+        let root = self.symfs.clone().or_else(|| self.root_of(wanted.pid));
+        Rooted { root: root.unwrap_or_else(|| "/".into()), path: wanted.path().into() }
+    }
+
+    /// The separate file on this machine that has a binary's symbols and line numbers.
     pub fn debug_file(&self, wanted: &Wanted, binary: &Elf) -> Option<Elf> {
         let (paths, id) =
             (debug_file::places(wanted.path(), binary), binary.layout.build_id.as_deref());
-        let root = wanted.pid.filter(|_| self.origin == Origin::Live);
-        let root = root.map(|pid| PathBuf::from(format!("/proc/{pid}/root")));
+        let root = self.root_of(wanted.pid);
         let in_process = root.iter().flat_map(|root| paths.iter().map(|path| under(root, path)));
         let cached = id.map(|id| self.by_id(id, &["debug", "elf"])).unwrap_or_default();
         let all = paths.iter().map(|path| self.rooted(path)).chain(cached).chain(in_process);

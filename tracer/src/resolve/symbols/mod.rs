@@ -5,11 +5,19 @@ mod binary;
 mod chain;
 mod code;
 mod jit;
+mod jitdump;
 mod kallsyms;
 mod kernel;
+mod later;
 mod locate;
+mod modules;
+mod namer;
 pub mod running;
+mod sources;
+mod stored;
+mod timeline;
 mod unwind;
+mod unwound;
 mod warnings;
 
 use std::path::PathBuf;
@@ -19,15 +27,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use binaries::Binaries;
 use binary::Binary;
-pub use chain::CallSite;
-use code::Lines;
+use chain::Cut;
+pub use chain::{CUT_MARK, CallSite};
 use jit::Jit;
 use kernel::Kernel;
+pub use later::{Later, Spot};
 use locate::{Locator, Problem};
+pub use namer::Namer;
+use sources::Sources;
+use stored::Stored;
 use unwind::{Unwinder, UnwoundFrame};
 use warnings::Tally;
 
 use crate::binary::Symbol;
+use crate::model::perfdata::{feature, tool};
 use crate::model::record::{Body, Header, Mapping, kind, misc};
 use crate::model::tracepoint::KernelSymbols;
 use crate::stream::Item;
@@ -36,7 +49,7 @@ use crate::stream::machine::{Machine, Space};
 /// How often a live run lets go of what exited processes needed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Where to look for symbols besides the usual places. Set its fields on the default one.
+/// Where to look for symbols besides the usual places, and what frames have. Set its fields on the default one.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SymbolOptions {
@@ -46,6 +59,12 @@ pub struct SymbolOptions {
     pub kallsyms: Option<PathBuf>,
     /// The directory to look for binaries under, instead of /.
     pub symfs: Option<PathBuf>,
+    /// Inlined functions are frames of their own.
+    pub inline: bool,
+    /// Frames have their file and line.
+    pub lines: bool,
+    /// Functions go by their usual names, with no versions, and not as perf shows them.
+    pub plain_names: bool,
 }
 
 /// The address spaces of a task at one moment.
@@ -54,13 +73,15 @@ pub struct Scope<'a> {
     pub pid: Option<u32>,
     pub user: Option<&'a Space>,
     pub kernel: &'a Space,
+    /// Generated code has other names at other times.
+    pub time: u64,
 }
 
 impl<'a> Scope<'a> {
     #[inline]
     pub fn of(machine: &'a Machine, pid: Option<u32>) -> Self {
         let user = pid.and_then(|pid| machine.maps.process(pid)).map(|space| &**space);
-        Self { pid, user, kernel: machine.maps.kernel() }
+        Self { pid, user, kernel: machine.maps.kernel(), time: u64::MAX }
     }
 
     /// The mode of an address, which is worked out if `mode` is 0, and its map.
@@ -96,6 +117,10 @@ pub struct Frame<'a> {
     pub is_64_bit: Option<bool>,
     /// Its symbol holds for as long as its map does, unlike one of a module or of generated code.
     pub is_lasting: bool,
+    /// It has no frame of its own, but runs in the next. Only its symbol's name is its own.
+    pub is_inlined: bool,
+    /// Its file, and its line or 0.
+    pub source: Option<(&'a str, u32)>,
 }
 
 impl<'a> Frame<'a> {
@@ -133,7 +158,16 @@ pub struct Symbolizer {
     jit: Jit,
     unwinder: Option<Unwinder>,
     unwound: Vec<UnwoundFrame>,
-    lines: Lines,
+    /// That of the last chain, and whether that was unwound from a stack just now.
+    cut: Option<Cut>,
+    is_unwound: bool,
+    sources: Sources,
+    stored: Stored,
+    /// The kernel's symbols were given, and so come before the stored ones.
+    has_kernel: bool,
+    inline: bool,
+    lines: bool,
+    is_plain: bool,
     tally: Tally,
     swept: Instant,
     watches_binaries: bool,
@@ -145,13 +179,22 @@ impl Symbolizer {
         if let Some(root) = &options.symfs {
             ensure!(root.is_dir(), "--symfs {} is not a directory", root.display());
         }
+        let mut stored = Stored::default();
+        header.other_features.get(&feature::NAMES).into_iter().for_each(|bytes| stored.add(bytes));
         Ok(Self {
             binaries: Binaries::new(Locator::new(options, header)),
             kernel: Kernel::new(options)?,
             jit: Jit::new(),
             unwinder: None,
             unwound: Vec::new(),
-            lines: Lines::default(),
+            cut: None,
+            is_unwound: false,
+            sources: Sources::default(),
+            stored,
+            has_kernel: options.kallsyms.is_some() || options.vmlinux.is_some(),
+            inline: options.inline,
+            lines: options.lines,
+            is_plain: options.plain_names,
             tally: Tally::default(),
             swept: Instant::now(),
             watches_binaries: true,
@@ -185,10 +228,12 @@ impl Symbolizer {
                     });
                     let time = time.or_else(|| self.binaries.locator.written());
                     self.binaries.mapped(map, new.pid, time);
+                    self.jit.mapped(new.pid, map, &self.binaries.locator);
                 }
             }
-            Body::Fork(task) if task.pid != task.ppid => self.jit.forget(task.pid),
-            Body::Comm(comm) if comm.exec => self.jit.forget(comm.pid),
+            Body::Fork(task) if task.pid != task.ppid => self.forget(task.pid),
+            Body::Comm(comm) if comm.exec => self.forget(comm.pid),
+            Body::Other if record.kind() == tool::NAMES => self.stored.add(record.payload()),
             Body::Other if record.kind() == kind::KSYMBOL => {
                 _ = self.kernel.program(record.payload())
             }
@@ -201,18 +246,37 @@ impl Symbolizer {
         }
     }
 
+    /// The pid now stands for another program.
+    fn forget(&mut self, pid: u32) {
+        self.jit.forget(pid);
+        self.stored
+            .generated
+            .entry(pid)
+            .and_modify(|timeline| timeline.symbols = Default::default());
+    }
+
+    /// Whether frames have more than [`resolve`](Self::resolve) gives.
+    pub fn expands(&self) -> bool {
+        self.inline || self.lines
+    }
+
+    fn spot<'a>(&'a mut self, spot: &'a Spot, weight: u64) -> Frame<'a> {
+        let CallSite { mode, ip, returned } = spot.site;
+        self.frame((spot.pid, spot.time), mode, spot.map.as_ref(), (ip, returned), weight)
+    }
+
     /// `mode` is the sample's. With 0, for a data address or a branch's target, the address decides
     /// between kernel and user, and it does not count towards the [`warnings`](Self::warnings).
     #[inline]
     pub fn resolve<'a>(&'a mut self, scope: Scope<'a>, mode: u16, ip: u64) -> Frame<'a> {
         let (found_mode, map) = scope.locate(mode, ip);
-        self.frame(scope.pid, found_mode, map, (ip, false), u64::from(mode != 0))
+        self.frame((scope.pid, scope.time), found_mode, map, (ip, false), u64::from(mode != 0))
     }
 
     #[inline]
     fn frame<'a>(
         &'a mut self,
-        pid: Option<u32>,
+        (pid, time): (Option<u32>, u64),
         mode: u16,
         map: Option<&'a Mapping>,
         (ip, returned): UnwoundFrame,
@@ -222,7 +286,27 @@ impl Symbolizer {
         // A call that never returns may be the last instruction of its function.
         let back = u64::from(returned);
         let inside = ip.wrapping_sub(back);
-        let tally = &mut self.tally;
+        let (tally, is_kernel) = (&mut self.tally, mode == misc::KERNEL);
+        let logged = pid.filter(|_| self.stored.is_present && !is_kernel);
+        logged
+            .and_then(|pid| self.stored.generated.get_mut(&pid))
+            .into_iter()
+            .for_each(|it| it.advance(time));
+        let stored = self
+            .stored
+            .find(is_kernel, map, ip, returned)
+            .filter(|_| !(is_kernel && self.has_kernel));
+        if let Some((site, symbol)) =
+            stored.and_then(|it| Some((it, it.symbol(ip, self.is_plain)?)))
+        {
+            (frame.symbol, frame.dso, frame.is_lasting) =
+                (Some(symbol), Some(&site.owner.path[..]), true);
+            frame.build_id = Some(&*site.owner.build_id).filter(|id| !id.is_empty());
+            frame.is_64_bit = (!is_kernel).then_some(site.owner.is_64_bit);
+            tally.asked += weight;
+            return frame;
+        }
+        let logged = logged.and_then(|pid| self.stored.generated.get(&pid)?.find(inside));
         let unnamed = match map {
             _ if mode == misc::KERNEL => {
                 let locator = &self.binaries.locator;
@@ -242,7 +326,12 @@ impl Symbolizer {
             None => &mut tally.in_no_map,
             Some(map) if jit::is_anonymous(map) => {
                 let pid = pid.filter(|_| map.is_executable());
-                let found = pid.and_then(|pid| self.jit.find(pid, inside, &self.binaries.locator));
+                let advice = pid.and_then(|pid| self.jit.advice.get(&pid).copied());
+                let found =
+                    logged.or_else(|| self.jit.find(pid?, (inside, time), &self.binaries.locator));
+                if let Some(advice) = advice.filter(|_| found.is_none()) {
+                    *tally.runtimes.entry(advice).or_default() += weight;
+                }
                 frame.symbol = found.map(|(symbol, _)| symbol);
                 frame.dso = found.map(|(_, dso)| dso).or(frame.dso);
                 if pid.is_some() { &mut tally.in_generated_code } else { &mut tally.in_no_map }
@@ -260,7 +349,11 @@ impl Symbolizer {
                     frame.symbol = layout.address(map, inside).and_then(|address| {
                         let symbol = table.find(address)?;
                         let next = (address + back == symbol.end).then(|| table.run_into(&symbol));
-                        Some(next.flatten().unwrap_or(symbol).moved(inside.wrapping_sub(address)))
+                        let symbol = next.flatten().unwrap_or(symbol);
+                        Some(
+                            if self.is_plain { table.plain(symbol) } else { symbol }
+                                .moved(inside.wrapping_sub(address)),
+                        )
                     });
                     frame.is_lasting = frame.symbol.is_some();
                 } else {
@@ -268,9 +361,9 @@ impl Symbolizer {
                     frame.build_id = locator.recorded_id(map).filter(|_| !replaced);
                     // Some runtimes map their code from a file that is no binary.
                     let pid = pid.filter(|_| map.path.starts_with(b"/memfd:"));
-                    if let Some((symbol, dso)) =
-                        pid.and_then(|pid| self.jit.find(pid, inside, locator))
-                    {
+                    if let Some((symbol, dso)) = pid.and_then(|pid| {
+                        logged.or_else(|| self.jit.find(pid, (inside, time), locator))
+                    }) {
                         (frame.symbol, frame.dso) = (Some(symbol), Some(dso));
                     }
                 }
@@ -291,17 +384,27 @@ impl Symbolizer {
     pub fn close_files(&mut self) {
         self.binaries.close_files();
         self.kernel.close_image();
-        self.lines = Lines::default();
+        self.sources = Sources::default();
     }
 
     /// What to tell the user at the end, a line each.
     pub fn warnings(&mut self) -> Vec<String> {
-        self.tally.warnings(self.kernel.problem.as_deref(), self.binaries.iter())
+        let mut lines = self.binaries.locator.debuginfod.problems.take();
+        lines.extend(
+            self.stored.is_damaged.then(|| "the names that the recording holds are damaged".into()),
+        );
+        lines.extend(self.tally.warnings(self.kernel.problem.as_deref(), self.binaries.iter()));
+        lines
     }
 }
 
 impl KernelSymbols for Symbolizer {
     fn find(&mut self, address: u64) -> Option<(&str, u64)> {
+        if let Some(site) =
+            self.stored.find(true, None, address, false).filter(|_| !self.has_kernel)
+        {
+            return site.symbol(address, false).map(|symbol| (symbol.name, symbol.offset));
+        }
         let locator = &self.binaries.locator;
         self.kernel.prepare(address, locator);
         let (symbol, _) = self.kernel.find(address, self.kernel.maps.find(address), locator)?;

@@ -4,24 +4,41 @@ use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 
+use super::Scope;
 use super::binaries::Binaries;
 use super::binary::Binary;
-use super::{Scope, jit};
+use super::chain::Cut;
+use super::jit::{self, Jit};
+use crate::binary::go::GoFrame;
 use crate::binary::unwind_rules::RuleSet;
 use crate::model::record::{Header, Registers};
 use crate::model::wire::Cursor;
 
-const MAX_FRAMES: usize = 1024;
+const MAX_FRAMES: usize = 4096;
+/// An address further above the stack pointer is not on the stack.
+const MAX_STACK: u64 = 256 << 20;
 
 /// The copy of a stack, which starts at the stack pointer.
 struct Stack<'a> {
     start: u64,
     bytes: &'a [u8],
+    /// The last address that was asked for and is not in it.
+    missed: std::cell::Cell<Option<u64>>,
 }
 
 impl Stack<'_> {
     fn word(&self, address: u64) -> Option<u64> {
-        Cursor::at(self.bytes, address.checked_sub(self.start)? as usize).u64()
+        let word = address
+            .checked_sub(self.start)
+            .and_then(|at| Cursor::at(self.bytes, at as usize).u64());
+        self.missed.set(word.is_none().then_some(address));
+        word
+    }
+
+    /// How many frame pointers lead from `first` to `wanted`, which may be the first beyond the copy.
+    fn steps(&self, first: u64, wanted: u64) -> Option<usize> {
+        std::iter::successors(Some(first), |&at| self.word(at).filter(|&next| next > at))
+            .position(|at| at == wanted)
     }
 }
 
@@ -43,6 +60,34 @@ impl State {
             Self::X86(registers) => registers.sp(),
             Self::Arm(registers) => registers.sp(),
         }
+    }
+
+    fn frame_pointer(&self) -> u64 {
+        match self {
+            Self::X86(registers) => registers.bp(),
+            Self::Arm(registers) => registers.fp(),
+        }
+    }
+
+    /// Leaves a function that has taken this much of the stack, and gives its return address.
+    fn leave(&mut self, size: u64, saves_pointer: bool, stack: &Stack<'_>) -> Option<u64> {
+        let (sp, top) = (self.sp(), self.sp().checked_add(size)?);
+        let saved = |address: u64| stack.word(address).filter(|_| saves_pointer && size > 0);
+        let (ip, caller) = match *self {
+            Self::X86(own) => {
+                let (bp, ip) = (saved(top.wrapping_sub(8)).unwrap_or(own.bp()), stack.word(top)?);
+                (ip, Self::X86(UnwindRegsX86_64::new(ip, top.checked_add(8)?, bp)))
+            }
+            Self::Arm(own) => {
+                let (fp, ip) = (
+                    saved(sp.wrapping_sub(8)).unwrap_or(own.fp()),
+                    if size == 0 { own.lr() } else { stack.word(sp)? },
+                );
+                (ip, Self::arm(0, top, fp))
+            }
+        };
+        *self = caller;
+        Some(ip)
     }
 
     /// The code that a signal handler returns to: a call of `rt_sigreturn`.
@@ -102,70 +147,141 @@ impl Unwinder {
         Some((ip, state.filter(|_| registers.abi == ABI_64)))
     }
 
-    /// Appends frames, leaf first, up to one whose binary is missing or whose caller is not code.
+    /// Appends frames, leaf first. Where the copy ends in code that has frame pointers, the kernel's walk
+    /// along those goes on; `is_full` if that reached the kernel's limit.
     pub fn unwind(
         &mut self,
         scope: Scope<'_>,
-        binaries: &mut Binaries,
+        sources: (&mut Binaries, &mut Jit),
         (registers, stack): (&Registers<'_>, &[u8]),
+        (by_pointers, is_full): (&[u64], bool),
+        out: &mut Vec<UnwoundFrame>,
+    ) -> Result<(), Cut> {
+        let Some((ip, state)) = self.start(registers) else { return Ok(()) };
+        out.push((ip, false));
+        let mut state = state.ok_or(Cut::Code)?;
+        let (first, stack) =
+            (state.frame_pointer(), Stack { start: state.sp(), bytes: stack, missed: None.into() });
+        if self.follow(scope, sources, &mut state, &stack, out).is_some() {
+            return Ok(());
+        }
+        let Some(missed) = stack.missed.get().filter(|it| it.wrapping_sub(stack.start) < MAX_STACK)
+        else {
+            return Err(if out.len() == MAX_FRAMES { Cut::Stack } else { Cut::Code });
+        };
+        let own = state.frame_pointer();
+        let steps = stack.steps(first, own).filter(|_| matches!(missed.wrapping_sub(own), 0 | 8));
+        // The walk has the sample's own address, and then what each frame returns to.
+        let rest = steps
+            .and_then(|steps| by_pointers.get(steps + 1..))
+            .filter(|rest| !rest.is_empty())
+            .ok_or(Cut::Stack)?;
+        let is_code = |ip: &&u64| {
+            scope.user.and_then(|space| space.find(**ip)).is_some_and(|map| map.is_executable())
+        };
+        let count = out.len();
+        out.extend(rest.iter().take_while(is_code).map(|&ip| (ip, true)));
+        if is_full && out.len() - count == rest.len() { Err(Cut::Stack) } else { Ok(()) }
+    }
+
+    /// `None` unless it gets to a frame that nothing calls.
+    fn follow(
+        &mut self,
+        scope: Scope<'_>,
+        (binaries, jit): (&mut Binaries, &mut Jit),
+        state: &mut State,
+        stack: &Stack<'_>,
         out: &mut Vec<UnwoundFrame>,
     ) -> Option<()> {
-        let (mut ip, state) = self.start(registers)?;
-        let mut returned = false;
-        out.push((ip, returned));
-        let (mut state, space) = (state?, scope.user?);
-        let stack = Stack { start: state.sp(), bytes: stack };
+        let (space, (mut ip, mut returned)) = (scope.user?, *out.last()?);
         let mut map = space.find(ip)?;
         while out.len() < MAX_FRAMES {
-            let (rules, address, signal) = if jit::is_anonymous(map) {
-                (&self.generated, ip, false)
+            let inside = ip - u64::from(returned);
+            let next = if jit::is_anonymous(map) {
+                let name = scope
+                    .pid
+                    .and_then(|pid| jit.find(pid, (inside, scope.time), &binaries.locator));
+                let is_bare = matches!(state, State::X86(_)) && state.frame_pointer() != state.sp();
+                // Until 3.14, Python's trampolines only align the stack around their call.
+                if is_bare && name.is_some_and(|it| it.0.name.starts_with("py::")) {
+                    let has_moved = returned
+                        || stack
+                            .word(state.sp())
+                            .is_none_or(|top| space.find(top).is_none_or(|it| !it.is_executable()));
+                    state.leave(8 * u64::from(has_moved), false, stack)?
+                } else {
+                    Self::step(
+                        &self.generated,
+                        (ip, returned),
+                        state,
+                        stack,
+                        (&mut self.x86, &mut self.arm),
+                    )?
+                }
             } else {
                 let ready = |binary: &Binary| binary.rules.is_some();
                 let (binary, _) = binaries.get(map, scope.pid, ready, Binary::read_rules);
-                let address = binary.layout()?.address(map, ip - u64::from(returned))?;
-                let address = address.checked_add(returned.into())?;
-                let known = binary.trampolines.get(&address).copied();
-                let (binary, _) = binaries.get(
-                    map,
-                    scope.pid,
-                    |_| known.is_some(),
-                    |binary, locator| {
-                        let mut code = [0; 16];
-                        binary.open(locator).and_then(|file| file.code(address, &mut code));
-                        binary.trampolines.insert(address, code.starts_with(state.trampoline()));
-                    },
-                );
-                let signal = known.unwrap_or_else(|| binary.trampolines[&address]);
-                (binary.rules.as_ref()?.at(address - u64::from(returned))?, address, signal)
-            };
-            if signal {
-                // Nothing called the trampoline, so its address is not to be stepped back from.
-                out.last_mut()?.1 = false;
-                (ip, state) = state.before_signal(&stack)?;
-            } else {
-                let address = match returned {
-                    true => FrameAddress::from_return_address(address)?,
-                    false => FrameAddress::from_instruction_pointer(address),
-                };
-                let read = &mut |address| stack.word(address).ok_or(());
-                ip = match (rules, &mut state) {
-                    (RuleSet::X86(rules), State::X86(state)) => {
-                        rules.unwind_frame(address, state, &mut self.x86, read)
-                    }
-                    (RuleSet::Arm(rules), State::Arm(state)) => {
-                        rules.unwind_frame(address, state, &mut self.arm, read)
-                    }
-                    _ => return None,
+                let address =
+                    binary.layout()?.address(map, inside)?.checked_add(returned.into())?;
+                let is_known = |binary: &Binary| binary.trampolines.contains_key(&address);
+                let (binary, _) = binaries.get(map, scope.pid, is_known, |binary, locator| {
+                    let mut code = [0; 16];
+                    binary.open(locator).and_then(|file| file.code(address, &mut code));
+                    binary.trampolines.insert(address, code.starts_with(state.trampoline()));
+                });
+                let (rules, own) = (binary.rules.as_ref()?, address - u64::from(returned));
+                if binary.trampolines[&address] {
+                    // Nothing called the trampoline, so its address is not to be stepped back from.
+                    out.last_mut()?.1 = false;
+                    ((ip, *state), returned) = (state.before_signal(stack)?, false);
+                    map = space.find(ip).filter(|map| map.is_executable())?;
+                    out.push((ip, returned));
+                    continue;
                 }
-                .ok()??;
-            }
-            returned = !signal;
-            let inside = ip.checked_sub(returned.into())?;
+                match rules.go.as_ref().and_then(|table| table.frame(own)) {
+                    Some(GoFrame::Size(size)) => state.leave(size, true, stack)?,
+                    Some(GoFrame::Last) => 0,
+                    None => Self::step(
+                        rules.at(own)?,
+                        (address, returned),
+                        state,
+                        stack,
+                        (&mut self.x86, &mut self.arm),
+                    )?,
+                }
+            };
+            let Some(inside) = next.checked_sub(1) else { return Some(()) };
             if !map.contains(inside) {
                 map = space.find(inside).filter(|map| map.is_executable())?;
             }
+            (ip, returned) = (next, true);
             out.push((ip, returned));
         }
-        Some(())
+        None
+    }
+
+    /// Gives the return address, or 0 if there is none.
+    fn step(
+        rules: &RuleSet,
+        (address, returned): UnwoundFrame,
+        state: &mut State,
+        stack: &Stack<'_>,
+        caches: (&mut CacheX86_64, &mut CacheAarch64),
+    ) -> Option<u64> {
+        let address = match returned {
+            true => FrameAddress::from_return_address(address)?,
+            false => FrameAddress::from_instruction_pointer(address),
+        };
+        let read = &mut |address| stack.word(address).ok_or(());
+        let next = match (rules, state) {
+            (RuleSet::X86(rules), State::X86(state)) => {
+                rules.unwind_frame(address, state, caches.0, read)
+            }
+            (RuleSet::Arm(rules), State::Arm(state)) => {
+                rules.unwind_frame(address, state, caches.1, read)
+            }
+            _ => return None,
+        };
+        Some(next.ok()?.unwrap_or(0))
     }
 }

@@ -1,8 +1,9 @@
 //! What the user is told about addresses that got no name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::binary::Binary;
+use super::chain::Cut;
 use super::locate::Problem;
 
 /// The most binaries that are named one by one.
@@ -16,6 +17,10 @@ pub(super) struct Tally {
     pub in_kernel: u64,
     pub in_generated_code: u64,
     pub in_no_map: u64,
+    pub chains: u64,
+    pub cuts: BTreeMap<Cut, u64>,
+    /// What would give a runtime's code names, with how many addresses in it had none.
+    pub runtimes: BTreeMap<&'static str, u64>,
     wrong_files: BTreeSet<String>,
     more_wrong_files: bool,
 }
@@ -48,6 +53,13 @@ impl Tally {
         lines
             .extend(self.more_wrong_files.then(|| "more binaries than these did not match".into()));
         lines.extend(kernel_problem.map(|problem| format!("no kernel symbols: {problem}")));
+        let cut = |(cut, count): (&Cut, &u64)| {
+            format!("{count} of {} call chains were cut, {}", self.chains, cut.advice())
+        };
+        lines.extend(self.cuts.iter().map(cut));
+        lines.extend(
+            self.runtimes.iter().filter(|it| *it.1 > self.asked / 20).map(|it| it.0.to_string()),
+        );
         if self.unnamed <= self.asked / 2 {
             return lines;
         }

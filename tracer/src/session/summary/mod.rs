@@ -115,7 +115,7 @@ impl Summary {
             unkeyed.for_each(|grouping| *grouping = Grouping::of_calls());
         }
         self.0.settle(shown.call_graph.is_some())?;
-        shown.symbols = self.0.has_symbols();
+        (shown.symbols, shown.symbol.plain_names) = (self.0.has_symbols(), true);
         Ok(())
     }
 }

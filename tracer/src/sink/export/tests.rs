@@ -7,6 +7,7 @@ use crate::model::record::{
 };
 use crate::query::Selection;
 use crate::resolve::ResolveOptions;
+use crate::sink::profile::{Profiler, Shape, Weight};
 use crate::stream::{Batch, Key, Replay, Sink, Stream};
 
 /// Gives the sink a file's stream and then a live one, each with a task of its own, and closes it.
@@ -35,7 +36,13 @@ fn merge(sink: &mut dyn Sink) {
 #[test]
 fn folded_stacks_merge_into_any_writer() {
     let (mut out, options) = (Vec::new(), ResolveOptions::default());
-    merge(&mut Folded::new(&mut out, "memory".into(), options.clone(), Weight::Count));
+    merge(&mut Profiler::new(
+        &mut out,
+        "memory".into(),
+        Shape::Folded,
+        options.clone(),
+        Weight::Count,
+    ));
     assert_eq!(String::from_utf8(out).unwrap(), "recorded;[unknown] 2\nrunning;[unknown] 3\n");
     let warnings = options.warnings.take();
     assert!(warnings[1].to_string().starts_with("3 of 3 frames have no symbol"), "{warnings:?}");

@@ -139,8 +139,12 @@ impl Container {
     }
 
     #[inline]
-    pub fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.pending.len() < ROUND_SIZE { Ok(()) } else { self.flush() }
+    pub fn is_full(&self) -> bool {
+        self.pending.len() >= ROUND_SIZE
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.is_pipe
     }
 
     pub fn pause(&mut self) -> io::Result<()> {

@@ -62,6 +62,7 @@ impl Keeper {
     /// The stream's header, less what it says of processes that are not written.
     pub fn header(&self, header: &Header) -> Header {
         let mut kept = Header { build_ids: self.binaries.entries(header), ..header.clone() };
+        kept.other_features.remove(&feature::NAMES);
         if self.narrowed {
             kept.host.command_line.clear();
         }
@@ -144,6 +145,7 @@ impl Keeper {
             tool::THREAD_MAP => {
                 !self.narrowed || item.header.other_features.contains_key(&feature::STAT)
             }
+            tool::NAMES => false,
             kind::FIRST_TOOL_KIND.. => true,
             _ => {
                 if let (true, (Some(pid), Some(tid))) = (item.selected, item.record.task()) {

@@ -7,6 +7,7 @@ mod features;
 mod flight;
 mod ids;
 mod keep;
+mod names;
 mod output;
 mod rotation;
 mod signals;
@@ -19,10 +20,11 @@ use anyhow::{Context, Result};
 use container::Container;
 pub use flight::{FlightRecorder, Limits, Trigger};
 use keep::Keeper;
+use names::Names;
 pub use output::{Output, OutputFile};
 use rotation::Rotation;
 
-use crate::model::record::Header;
+use crate::model::record::{Header, Record};
 use crate::query::Selection;
 use crate::stream::{Item, Sink, Totals};
 use crate::warning::Warnings;
@@ -32,6 +34,8 @@ pub struct Writer {
     output: Output,
     zstd_level: Option<i32>,
     keeper: Keeper,
+    /// Unless they are not to be stored.
+    names: Option<Names>,
     /// Made by [`Sink::begin`].
     container: Option<Container>,
     /// Until it is given its name.
@@ -59,6 +63,7 @@ impl Writer {
             output,
             zstd_level,
             keeper,
+            names: Some(Names::default()),
             container,
             file,
             in_place: false,
@@ -75,6 +80,12 @@ impl Writer {
         writer
     }
 
+    /// Unless `stores`, it holds no names and no unwinding but what its input's samples have.
+    pub fn storing_names(mut self, stores: bool) -> Self {
+        self.names.take_if(|_| !stores);
+        self
+    }
+
     pub fn into_file(mut self) -> Result<OutputFile> {
         self.file.take().with_context(|| format!("nothing was written to {}", self.output))
     }
@@ -82,19 +93,21 @@ impl Writer {
     #[inline]
     fn write(
         &mut self,
-        step: impl FnOnce(&mut Keeper, &mut Container) -> std::io::Result<()>,
+        step: impl FnOnce(&mut Keeper, &mut Option<Names>, &mut Container) -> std::io::Result<()>,
     ) -> Result<()> {
         let Some(container) = &mut self.container else { return Ok(()) };
-        step(&mut self.keeper, container).with_context(|| format!("cannot write {}", self.output))
+        step(&mut self.keeper, &mut self.names, container)
+            .with_context(|| format!("cannot write {}", self.output))
     }
 }
 
 impl Sink for Writer {
     fn begin(&mut self, header: &Arc<Header>) -> Result<()> {
+        self.names.iter_mut().try_for_each(|names| names.begin(header))?;
         let file = self.output.create()?;
         let (own, is_pipe) = (file.as_file().try_clone()?, self.output.is_stream());
         self.container = Some(Container::new(own, is_pipe, self.zstd_level)?);
-        self.write(|keeper, container| {
+        self.write(|keeper, _, container| {
             container.begin(&keeper.header(header))?;
             keeper.begin(header, container.records());
             container.flush()
@@ -109,25 +122,42 @@ impl Sink for Writer {
     #[inline]
     fn record(&mut self, item: &Item<'_>) -> Result<()> {
         self.started = true;
-        self.write(|keeper, container| {
+        self.write(|keeper, names, container| {
             container.declare(item.header)?;
+            let unwound = names.as_mut().and_then(|names| names.record(item));
             if keeper.prepare(item, container.records()) {
-                container.push(&item.record)?;
+                let record = &item.record;
+                container.push(&Record::new(
+                    unwound.unwrap_or(record.bytes()),
+                    record.event(),
+                    record.time(),
+                ))?;
             }
-            container.flush_if_full()
+            if !container.is_full() {
+                return Ok(());
+            }
+            names.iter_mut().for_each(|names| names.pause(container));
+            container.flush()
         })
     }
 
     fn pause(&mut self) -> Result<()> {
         self.started = true;
-        self.write(|_, container| container.pause())
+        self.write(|_, names, container| {
+            names.iter_mut().for_each(|names| names.pause(container));
+            container.pause()
+        })
     }
 
     fn finish(&mut self, header: &Arc<Header>, _: &Totals) -> Result<()> {
         if self.keeper.dropped_aux_data() {
             self.warnings.warn("the hardware trace was left out, as it cannot be split by task");
         }
-        self.write(|keeper, container| container.finish(&keeper.header(header)))?;
+        self.write(|keeper, names, container| {
+            let mut header = keeper.header(header);
+            names.iter_mut().for_each(|names| names.finish(container, &mut header));
+            container.finish(&header)
+        })?;
         if let Some(rotation) = self.rotation.take() {
             rotation.settle();
         }

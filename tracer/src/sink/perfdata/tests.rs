@@ -269,7 +269,7 @@ proptest! {
         writer.begin(&header).unwrap();
         while source.advance().unwrap() == Advance::Record {
             writer.record(&source.item()).unwrap();
-            writer.write(|_, container| container.flush()).unwrap();
+            writer.write(|_, _, container| container.flush()).unwrap();
         }
         let whole = drain(stream(&header, &scenes, &all)).0;
         let (seen, outcome) = read(file.path());

@@ -45,6 +45,8 @@ pub struct PrintOptions {
     pub meta: bool,
     /// The lines are those of `trace`.
     pub calls: bool,
+    /// Stacks are weighed as `profile` does.
+    pub is_profile: bool,
     pub task_events: bool,
     pub switch_events: bool,
     pub buffers: bool,
@@ -65,7 +67,7 @@ pub enum Style {
 impl PrintOptions {
     /// Whether samples are shown with symbols and with their call chains.
     pub fn symbolizes(&self) -> bool {
-        self.symbols || self.call_graph.is_some()
+        self.symbols || self.call_graph.is_some() || self.symbol.inline || self.symbol.lines
     }
 
     pub fn resolve_options(&self) -> ResolveOptions {

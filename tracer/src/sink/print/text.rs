@@ -10,7 +10,7 @@ use crate::model::record::Body;
 use crate::model::span;
 use crate::model::tracepoint::{Decoded, Field, Format, Value};
 use crate::resolve::SampleView;
-use crate::resolve::symbols::Frame;
+use crate::resolve::symbols::{CUT_MARK, Frame};
 use crate::stream::Item;
 use crate::text::units;
 
@@ -166,7 +166,7 @@ fn addresses(sample: &mut SampleView<'_>, bare_ip: bool, out: &mut Buffer) {
     if let Some(addr) = sample.addr() {
         write!(out, " {addr:16x}");
     }
-    if sample.callchain(|frame| frame_line(frame, out)) {
+    if chain(sample, out) {
         out.push(b"\n");
     } else if let Some(frame) = sample.frame() {
         out.push(b" ");
@@ -277,9 +277,16 @@ fn write_value(value: Value<'_>, out: &mut Buffer) {
     }
 }
 
-pub fn frame_line(frame: &Frame<'_>, out: &mut Buffer) {
-    out.push(b"\n\t");
-    write_frame(frame, out);
+/// A line for each frame. False if it has no call chain.
+pub fn chain(sample: &mut SampleView<'_>, out: &mut Buffer) -> bool {
+    let is_cut = sample.source_chain(|frame| {
+        out.push(b"\n\t");
+        write_frame(frame, out);
+    });
+    if is_cut == Some(true) {
+        write!(out, "\n\t{:16} {CUT_MARK}", "");
+    }
+    is_cut.is_some()
 }
 
 fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {
@@ -287,11 +294,21 @@ fn write_frame(frame: &Frame<'_>, out: &mut Buffer) {
     match &frame.symbol {
         Some(symbol) => {
             escape::text(symbol.name.as_bytes(), out);
-            write!(out, "+{:#x}", symbol.offset);
+            if !frame.is_inlined {
+                write!(out, "+{:#x}", symbol.offset);
+            }
         }
         None => out.push(b"[unknown]"),
     }
     out.push(b" (");
-    escape::text(frame.dso.unwrap_or(b"[unknown]"), out);
+    escape::text(
+        if frame.is_inlined { b"inlined" } else { frame.dso.unwrap_or(b"[unknown]") },
+        out,
+    );
     out.push(b")");
+    if let Some((file, line)) = frame.source {
+        out.push(b" ");
+        escape::text(file.as_bytes(), out);
+        write!(out, ":{line}");
+    }
 }

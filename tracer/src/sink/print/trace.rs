@@ -50,7 +50,7 @@ impl TraceText {
             out.push(b":");
             format.inspect(|format| text::fields(format, sample, out));
         }
-        sample.callchain(|frame| text::frame_line(frame, out));
+        text::chain(sample, out);
         out.push(b"\n");
     }
 

@@ -55,6 +55,13 @@ impl KeyBytes {
         self.0.extend_from_slice(text);
     }
 
+    /// Of the values from `start` on.
+    pub fn keep_first(&mut self, start: usize) {
+        let mut cursor = Cursor::at(&self.0, start);
+        read(&mut cursor);
+        self.0.truncate(self.0.len() - cursor.rest().len());
+    }
+
     #[inline]
     pub fn list(&mut self, fill: impl FnOnce(&mut Self)) {
         self.0.push(LIST);

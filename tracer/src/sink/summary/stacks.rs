@@ -4,7 +4,7 @@ use super::key::KeyBytes;
 use crate::model::record::misc;
 use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
-use crate::resolve::symbols::{CallSite, Scope, Symbolizer};
+use crate::resolve::symbols::{CUT_MARK, CallSite, Scope, Symbolizer};
 
 /// The key of a frame is kept up to this length, which bounds the memory.
 const MAX_KEPT: usize = 900;
@@ -25,7 +25,11 @@ impl Stacks {
     pub fn leaf(&mut self, view: &mut SampleView<'_>, out: &mut KeyBytes) {
         let (mode, ip, epochs) = (view.mode(), view.ip(), view.epochs());
         let Some((ip, named)) = ip.zip(view.symbolizer()) else { return out.missing() };
+        let (start, expands) = (out.0.len(), named.0.expands());
         self.frame(named, CallSite { mode, ip, returned: false }, epochs, out);
+        if expands {
+            out.keep_first(start);
+        }
     }
 
     /// A sample with no call chain has a stack of its leaf alone.
@@ -34,11 +38,15 @@ impl Stacks {
         let (sample, epochs) = (**view, view.epochs());
         out.list(|out| {
             let has_chain = view.symbolizer().is_some_and(|(symbolizer, scope)| {
-                symbolizer.walk(scope, &sample, |symbolizer, site| {
+                let has_chain = symbolizer.walk(scope, &sample, |symbolizer, site| {
                     if is_wanted(site.mode) {
                         self.frame((symbolizer, scope), site, epochs, out);
                     }
-                })
+                });
+                if symbolizer.is_cut() && is_wanted(misc::USER) {
+                    out.text(Some(CUT_MARK.as_bytes()));
+                }
+                has_chain
             });
             if !has_chain && is_wanted(sample.mode()) && sample.ip().is_some() {
                 self.leaf(view, out);
@@ -59,10 +67,19 @@ impl Stacks {
             symbolizer.count_kept_name();
             return out.0.extend_from_slice(kept);
         }
-        let (frame, start) = (symbolizer.name(scope, site), out.0.len());
-        out.text(Some(frame.label(&mut self.room)));
+        let (start, mut lasts) = (out.0.len(), false);
+        symbolizer.expand(scope, site, |frame| {
+            let label = frame.label(&mut self.room);
+            match frame.source {
+                Some((file, line)) => {
+                    out.text(Some(&[label, format!(" {file}:{line}").as_bytes()].concat()))
+                }
+                None => out.text(Some(label)),
+            }
+            lasts = frame.is_lasting;
+        });
         kept.clear();
-        if frame.is_lasting && out.0.len() - start <= MAX_KEPT {
+        if lasts && out.0.len() - start <= MAX_KEPT {
             kept.extend_from_slice(&out.0[start..]);
         }
     }

@@ -20,6 +20,7 @@ use crate::tracee::Cgroups;
 
 /// The most events of one trace.
 const MAX_EVENTS: usize = 4000;
+const USUAL_MAX_STACK: i64 = 127;
 
 /// The numbers of `perf_regs.h`: the instruction pointer, and all that the kernel can sample.
 const IP_REGISTER: u64 = if cfg!(target_arch = "x86_64") { 1 << 8 } else { 1 << 32 };
@@ -238,6 +239,7 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
     // `-F` and `-c` are meant for the sampling events, if there are any.
     let for_all = request.sampling.filter(|_| specs.iter().all(has_fields));
     let limit = kernel::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |hz| hz as u64);
+    let max_stack = kernel::sysctl("perf_event_max_stack").unwrap_or(USUAL_MAX_STACK);
     let mut leader_reads = false;
     for spec in specs {
         let is_member = spec.is_member();
@@ -252,7 +254,9 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
             false if request.summary.is_some() && is_countable(&spec.attr) => {
                 request.sampling.unwrap_or(Sampling::Period(1))
             }
-            false => request.sampling.unwrap_or(Sampling::Frequency(DEFAULT_FREQUENCY.min(limit))),
+            false => request.sampling.unwrap_or(Sampling::Frequency(
+                request.usual_frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit),
+            )),
         };
         let raw = if has_fields(spec) { sample::RAW } else { 0 };
         let attr = &mut spec.attr;
@@ -288,6 +292,16 @@ fn configure(request: &Request, specs: &mut [EventSpec]) -> Result<()> {
             attr,
             request.call_graph.filter(|_| Side::of(&spec.name) != Some(Side::End)),
         );
+        if request.keeps_frame_pointers && raw == 0 {
+            attr.set(flag::EXCLUDE_CALLCHAIN_USER, false);
+        }
+        // So that readers can tell a chain that was cut.
+        if attr.samples(sample::CALLCHAIN)
+            && attr.sample_max_stack == 0
+            && max_stack != USUAL_MAX_STACK
+        {
+            attr.sample_max_stack = max_stack.try_into().unwrap_or(u16::MAX);
+        }
     }
     Ok(())
 }

@@ -21,9 +21,13 @@ pub struct Request {
     /// `None` chooses for each event.
     pub engine: Option<Engine>,
     pub sampling: Option<Sampling>,
+    /// For sampling events if that is `None`, instead of perf's.
+    pub usual_frequency: Option<u64>,
     /// Bytes for each CPU's ring of samples.
     pub ring_size: Option<u64>,
     pub call_graph: Option<CallGraph>,
+    /// With DWARF, also the walk along frame pointers, for what lies beyond the copy of the stack.
+    pub keeps_frame_pointers: bool,
     /// Also the maps of processes, for symbols.
     pub maps: bool,
     /// Forks, exits and renames are shown, and so should be as prompt as samples.

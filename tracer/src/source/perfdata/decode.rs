@@ -50,7 +50,10 @@ impl Appender {
         run: &mut Batch,
     ) -> Result<Appended> {
         let RecordFrame { kind, mut bytes } = frame;
-        if !is_kept(kind) {
+        // An old file of perf's has its own records of that kind.
+        if !is_kept(kind)
+            && !(kind == tool::NAMES && bytes.get(4..6) == Some(&tool::NAMES_MISC.to_le_bytes()))
+        {
             return Ok(Appended::No);
         }
         let Some(event) = catalog.event_of(kind, bytes) else {

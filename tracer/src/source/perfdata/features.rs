@@ -40,7 +40,8 @@ pub(super) struct Features {
 impl Features {
     /// Whether [`take`](Self::take) has any use for a feature.
     pub fn wants(number: u32) -> bool {
-        number < simpleperf::FIRST_FEATURE || number == simpleperf::META_INFO
+        number < simpleperf::FIRST_FEATURE
+            || [simpleperf::META_INFO, feature::NAMES].contains(&number)
     }
 
     pub fn take(&mut self, number: u32, bytes: &[u8], endian: Endian) -> Result<()> {

@@ -8,6 +8,7 @@ mod auxtrace;
 mod catalog;
 mod damage;
 mod decode;
+pub mod deferred;
 mod endian;
 mod features;
 mod frame;

@@ -79,7 +79,7 @@ impl<'a> Row<'a> {
         self.own("callchain_dso", Cell::Text, Nesting::SparseList).list(false);
         let [.., labels, ips, offsets, dsos] = &mut self.table.columns[..self.at] else { return };
         let mut room = Vec::new();
-        sample.callchain(|frame| {
+        sample.source_chain(|frame| {
             labels.text(Some(frame.label(&mut room)));
             ips.number(Some(frame.ip));
             offsets.number(frame.offset());

@@ -199,7 +199,7 @@ fn instant(track_uuid: u64, mut sample: SampleView<'_>) -> TrackEvent {
         own.extend(annotations(names.map(|(name, text)| (name, text.map(Value::Text)))));
     }
     let (mut array_values, mut room) = (Vec::new(), Vec::new());
-    sample.callchain(|frame| array_values.push(annotation(Value::Text(frame.label(&mut room)))));
+    sample.source_chain(|frame| array_values.push(annotation(Value::Text(frame.label(&mut room)))));
     if !array_values.is_empty() {
         own.push(named("callchain", DebugAnnotation { array_values, ..Default::default() }));
     }

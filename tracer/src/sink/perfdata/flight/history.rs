@@ -89,6 +89,7 @@ pub struct Dump {
     /// Older records are not selected.
     pub start: u64,
     pub zstd_level: Option<i32>,
+    pub stores_names: bool,
 }
 
 impl Dump {
@@ -99,7 +100,8 @@ impl Dump {
         } = self;
         let output = Output::File(path.into());
         let mut writer =
-            Writer::new(output, self.zstd_level, &Selection::default(), Default::default());
+            Writer::new(output, self.zstd_level, &Selection::default(), Default::default())
+                .storing_names(self.stores_names);
         writer.begin(header)?;
         let mut samples = 0;
         let mut replay = |(key, bytes): (Key, &[u8])| {

@@ -36,6 +36,7 @@ pub struct Limits {
 pub struct FlightRecorder {
     path: PathBuf,
     zstd_level: Option<i32>,
+    stores_names: bool,
     limits: Limits,
     triggers: Vec<Trigger>,
     selector: Option<Selector>,
@@ -76,6 +77,7 @@ impl FlightRecorder {
         Ok(Self {
             path,
             zstd_level,
+            stores_names: true,
             limits,
             triggers,
             selector: None,
@@ -92,6 +94,10 @@ impl FlightRecorder {
             writing: None,
             warnings,
         })
+    }
+
+    pub fn store_names(&mut self, stores: bool) {
+        self.stores_names = stores;
     }
 
     fn window(&self) -> u64 {
@@ -172,7 +178,13 @@ impl FlightRecorder {
             ));
         }
         let (history, header) = (self.history.clone(), Arc::clone(&self.header));
-        Dump { history, header, start, zstd_level: self.zstd_level }
+        Dump {
+            history,
+            header,
+            start,
+            zstd_level: self.zstd_level,
+            stores_names: self.stores_names,
+        }
     }
 
     fn wait(&mut self) -> Result<()> {

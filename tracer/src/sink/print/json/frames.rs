@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::object::Originals;
 use crate::resolve::SampleView;
 use crate::resolve::memo::Memo;
-use crate::resolve::symbols::Frame;
+use crate::resolve::symbols::{CallSite, Frame};
 use crate::sink::print::buffer::{Buffer, NUMBER};
 
 /// The text of a frame is kept up to this length, which bounds the memory.
@@ -13,8 +13,8 @@ const MAX_KEPT: usize = 900;
 
 #[derive(Default)]
 pub struct Frames {
-    /// By address. The text is empty for a frame that must be named each time.
-    kept: Memo<Buffer, (u64, u64), 12>,
+    /// By address. The text, with its number of frames, is empty if it must be made each time.
+    kept: Memo<(Buffer, usize), (u64, u64), 12>,
 }
 
 impl Frames {
@@ -29,30 +29,63 @@ impl Frames {
         }
         let (sample, epochs) = (**view, view.epochs());
         let Some((symbolizer, scope)) = view.symbolizer() else { return };
+        if let Some(ip) = sample.ip().filter(|_| symbolizer.expands()) {
+            let mut is_first = true;
+            symbolizer.expand(
+                scope,
+                CallSite { mode: sample.mode(), ip, returned: false },
+                |frame| {
+                    if std::mem::take(&mut is_first) {
+                        write_source(frame, out);
+                    }
+                },
+            );
+        }
         let start = out.len();
         out.key("callchain");
         let (list, mut depth) = (out.len(), 0);
         let has_chain = symbolizer.walk(scope, &sample, |symbolizer, site| {
-            let (kept, is_stale) = self.kept.slot(site.ip, site.epochs(scope.pid, epochs));
+            let ((kept, count), is_stale) = self.kept.slot(site.ip, site.epochs(scope.pid, epochs));
             if !is_stale && kept.len() > 0 {
                 symbolizer.count_kept_name();
                 out.append(kept);
             } else {
-                let (frame, start) = (symbolizer.name(scope, site), out.len());
-                out.push(b",{\"ip\":");
-                out.pen::<NUMBER>().address(site.ip);
-                let exact =
-                    write_names(&frame, format_args!("callchain.{depth}.dso"), out, originals);
-                out.push(b"}");
+                let (start, mut lasts) = (out.len(), true);
+                *count = 0;
+                symbolizer.expand(scope, site, |frame| {
+                    out.push(b",{\"ip\":");
+                    out.pen::<NUMBER>().address(site.ip);
+                    lasts &= write_names(
+                        frame,
+                        format_args!("callchain.{}.dso", depth + *count),
+                        out,
+                        originals,
+                    ) && frame.is_lasting;
+                    write_source(frame, out);
+                    out.push(if frame.is_inlined { b",\"inlined\":true}" } else { b"}" });
+                    *count += 1;
+                });
                 kept.truncate(0);
-                if frame.is_lasting && exact && out.len() - start <= MAX_KEPT {
+                if lasts && out.len() - start <= MAX_KEPT {
                     kept.push(&out.bytes()[start..]);
                 }
             }
-            depth += 1;
+            depth += *count;
         });
-        if has_chain { out.close(list, *b"[]") } else { out.truncate(start) }
+        if has_chain {
+            out.close(list, *b"[]")
+        } else {
+            out.truncate(start)
+        }
+        if symbolizer.is_cut() {
+            out.push(b",\"callchain_cut\":true");
+        }
     }
+}
+
+fn write_source(frame: &Frame<'_>, out: &mut Buffer) {
+    out.string("file", frame.source.map(|(file, _)| file.as_bytes()));
+    out.number("line", frame.source.map(|(_, line)| u64::from(line)).filter(|&line| line > 0));
 }
 
 /// False if it has added to `originals`.
@@ -63,7 +96,7 @@ fn write_names(
     originals: &mut Originals,
 ) -> bool {
     out.string("symbol", frame.name());
-    out.number("sym_offset", frame.offset());
+    out.number("sym_offset", frame.offset().filter(|_| !frame.is_inlined));
     frame.dso.is_none_or(|dso| {
         out.key("dso");
         originals.string(dso_key, dso, out)

@@ -1,12 +1,12 @@
-//! Source lines, from DWARF.
+//! Where code comes from: files, lines, and the functions that were inlined.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::fs::OFlags;
 
-use super::Dwarf;
-use crate::binary::image::open_regular;
+use super::image::open_regular;
 
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 
@@ -26,9 +26,14 @@ impl SourceLine {
     }
 }
 
-impl Dwarf {
-    pub fn line(&self, address: u64) -> Option<SourceLine> {
-        let place = self.context.find_location(address).ok()??;
-        Some(SourceLine { file: place.file?.into(), line: place.line.filter(|&line| line > 0)? })
-    }
+/// The most functions that one instruction is taken to be inlined in.
+pub const MAX_INLINED: usize = 256;
+
+/// An address has a list of these: the innermost inlined function first, and its own function last.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceFrame {
+    pub function: Option<Arc<str>>,
+    pub file: Option<Arc<str>>,
+    /// 0 if it is not known.
+    pub line: u32,
 }
