@@ -19,6 +19,7 @@ OUTSIDE = {
     "corpus": "PTRACE_LIVE_CORPUS",
     "reference": "PTRACE_LIVE_REFERENCE",
     "newer_perf": "PTRACE_LIVE_NEWER_PERF",
+    "python_3_12": "PTRACE_LIVE_PYTHON_3_12",
 }
 LEFT_OUT = pytest.StashKey()
 
@@ -36,6 +37,8 @@ def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests trace the kernel: run them with `cargo xtask test`")
     mount_tracefs_privately()
+    # No test asks a server but its own.
+    os.environ.pop("DEBUGINFOD_URLS", None)
     # A background job ignores SIGINT, and its children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.option.prepare_guest:
@@ -115,6 +118,12 @@ def reference():
 def newer_perf():
     """A perf of 6.3 or later, for files whose attr is too large for Debian 12's."""
     return Path(os.environ[OUTSIDE["newer_perf"]]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def python_3_12():
+    """The first Python that has `-X perf`."""
+    return Path(os.environ[OUTSIDE["python_3_12"]]).resolve(strict=True)
 
 
 @pytest.fixture(params=["bpf", "perf"])

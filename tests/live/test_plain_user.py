@@ -8,16 +8,17 @@ from pathlib import Path
 import pytest
 
 from support import BINARY, PARANOID, build, json_lines, of_type, run, samples
+from support.profiles import HOT, heaviest, hot
 
 pytestmark = pytest.mark.live if PARANOID.read_text() == "2\n" else pytest.mark.guest
 
 
 @pytest.fixture
 def nobody(cleanup, paranoid_2):
-    """Runs ptrace-live as nobody, in a folder that has `driven`."""
+    """Runs ptrace-live as nobody, in a folder that has `driven` and `hot`."""
     folder = cleanup.enter_context(tempfile.TemporaryDirectory())
     os.chown(folder, 65534, 65534)
-    for program in (BINARY, build("driven")):
+    for program in (BINARY, build("driven"), hot()):
         shutil.copy(program, folder)
     user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     program = f"./{Path(BINARY).name}"
@@ -33,6 +34,11 @@ def test_call_chains(nobody, kind, recorded):
     lines = samples(json_lines((nobody("script", "-g") if recorded else result).output))
     chains = [[frame.get("symbol") for frame in line["callchain"]] for line in lines]
     assert sum(chain[:2] in (["fault", "run"], ["fault", "main"]) for chain in chains) >= 10
+
+
+def test_profile(nobody):
+    result = nobody("profile", "--format=json", "--", "./hot")
+    assert heaviest(json_lines(result.output))[:5] == HOT
 
 
 def test_top_does_without_system_calls(nobody):

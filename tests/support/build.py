@@ -16,6 +16,7 @@ GUEST_WORKLOADS: dict[str, list[str]] = {
     "callers": ["-O0"],
     "driven": [],
     "goroutines": [],
+    "hot": ["-O2", "-fomit-frame-pointer"],
     "leaks": [],
     "odd_calls": [],
     "panics": [],

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,20 @@ def test_code_that_is_generated_during_the_trace(waiting, trace, cleanup):
         tell(b"j\n")
         tracer.wait_for(lambda lines, runs=runs: len(marked(lines, 2)) == runs)
     assert [names(call)[1] for call in marked(tracer.stop(), 2)] == ['jit "code" 0', 'jit "code" 1']
+
+
+def test_a_map_that_is_written_anew_replaces_its_names(waiting, trace, cleanup):
+    process, tell = waiting(build("chain"))
+    path = Path(f"/tmp/perf-{process.pid}.map")
+    cleanup.callback(path.unlink)
+    tracer = trace("-p", process.pid, "-e", LSEEK, "-g")
+    tell(b"j\n")
+    tracer.wait_for(lambda lines: marked(lines, 2))
+    path.write_text("1000 10 other\n" * 3 + path.read_text().replace("code", "anew"))
+    # A file that names every address is looked at every 10 ms.
+    time.sleep(0.05)
+    tell(b"a\n")
+    assert [names(call)[1] for call in marked(tracer.stop(), 2)] == ['jit "code" 0', 'jit "anew" 0']
 
 
 def test_generated_code_in_a_container(waiting, trace):

@@ -1,7 +1,8 @@
 /* Known call chains. Each ends in lseek(1000, N), where N tells them apart.
  *
  *   chain          runs them once
- *   chain wait     prints a line, and runs them for each line that it reads
+ *   chain wait     prints a line, and runs them for each line that it reads: `j` generates code and
+ *                  runs it, and `a` runs that again
  *   chain clock    asks the vdso for the time, for a moment of CPU time
  *
  * -DOUTER=name renames a function and leaves the layout alone. -DLIBRARY builds relay() alone, and
@@ -69,6 +70,8 @@ FUNCTION static void signalled(void)
     sink++;
 }
 
+static char *page;
+
 /* Copies a function that calls its first argument with its second. */
 FUNCTION static void generated(void)
 {
@@ -80,7 +83,7 @@ FUNCTION static void generated(void)
                                     0xd63f0040, 0xa8c17bfd, 0xd65f03c0};
 #endif
     static int made;
-    char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, code, sizeof code);
     __builtin___clear_cache(page, page + sizeof code);
     char path[64];
@@ -115,7 +118,8 @@ int main(int argc, char **argv)
                 clock_gettime(CLOCK_MONOTONIC, &now);
     } else if (!strcmp(mode, "wait")) {
         while (puts("ready"), fflush(stdout), fgets(line, sizeof line, stdin))
-            line[0] == 'j' ? generated() : OUTER();
+            line[0] == 'a' ? ((void (*)(void (*)(long), long))page)(inner, 2)
+            : line[0] == 'j' ? generated() : OUTER();
     } else {
         OUTER();
         signalled();

@@ -18,6 +18,7 @@ use crate::{ebpf, fuzz, install, vm};
 const PACKAGES: &[&str] = &[
     "binutils",
     "binutils-aarch64-linux-gnu",
+    "chromium",
     "clang",
     "g++",
     "gcc-aarch64-linux-gnu",
@@ -27,10 +28,15 @@ const PACKAGES: &[&str] = &[
     "libipt-dev",
     "libc6-dev-arm64-cross",
     "linux-perf",
+    "lld",
+    "mold",
+    "nodejs",
+    "openjdk-17-jdk-headless",
     "strace",
     "systemtap-sdt-dev",
     "util-linux",
     "xz-utils",
+    "zstd",
 ];
 
 /// Python source that is not a test. Each folder is checked by itself, as names may repeat.
@@ -110,6 +116,7 @@ pub fn run(options: &TestOptions) -> Result<()> {
             (
                 Venv::open().ok(),
                 newer_perf().ok(),
+                python_3_12().ok(),
                 pmu_events().ok(),
                 nginx().ok(),
                 postgres().ok(),
@@ -223,12 +230,13 @@ impl Product {
 
 fn on_host(product: &Product, arguments: &[String]) -> Result<()> {
     let (tables, perf, nginx) = (pmu_events()?, newer_perf()?, nginx()?);
-    let postgres = postgres()?;
+    let (postgres, python) = (postgres()?, python_3_12()?);
     let pytest = || {
         let mut pytest = product.pytest();
         pytest.env("PTRACE_LIVE_PMU_EVENTS_SOURCE", &tables).arg("--durations=10");
         pytest.env("PTRACE_LIVE_NGINX", &nginx).env("PTRACE_LIVE_POSTGRES", &postgres);
         pytest.envs(perf.iter().map(|perf| ("PTRACE_LIVE_NEWER_PERF", perf)));
+        pytest.envs(python.iter().map(|python| ("PTRACE_LIVE_PYTHON_3_12", python)));
         pytest
     };
     if !arguments.is_empty() {
@@ -326,4 +334,9 @@ fn newer_perf() -> Result<Option<PathBuf>> {
     }
     let folder = install::from_conda_forge("newer-perf", &["linux-perf>=6.3"])?;
     Ok(folder.map(|folder| folder.join("bin/perf")))
+}
+
+fn python_3_12() -> Result<Option<PathBuf>> {
+    let folder = install::from_conda_forge("python-3.12", &["python=3.12"])?;
+    Ok(folder.map(|folder| folder.join("bin/python3")))
 }

@@ -1,7 +1,7 @@
 """Linux perf events from Python: a drop-in for the `perf` module of Linux's tools/perf.
 
 Read a recording with `session`, trace the running machine with `live` or `trace`, add either up
-with `summarize`, or open events yourself with `parse_events`, `evsel` and `evlist`.
+with `summarize` or `profile`, or open events yourself with `parse_events`, `evsel` and `evlist`.
 """
 
 from ._config import config_get as config_get

@@ -6,7 +6,7 @@ use super::later::{Later, Spot};
 use super::stored::{BinaryNames, Chunk, GeneratedName, SiteNames, inode_of, offset_in};
 use super::{CallSite, Symbolizer, unwound};
 use crate::model::record::misc;
-use crate::model::tracepoint::{Kind, Value};
+use crate::model::tracepoint::Value;
 use crate::resolve::SampleView;
 
 /// A chunk is ended at this many sites.
@@ -131,10 +131,11 @@ impl Namer {
             note(symbolizer, CallSite { mode: sample.mode(), ip, returned: false });
         }
         if sample.event().format.as_ref().is_some_and(|format| format.shows_kernel_symbols()) {
-            for (_, value) in
-                sample.fields().filter(|(field, _)| matches!(field.kind, Kind::Pointer(_)))
-            {
-                if let Some(Value::Pointer(ip)) = value.filter(|it| matches!(it, Value::Pointer(ip) if scope.kernel.find(*ip).is_some() || *ip >> 32 == u64::from(u32::MAX))) {
+            let is_code = |ip: u64| scope.kernel.find(ip).is_some() || ip >> 32 == 0xffff_ffff;
+            for (_, value) in sample.fields() {
+                if let Some(Value::Pointer(ip)) = value
+                    && is_code(ip)
+                {
                     note(symbolizer, CallSite { mode: misc::KERNEL, ip, returned: false });
                 }
             }

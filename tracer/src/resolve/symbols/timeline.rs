@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use crate::binary::Symbol;
 use crate::binary::table::Generated;
 
+/// A start, an end and a name.
+type Named = (u64, u64, Box<[u8]>);
+
 /// It is asked in the order of time.
 #[derive(Default)]
 pub(super) struct Timeline {
     /// The file that the names are from.
     pub source: Vec<u8>,
-    waiting: BTreeMap<(u64, usize), (u64, u64, Box<[u8]>)>,
+    /// By time, and then by turn.
+    waiting: BTreeMap<(u64, usize), Named>,
     count: usize,
     pub symbols: Generated,
 }

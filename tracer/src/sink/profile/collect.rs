@@ -54,8 +54,6 @@ pub struct Profiler<W> {
     event: Option<(Arc<Event>, Option<Field>)>,
     later: Later,
     places: Places,
-    /// The numbers of the threads' names, and of the marks.
-    names: FxHashMap<Vec<u8>, u32>,
     /// By the numbers of their places, leaf first: the count and the weight.
     stacks: FxHashMap<Box<[u32]>, (u64, u128)>,
     size: usize,
@@ -70,9 +68,23 @@ pub struct Profiler<W> {
 struct Places {
     profile: Profile,
     frames: FxHashMap<u32, Vec<u32>>,
+    /// The numbers of the marks, and of the threads' names.
+    names: [FxHashMap<Vec<u8>, u32>; 2],
 }
 
 impl Places {
+    /// That of a frame that is no place in the code.
+    fn number(&mut self, name: &[u8], kind: FrameKind, later: &mut Later) -> u32 {
+        let names = &mut self.names[usize::from(kind == FrameKind::Root)];
+        names.get(name).copied().unwrap_or_else(|| {
+            let number = later.reserve();
+            let frame = self.profile.named(&String::from_utf8_lossy(name), kind);
+            self.frames.insert(number, vec![frame]);
+            names.insert(name.into(), number);
+            number
+        })
+    }
+
     fn name(&mut self, symbolizer: &mut Symbolizer, spot: &Spot) {
         let (mut frames, text) =
             (Vec::new(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
@@ -111,8 +123,7 @@ impl<W: Write> Profiler<W> {
         weight: Weight,
     ) -> Self {
         let resolver = Resolver::new(ResolveOptions { symbolizes: true, ..options });
-        let (event, later, places, names, stacks, size, key, unweighed, ignored) =
-            Default::default();
+        let (event, later, places, stacks, size, key, unweighed, ignored) = Default::default();
         Self {
             out,
             name,
@@ -122,7 +133,6 @@ impl<W: Write> Profiler<W> {
             event,
             later,
             places,
-            names,
             stacks,
             size,
             key,
@@ -209,19 +219,6 @@ impl<W: Write> Profiler<W> {
         }
     }
 
-    /// Adds a frame that is no place in the code to the key.
-    fn push_name(&mut self, name: &[u8], kind: FrameKind) {
-        if !self.names.contains_key(name) {
-            let (number, frame) = (
-                self.later.reserve(),
-                self.places.profile.named(&String::from_utf8_lossy(name), kind),
-            );
-            self.places.frames.insert(number, vec![frame]);
-            self.names.insert(name.into(), number);
-        }
-        self.key.push(self.names[name]);
-    }
-
     /// Python has no frames of its own unless it is told to make them.
     fn lacks_python(&self) -> bool {
         let has =
@@ -253,8 +250,8 @@ impl<W: Write> Sink for Profiler<W> {
         };
         let Self { resolver, later, places, key, .. } = self;
         let mut view = resolver.view(sample, item.machine);
-        let (comm, epochs) =
-            (view.comm().filter(|name| !name.is_empty()).map(<[u8]>::to_vec), view.epochs());
+        let comm = view.comm().filter(|name| !name.is_empty()).unwrap_or(b"[unknown]");
+        let (root, epochs) = (places.number(comm, FrameKind::Root, later), view.epochs());
         key.clear();
         let is_cut = view.symbolizer().is_some_and(|(symbolizer, scope)| {
             let mut note = |symbolizer: &mut Symbolizer, site| {
@@ -269,13 +266,10 @@ impl<W: Write> Sink for Profiler<W> {
             );
             symbolizer.is_cut()
         });
-        if is_cut {
-            self.push_name(CUT_MARK.as_bytes(), FrameKind::User);
-        }
-        self.push_name(comm.as_deref().unwrap_or(b"[unknown]"), FrameKind::Root);
-        if self.size > MAX_FRAMES && !self.stacks.contains_key(&self.key[..]) {
-            self.key.clear();
-            self.push_name(OTHER.as_bytes(), FrameKind::User);
+        key.extend(is_cut.then(|| places.number(CUT_MARK.as_bytes(), FrameKind::User, later)));
+        key.push(root);
+        if self.size > MAX_FRAMES && !self.stacks.contains_key(&key[..]) {
+            *key = vec![places.number(OTHER.as_bytes(), FrameKind::User, later)];
         }
         match self.stacks.get_mut(&self.key[..]) {
             Some((count, sum)) => (*count, *sum) = (*count + 1, *sum + u128::from(weight)),
@@ -319,7 +313,7 @@ impl<W: Write> Sink for Profiler<W> {
         if self.lacks_python() {
             warnings.warn("Python's frames have no names: start Python 3.12 or later with -X perf");
         }
-        let Places { mut profile, frames } = std::mem::take(&mut self.places);
+        let Places { mut profile, frames, .. } = std::mem::take(&mut self.places);
         // Places that differ may be one line.
         let mut stacks = std::collections::BTreeMap::<Vec<u32>, (u64, u128)>::new();
         for (key, (count, weight)) in self.stacks.drain() {

@@ -51,9 +51,9 @@ impl Appender {
     ) -> Result<Appended> {
         let RecordFrame { kind, mut bytes } = frame;
         // An old file of perf's has its own records of that kind.
-        if !is_kept(kind)
-            && !(kind == tool::NAMES && bytes.get(4..6) == Some(&tool::NAMES_MISC.to_le_bytes()))
-        {
+        let has_names =
+            kind == tool::NAMES && bytes.get(4..6) == Some(&tool::NAMES_MISC.to_le_bytes());
+        if !is_kept(kind) && !has_names {
             return Ok(Appended::No);
         }
         let Some(event) = catalog.event_of(kind, bytes) else {
