@@ -85,7 +85,9 @@ def made_up(path, name, mode, start, ips):
 def test_a_kernel_modules_file(tmp_path, packer):
     module, start = tmp_path / "shop.ko", 0xFFFF_FFFF_C000_0000
     run("cc", "-O1", "-c", ROOT / "tests/workloads/hot.c", "-o", module)
-    table = dict(line.split()[::-2] for line in run("nm", "--defined-only", module).stdout.splitlines())
+    table = dict(
+        line.split()[::-2] for line in run("nm", "--defined-only", module).stdout.splitlines()
+    )
     if packer:
         run(packer, module)
         (module,) = tmp_path.glob("shop.ko.*")

@@ -95,12 +95,16 @@ def test_filter_keeps_no_name_of_what_it_leaves_out(tmp_path):
     both = ["sh", "-c", f"{secret}; {build('chain')}"]
     ptrace_live("record", "-o", path, "-e", LSEEK, "-g", "--", *both)
     ptrace_live("filter", "-i", path, "-o", narrow, "--comms", "chain")
-    ptrace_live("record", "-o", tmp_path / "own.data", "-e", LSEEK, "-g", "--comms=chain", "--", *both)
+    ptrace_live(
+        "record", "-o", tmp_path / "own.data", "-e", LSEEK, "-g", "--comms=chain", "--", *both
+    )
 
     def stored(path):
         data = path.read_bytes()
         at = data.index(b"PTLN") + 4
-        return run("zstd", "-d", input=data[at + 4 :][: int.from_bytes(data[at : at + 4], "little")])
+        return run(
+            "zstd", "-d", input=data[at + 4 :][: int.from_bytes(data[at : at + 4], "little")]
+        )
 
     assert b"top_secret" in stored(path).output
     for texts in (stored(narrow).output, stored(tmp_path / "own.data").output):

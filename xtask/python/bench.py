@@ -13,6 +13,7 @@ import cost_rows
 import file_rows
 import live_rows
 import probe_rows
+import profile_rows
 import summary_rows
 import trace_rows
 from measure import HEADING, Bench
@@ -32,6 +33,9 @@ ROWS = {
     "trace": trace_rows.costs,
     "probes": probe_rows.costs,
     "attach": probe_rows.attaching,
+    "flame": profile_rows.flame_graph,
+    "profile": profile_rows.cost,
+    "minute": profile_rows.long_runs,
     "live": live_rows.flat_out,
     "file": file_rows.to_json,
     "chains": file_rows.chains,

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import Bench, Row, seconds
+from measure import Bench, Row, peak_memory, seconds
 from support import BINARY, build, perf, run
 
 OUR_CALLBACK = """
@@ -75,14 +75,9 @@ def callback(bench: Bench) -> Iterator[Row]:
 
 
 def memory(bench: Bench) -> Iterator[Row]:
-    def peak(*command: object) -> float:
-        report = bench.scratch / "peak"
-        seconds("time", "--format=%M", "--output", report, *command)
-        return int(report.read_text()) * 1024 / 1e6
-
     for count in 2_000_000, 17_000_000:
         path, _ = calls(bench, count)
-        ours, theirs = (peak(tool, "script", "-i", path) for tool in (BINARY, "perf"))
+        ours, theirs = (peak_memory(bench, tool, "script", "-i", path) for tool in (BINARY, "perf"))
         title = f"Resident memory, {path.stat().st_size / 1e6:,.0f} MB file"
         yield Row(title, "MB", ours, ("`perf script`", theirs), under=64)
 

@@ -38,6 +38,13 @@ def seconds(*command: object) -> float:
     return took
 
 
+def peak_memory(bench: Bench, *command: object) -> float:
+    """A command's largest resident size, in MB."""
+    report = bench.scratch / "peak"
+    seconds("time", "--format=%M", "--output", report, *command)
+    return int(report.read_text()) * 1024 / 1e6
+
+
 def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from cost_rows import SHORT, added_cost
-from measure import Bench, Row, seconds
+from measure import Bench, Row, peak_memory, seconds
 from summary_rows import summarize
 from support import BINARY, build, run
 from tools import bpftrace
@@ -56,8 +55,7 @@ def attaching(bench: Bench) -> Iterator[Row]:
     title = f"A member of one function, in {dwarf:.0f} MB of DWARF"
     (taken,) = bench.medians(5, lambda: seconds(*command))
     yield Row(f"{title}: start to exit", "s", taken, under=2)
-    peak = run("time", "--format=%M", *command, stdout=subprocess.DEVNULL).stderr.split()[-1]
-    yield Row(f"{title}: memory", "MB", int(peak) / 1e3, under=300)
+    yield Row(f"{title}: memory", "MB", peak_memory(bench, *command), under=300)
     many = [BINARY, "-e", f"uprobe:{build('shop', '-O2')}:many_*", "--", "true"]
     (taken,) = bench.medians(5, lambda: seconds(*many))
     yield Row("1,000 uprobes, start to exit", "s", taken, under=1)

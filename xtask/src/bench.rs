@@ -49,6 +49,12 @@ enum Row {
     Probes,
     /// Attaching to a large binary, and to many functions
     Attach,
+    /// A flame graph from a DWARF recording
+    Flame,
+    /// Time that `profile` adds to its target
+    Profile,
+    /// The memory of `profile`, and the size of stored names, over a minute
+    Minute,
     /// Live JSON from a thread that calls flat out
     Live,
     /// File to JSON
@@ -72,7 +78,7 @@ enum Row {
 pub fn run(options: &BenchOptions) -> Result<()> {
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let release = !options.debug;
-    install::packages(&["linux-perf", "strace", "systemtap-sdt-dev", "time"])?;
+    install::packages(&["g++", "linux-perf", "strace", "systemtap-sdt-dev", "time"])?;
     let binary = build_tracer(release)?;
     let venv = Venv::open()?;
     if rows.contains(&Row::Python) {

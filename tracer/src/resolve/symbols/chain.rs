@@ -28,9 +28,7 @@ impl Cut {
                 "as their stacks are deeper than the copy: give up to --call-graph dwarf,65528, or build with frame pointers"
             }
             Self::Code => "at code whose file is missing or does not say how to unwind it",
-            Self::Depth => {
-                "at the kernel's limit: raise the sysctl kernel.perf_event_max_stack, or use `profile`"
-            }
+            Self::Depth => "at the kernel's limit: raise the sysctl kernel.perf_event_max_stack",
             Self::Deferred => "as their part in user space was put off, and never came",
         }
     }

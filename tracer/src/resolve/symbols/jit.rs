@@ -151,7 +151,7 @@ fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 pub(super) struct Jit {
     processes: FxHashMap<u32, Process>,
     /// What would give each process's code names.
-    pub advice: FxHashMap<u32, &'static str>,
+    advice: FxHashMap<u32, &'static str>,
     /// It changes whenever a pid comes to stand for another program that has been asked about.
     pub generation: u64,
     run_start: i64,
@@ -216,6 +216,15 @@ impl Jit {
             let process = self.process(pid, locator);
             (process.dump, process.polled) = (JitDump::open(map, pid, locator), None);
         }
+    }
+
+    /// What would name a runtime's code, if it lists none.
+    pub fn advice_for(&mut self, pid: u32, locator: &Locator) -> Option<&'static str> {
+        let (advice, process) = (*self.advice.get(&pid)?, self.process(pid, locator));
+        if process.polled.is_none() {
+            process.poll();
+        }
+        (process.read.1 == 0 && process.dump.is_none()).then_some(advice)
     }
 
     /// Has every file looked at again, as some are written only when their process ends.

@@ -326,12 +326,11 @@ impl Symbolizer {
             None => &mut tally.in_no_map,
             Some(map) if jit::is_anonymous(map) => {
                 let pid = pid.filter(|_| map.is_executable());
-                let advice = pid.and_then(|pid| self.jit.advice.get(&pid).copied());
+                let advice = pid.and_then(|pid| self.jit.advice_for(pid, &self.binaries.locator));
+                let advice = advice.filter(|_| self.stored.generated.is_empty() && weight > 0);
                 let found =
                     logged.or_else(|| self.jit.find(pid?, (inside, time), &self.binaries.locator));
-                if let Some(advice) = advice.filter(|_| found.is_none()) {
-                    *tally.runtimes.entry(advice).or_default() += weight;
-                }
+                tally.runtimes.extend(advice);
                 frame.symbol = found.map(|(symbol, _)| symbol);
                 frame.dso = found.map(|(_, dso)| dso).or(frame.dso);
                 if pid.is_some() { &mut tally.in_generated_code } else { &mut tally.in_no_map }

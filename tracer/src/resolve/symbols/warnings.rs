@@ -19,8 +19,8 @@ pub(super) struct Tally {
     pub in_no_map: u64,
     pub chains: u64,
     pub cuts: BTreeMap<Cut, u64>,
-    /// What would give a runtime's code names, with how many addresses in it had none.
-    pub runtimes: BTreeMap<&'static str, u64>,
+    /// What would give a runtime's code names.
+    pub runtimes: BTreeSet<&'static str>,
     wrong_files: BTreeSet<String>,
     more_wrong_files: bool,
 }
@@ -57,9 +57,7 @@ impl Tally {
             format!("{count} of {} call chains were cut, {}", self.chains, cut.advice())
         };
         lines.extend(self.cuts.iter().map(cut));
-        lines.extend(
-            self.runtimes.iter().filter(|it| *it.1 > self.asked / 20).map(|it| it.0.to_string()),
-        );
+        lines.extend(self.runtimes.iter().map(|&advice| advice.into()));
         if self.unnamed <= self.asked / 2 {
             return lines;
         }

@@ -17,6 +17,8 @@ struct Row {
     total: u128,
     /// The last stack that was added to the total, as a recursion counts once.
     last: usize,
+    /// How far from the leaf it is in its heaviest stack, which comes first.
+    depth: usize,
     /// The weight of each of its frames as a leaf.
     lines: FxHashMap<u32, u128>,
 }
@@ -31,7 +33,9 @@ pub fn write(profile: &Profile, limit: usize, out: &mut dyn Write) -> io::Result
         for (depth, &at) in stack.frames.iter().enumerate() {
             let Function { name, dso, kind, .. } = &profile.frames[at as usize];
             if *kind != Kind::Root {
-                let row = rows.entry((name, dso.as_deref())).or_default();
+                let row = rows
+                    .entry((name, dso.as_deref()))
+                    .or_insert_with(|| Row { depth, ..Row::default() });
                 let own = if depth == 0 { stack.weight } else { 0 };
                 row.total += if std::mem::replace(&mut row.last, number) == number {
                     0
@@ -44,7 +48,7 @@ pub fn write(profile: &Profile, limit: usize, out: &mut dyn Write) -> io::Result
         }
     }
     let mut rows: Vec<_> = rows.into_iter().collect();
-    rows.sort_by_key(|(key, row)| (Reverse((row.own, row.total)), *key));
+    rows.sort_by_key(|(key, row)| (Reverse((row.own, row.total)), row.depth, *key));
     let (total, count) = (profile.total(), rows.len());
     if count == 0 {
         return writeln!(out, "no samples");
