@@ -12,14 +12,19 @@ pytest.register_assert_rewrite("support")
 
 from support import IN_GUEST, PARANOID, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
 from support.build import GUEST_WORKLOADS  # noqa: E402
+from support.environment import IS_FOREIGN  # noqa: E402
 from support.mounts import mount_tracefs_privately  # noqa: E402
 
 # The fixtures that are paths outside the checkout, and the variables that name them.
+# docs/development.md says what each is.
 OUTSIDE = {
     "corpus": "PTRACE_LIVE_CORPUS",
     "reference": "PTRACE_LIVE_REFERENCE",
     "newer_perf": "PTRACE_LIVE_NEWER_PERF",
     "python_3_12": "PTRACE_LIVE_PYTHON_3_12",
+    "static_binary": "PTRACE_LIVE_STATIC",
+    "dist": "PTRACE_LIVE_DIST",
+    "old_system": "PTRACE_LIVE_OLD_SYSTEM",
 }
 LEFT_OUT = pytest.StashKey()
 
@@ -53,7 +58,9 @@ def is_for_guest(config):
 def pytest_ignore_collect(collection_path, config):
     """A guest imports only files with tests for it: some wheels need a CPU that it lacks."""
     if is_for_guest(config) and collection_path.match("test_*.py"):
-        return None if re.search(r"mark\.(live|guest)", collection_path.read_text()) else True
+        text = collection_path.read_text()
+        if not re.search(r"mark\.(live|guest)", text) or (IS_FOREIGN and "\nimport perf" in text):
+            return True
     return None
 
 
@@ -64,6 +71,8 @@ def reason_to_leave_out(item):
         return "they need a guest: run `cargo xtask vm`"
     if in_guest and not only_guest and not item.get_closest_marker("live"):
         return "they do not depend on the kernel, and run on the host"
+    if IS_FOREIGN and item.get_closest_marker("native"):
+        return "they need what only the host's architecture has"
     for fixture, variable in OUTSIDE.items():
         if fixture in item.fixturenames and not os.environ.get(variable):
             return f"they need `{fixture}`: set {variable}"
@@ -102,28 +111,15 @@ def _time_limit():
     signal.signal(signal.SIGALRM, previous)
 
 
-@pytest.fixture(scope="session")
-def corpus():
-    """The folder of perf.data files from other projects."""
-    return Path(os.environ[OUTSIDE["corpus"]]).resolve(strict=True)
+def outside(name):
+    @pytest.fixture(scope="session", name=name)
+    def fixture():
+        return Path(os.environ[OUTSIDE[name]]).resolve(strict=True)
+
+    return fixture
 
 
-@pytest.fixture(scope="session")
-def reference():
-    """The folder of perf's own Python scripts and manual."""
-    return Path(os.environ[OUTSIDE["reference"]]).resolve(strict=True)
-
-
-@pytest.fixture(scope="session")
-def newer_perf():
-    """A perf of 6.3 or later, for files whose attr is too large for Debian 12's."""
-    return Path(os.environ[OUTSIDE["newer_perf"]]).resolve(strict=True)
-
-
-@pytest.fixture(scope="session")
-def python_3_12():
-    """The first Python that has `-X perf`."""
-    return Path(os.environ[OUTSIDE["python_3_12"]]).resolve(strict=True)
+globals().update({name: outside(name) for name in OUTSIDE})
 
 
 @pytest.fixture(params=["bpf", "perf"])

@@ -1,12 +1,13 @@
-"""Completions and man pages."""
+"""Help, the advice for slips, completions and man pages."""
 
 import re
 
 import pytest
 
-from support import ptrace_live, run
+from support import ROOT, ptrace_live, run
 
-COMMANDS = ["record", "script", "filter", "export", "stat", "list", "doctor"]
+COMMANDS = ["trace", "summarize", "top", "profile", "record", "script", "filter", "export"]
+COMMANDS += ["stat", "list", "doctor"]
 
 
 def long_flags(*command):
@@ -36,3 +37,27 @@ def test_each_flag_is_in_its_commands_man_page(tmp_path):
     pages |= {(name,): (tmp_path / f"man1/ptrace-live-{name}.1").read_text() for name in COMMANDS}
     for command, page in pages.items():
         assert [flag for flag in long_flags(*command) if flag.replace("-", "\\-") not in page] == []
+
+
+def test_help_and_no_arguments_lead_to_the_same_places():
+    steps = ptrace_live(status=2).stderr.split("\n", 1)[1]
+    assert " ".join(steps.split()) in " ".join(ptrace_live("--help").stdout.split())
+    assert re.findall(r"(?m)^  ptrace-live (\w+)", steps)[:3] == ["trace", "summarize", "profile"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("trace ls -l", "ptrace-live trace -- ls -l"),
+        ("ls", "ptrace-live trace -- ls"),
+        ("record -g ./shop", "ptrace-live record -g -- ./shop"),
+        ("-e syscalls:* --comms ls ls", "ptrace-live -e 'syscalls:*' --comms ls -- ls"),
+        ("top 1234", "ptrace-live top -p 1234"),
+        ("script file.data", "script -i file.data"),
+        ("file.data", "ptrace-live script -i file.data"),
+        ("profile file.data -o x.svg", "ptrace-live profile -i file.data -o x.svg"),
+    ],
+)
+def test_a_slip_gets_the_line_that_was_meant(typed, meant):
+    result = ptrace_live(*typed.split(), status=2, cwd=ROOT / "tests/fixtures/written")
+    assert result.stderr.endswith(f" {meant}\n")

@@ -7,12 +7,14 @@ import stat
 import pytest
 
 from support import build, json_lines, perf, ptrace_live, run, samples
+from support.environment import HAS_FENTRY, kernel_at_least
 from support.probes import arguments, column, hits, refusal
 from support.recordings import script
-from support.summaries import IN_KERNEL, JSON, counts, rows
+from support.summaries import IN_KERNEL, JSON, KERNEL_ADDS, counts, rows
 
 PLACE = ("-e", "uprobe:@:place")
-NOTES = ["far", "", 'a "b"\n', "x" * 1024 + "..."]
+# The first lies in a page that is not resident.
+NOTES = ["far" if kernel_at_least(6, 0) else None, "", 'a "b"\n', "x" * 1024 + "..."]
 CITIES = ["Oslo", "Lima", "Oslo", None]
 MEMBERS = {
     "order->id": [100, 101, 102, 103],
@@ -48,6 +50,7 @@ def check_shop(program):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_members_and_arguments(shop):
     check_shop(shop)
     assert column(hits(shop, *PLACE, "--fetch", "at.y"), "y") == [0, -1, -2, -3]
@@ -118,7 +121,7 @@ def test_they_are_tested_and_added_up_in_the_kernel(shop):
         "Lima": 101,
         None: 103,
     }
-    assert IN_KERNEL in ran.stderr
+    assert (IN_KERNEL in ran.stderr) == KERNEL_ADDS
 
 
 def test_a_number_that_is_left_out_is_no_zero(shop):
@@ -193,6 +196,7 @@ def test_the_pointers_of_system_calls_and_tracepoints(shop):
 @pytest.mark.guest
 @pytest.mark.versioned
 @pytest.mark.parametrize("flags", [[], ["-g"]], ids=["fentry", "kprobe"])
+@pytest.mark.brief
 def test_a_member_of_a_kernel_struct(tmp_path, flags):
     (tmp_path / "a name").write_text("12345")
     fetch = ("--fetch", "file->f_path.dentry->d_name.name:string,file->f_inode->i_size")
@@ -201,7 +205,7 @@ def test_a_member_of_a_kernel_struct(tmp_path, flags):
     spans = [line for line in json_lines(ran.output) if line["type"] == "span"]
     assert (column(spans, "i_size"), column(spans, "ret")) == ([5, 5], [5, 0])
     assert column(spans, "count") == column(spans, "arg2")
-    assert ("through fentry" in ran.stderr) == (not flags)
+    assert ("through fentry" in ran.stderr) == (HAS_FENTRY and not flags)
 
 
 @pytest.mark.parametrize(

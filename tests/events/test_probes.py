@@ -54,6 +54,7 @@ def defined_probes():
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_a_uprobe_has_the_arguments_and_its_return_the_result(probed):
     lines = samples(probed("-e", "uprobe:@:sum,uretprobe:@:sum", "--symbols"))
     assert [arguments(enter) for enter in lines[::2]] == SUMS

@@ -1,18 +1,14 @@
 """Static probes: their semaphores, their arguments and their sites."""
 
-import os
-import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from support import build, json_lines, of_type, ptrace_live, run, samples, wait_until
+from support import build, json_lines, of_type, ptrace_live, run, samples
+from support.postgres import Postgres
 from support.probes import arguments, column, hits, refusal
 
 FORMS = [-7, 250, -5, 12, -300, 13, 77, 2]
-POSTGRES = Path(os.environ.get("PTRACE_LIVE_POSTGRES", "/usr/lib/postgresql/15/bin"))
-NOBODY = {"user": 65534, "group": 65534}
 
 
 def check_forms(program):
@@ -23,6 +19,7 @@ def check_forms(program):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_arguments_have_their_size_and_sign_at_every_site():
     check_forms(build("shop", "-O2"))
 
@@ -104,25 +101,11 @@ def test_an_argument_that_names_a_stripped_variable_is_left_out(tmp_path):
     assert "arg2" not in fields and fields["arg7"] == 2 and "arg2 of shop:forms" in ran.stderr
 
 
-def test_slow_queries_of_postgresql(spawn, trace, cleanup):
-    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-    shutil.chown(folder, **NOBODY)
-    # A plain user may not reach the folder in which they were unpacked.
-    programs = POSTGRES
-    if not POSTGRES.is_relative_to("/usr"):
-        programs = shutil.copytree(POSTGRES.parents[3], folder / "usr") / "lib/postgresql/15/bin"
-    run(programs / "initdb", "--no-sync", "-U", "shop", "-D", "data", cwd=folder, **NOBODY)
-    server = spawn(
-        programs / "postgres", "-D", "data", "-k", folder, "-h", "", cwd=folder, **NOBODY
-    )
-    cleanup.callback(
-        run, programs / "pg_ctl", "stop", "-m", "immediate", "-D", "data", cwd=folder, **NOBODY
-    )
-    wait_until(lambda: "ready to accept" in server.stderr, "PostgreSQL")
+def test_slow_queries_of_postgresql(trace, cleanup):
+    server = Postgres(cleanup)
     probe = "usdt:postgres:postgresql:query__"
     pair = ("-e", f"{probe}start", "--fetch", "query=arg0:string", "--until", f"{probe}done")
     tracer = trace("--tree", server.pid, *pair, "--min-duration", "200ms")
-    queries = ["-c", "select 1", "-c", "select pg_sleep(0.3)", "-c", "select 2"]
-    run(programs / "psql", "-h", folder, "-U", "shop", "postgres", *queries)
+    server.query("select 1", "select pg_sleep(0.3)", "select 2")
     (slow,) = of_type(tracer.stop(), "span")
     assert slow["fields"]["query"] == "select pg_sleep(0.3)" and slow["duration"] >= 3e8

@@ -164,6 +164,7 @@ def checks(**options):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_doctor_finds_that_root_can_trace():
     found = checks()
     assert all(found[name]["ok"] for name in ("tracefs", "perf_engine", "bpf_engine"))

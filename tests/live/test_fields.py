@@ -31,6 +31,7 @@ def paths(lines):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_fields_of_every_layout(workload, trace, engine):
     events = [
         "syscalls:sys_*_lseek",

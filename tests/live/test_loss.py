@@ -12,6 +12,7 @@ WRITE = "syscalls:sys_enter_write"
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_a_tiny_ring_and_a_stalled_reader(workload, trace, engine):
     calls = scaled(1_000_000)
     target = workload()

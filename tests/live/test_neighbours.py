@@ -66,6 +66,7 @@ def test_tracers_with_other_selections_each_get_their_own(workload, trace):
 
 @pytest.mark.guest
 @pytest.mark.versioned
+@pytest.mark.preemption
 def test_events_that_interrupt_a_program_are_seen_or_reported(workload, trace, cleanup, engine):
     """ftrace runs no program, so it misses nothing."""
     tick = "timer:hrtimer_expire_entry"

@@ -134,6 +134,7 @@ def test_tasks_that_end_leave_room_for_later_spans():
 
 @pytest.mark.live
 @pytest.mark.parametrize("flags", [[], ["--spans"]])
+@pytest.mark.preemption
 def test_a_thread_that_preempts_another_loses_no_call(flags):
     count = 300 if IN_GUEST else 100
     events = ["--engine", "bpf", "-e", LSEEK, "-e", "syscalls:sys_enter_getppid"]
@@ -145,6 +146,7 @@ def test_a_thread_that_preempts_another_loses_no_call(flags):
 
 
 @pytest.mark.live
+@pytest.mark.preemption
 def test_children_are_followed_while_others_are_preempted():
     done = ptrace_live("--engine", "bpf", "-e", LSEEK, "--", build("odd_calls"), "forks", 100)
     assert numbers(samples(json_lines(done.output)), 1000) == list(range(100))

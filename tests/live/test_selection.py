@@ -26,6 +26,7 @@ def tags(lines):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_numbered_calls_appear_once_and_in_order_beside_a_twin(workload, trace, engine):
     calls = scaled(5000)
     target, twin = workload(), workload()

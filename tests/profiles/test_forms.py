@@ -19,10 +19,11 @@ ODD = '<b>&"]]>;\x1b'
 # Runs in a page that holds the picture.
 STEPS = """
 const svg = document.querySelector("object").contentDocument, byId = (id) => svg.getElementById(id);
-const frame = (name) => [...byId("frames").children].find((it) => it.firstChild.textContent.startsWith(`${name} (`));
-const widths = () => ["long_nap", "short_nap"].map((name) => frame(name).getBoundingClientRect().width);
+const frames = [...byId("frames").children], width = (it) => it.getBoundingClientRect().width;
+const frame = (name) => frames.find((it) => it.firstChild.textContent.startsWith(`${name} (`));
+const widths = () => ["long_nap", "short_nap"].map(frame).map(width);
 const send = (target, type) => target.dispatchEvent(new Event(type, { bubbles: true }));
-const seen = { whole: frame("all").getBoundingClientRect().width, before: widths() };
+const seen = { whole: width(frame("all")), before: widths() };
 send(frame("short_nap").children[1], "click");
 seen.zoomed = widths();
 send(byId("reset"), "click");

@@ -187,6 +187,7 @@ def test_deferred_chains_are_joined(tmp_path):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_off_cpu_stacks_weigh_their_time():
     groups = profile("--off-cpu", "--", hot(), "nap")
     naps = {
@@ -198,7 +199,8 @@ def test_off_cpu_stacks_weigh_their_time():
 
 
 @pytest.mark.live
-def test_a_running_process(spawn, trace):
+@pytest.mark.brief
+def test_a_running_process(spawn):
     process = spawn(hot(), 600_000)
     groups = profile("-p", process.pid, "-d", "1s")
     assert heaviest(groups)[:5] == HOT

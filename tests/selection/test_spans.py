@@ -168,6 +168,7 @@ def test_loss_never_joins_the_halves_of_two_calls(workload, trace, engine):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_syscall_spans_are_decided_in_the_kernel(workload, trace):
     target = workload()
     events = ["-e", LSEEK, "--spans", "--where", "offset == 9 && ret < 0"]

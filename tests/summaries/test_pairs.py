@@ -8,7 +8,7 @@ import pytest
 
 from support import CPUS, LSEEK, ROOT, build, json_lines, lost, of_type, ptrace_live, wait_until
 from support.recordings import perf_lines, script
-from support.summaries import IN_KERNEL, JSON, counts, rows, summary
+from support.summaries import IN_KERNEL, JSON, KERNEL_ADDS, counts, rows, summary
 
 EXIT = "syscalls:sys_exit_lseek"
 SCHEDULER = "sched:sched_wakeup,sched:sched_wakeup_new,sched:sched_switch"
@@ -141,7 +141,7 @@ def test_off_cpu_time_includes_threads_that_were_already_blocked(workload, trace
     selection = ("--engine", engine, "--tid", f"{woken},{idle}", "-e", "span:off-cpu")
     tracer = trace(*selection, "--unfinished", "-g", "--where", "state == S")
     sums = trace(*JSON, *selection, "--by", "tid,state")
-    assert (IN_KERNEL in sums.banner) == (engine == "bpf")
+    assert (IN_KERNEL in sums.banner) == (engine == "bpf" and KERNEL_ADDS)
     target.do("sleep 50")
     target.do(f"on {woken} repeat 3 sleep 20")
     wait_for_sleep(target.pid, woken)
@@ -186,9 +186,11 @@ def test_run_queue_latency_agrees_with_the_scheduler(workload, trace, engine):
 
     target, rival = workload(), workload()
     (thread,) = target.do(f"pin {CPUS[-1]} park 1")
-    before = schedstat()
     flags = ("--engine", engine, "--tid", thread, "-e", "span:run-queue")
+    wait_for_sleep(target.pid, thread)
     tracer = trace(*JSON, *flags, "--by", "preempted,comm,tid")
+    # Not sooner: a thread shows as asleep before it has left its CPU for the last time.
+    before = schedstat()
     rival.do(f"pin {CPUS[-1]} background spin 1")
     target.do(f"on {thread} repeat 4 sleep 2 spin 30")
     rival.do("quiet")

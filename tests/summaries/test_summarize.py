@@ -20,7 +20,7 @@ from support import (
     word,
 )
 from support.recordings import script
-from support.summaries import IN_KERNEL, JSON, counts, rows, summary
+from support.summaries import IN_KERNEL, JSON, KERNEL_ADDS, counts, rows, summary
 
 TAGGED = ("--where", "fd >= 1000")
 
@@ -39,7 +39,7 @@ def summarize(request, workload, trace, tmp_path):
             tracer.interrupt()
             return summary("-i", path, *flags)
         tracer = trace(*JSON, "--engine", request.param, "--pid", target.pid, *selection, *flags)
-        assert (IN_KERNEL in tracer.banner) == (request.param == "bpf")
+        assert (IN_KERNEL in tracer.banner) == (request.param == "bpf" and KERNEL_ADDS)
         target.do(steps)
         return rows(tracer.stop())
 
@@ -52,6 +52,7 @@ def figures(row):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_counts_sums_and_extremes_are_exact(summarize):
     huge = 2**63 - 1
     steps = f"mark 999 5 mark 1007 -7 mark 1007 -{huge} mark 1007 3 mark 1008 {huge} "
@@ -120,6 +121,7 @@ def test_limit_cuts_the_list(summarize):
 @pytest.mark.live
 @pytest.mark.versioned
 @pytest.mark.parametrize("keys", ["fd", "offset", "fd,ustack"])
+@pytest.mark.preemption
 def test_each_event_is_in_one_interval_and_none_takes_a_ring(workload, trace, keys):
     target, calls = workload(), scaled(1_000_000)
     flags = ("--by", keys, "--value", "offset", "-I", "20ms", "--max-groups", 50, "-m", 16)

@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from .environment import IN_GUEST, ROOT
+from .environment import ARCH, IN_GUEST, IS_FOREIGN, ROOT
 from .process import run
 
 SOURCES = ROOT / "tests/workloads"
@@ -19,13 +19,15 @@ GUEST_WORKLOADS: dict[str, list[str]] = {
     "hot": ["-O2", "-fomit-frame-pointer"],
     "leaks": [],
     "odd_calls": [],
-    "panics": [],
     "probed": [],
     "returns": ["-O2"],
+    "service": [],
     "shop": ["-O2"],
     "unwinds": ["-O2"],
 }
-if platform.machine() == "x86_64":
+if not IS_FOREIGN:
+    GUEST_WORKLOADS["panics"] = []
+if ARCH == "x86_64":
     GUEST_WORKLOADS["i386_calls"] = ["-m32", "-nostdlib", "-static"]
 
 _C_FLAGS = ["-O1", "-g", "-fno-omit-frame-pointer", "-pthread"]
@@ -35,6 +37,12 @@ _COMPILERS = {
     ".go": ["env", f"GOCACHE={ROOT}/target/workloads/go-cache", "go", "build"],
     ".rs": [os.environ.get("RUSTC", "rustc"), "--edition=2024", "-O"],
 }
+if platform.machine() != ARCH:
+    _COMPILERS[".c"][0], _COMPILERS[".cc"][0] = (f"{ARCH}-linux-gnu-{it}" for it in ("gcc", "g++"))
+    _COMPILERS[".go"].insert(1, "GOARCH=arm64")
+    for suffix in (".c", ".cc"):
+        # <sys/sdt.h> serves every architecture.
+        _COMPILERS[suffix] += ["-idirafter", f"/usr/include/{platform.machine()}-linux-gnu"]
 
 
 def build(name: str, *flags: str, compiler: str = "") -> Path:
@@ -46,7 +54,7 @@ def build(name: str, *flags: str, compiler: str = "") -> Path:
     (source,) = (path for path in SOURCES.glob(f"{name}.*") if path.suffix in _COMPILERS)
     words = [*flags, source.name] if source.suffix == ".go" else [source.name, *flags]
     texts = [path.read_bytes() for path in [source, *sorted(SOURCES.glob("*.h"))]]
-    key = hashlib.sha256(repr((_C_FLAGS, compiler, words, texts)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((_C_FLAGS, ARCH, compiler, words, texts)).encode()).hexdigest()[:16]
 
     program = ROOT / "target/workloads" / key / name
     if IN_GUEST and not program.exists():

@@ -1,6 +1,7 @@
 """Where things are, and what kind of machine this is."""
 
 import os
+import platform
 import re
 from pathlib import Path
 
@@ -8,6 +9,12 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("PTRACE_LIVE") or ROOT / "target/debug/ptrace-live").resolve()
 
 IN_GUEST = "PTRACE_LIVE_GUEST" in os.environ
+
+ARCH = os.environ.get("PTRACE_LIVE_ARCH", platform.machine())
+"""What workloads are built for."""
+
+IS_FOREIGN = "PTRACE_LIVE_FOREIGN" in os.environ or platform.machine() != ARCH
+"""The tests are for a guest of another architecture, which has no `perf` module and no Rust."""
 
 PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
 
@@ -25,3 +32,7 @@ def scaled(count: int) -> int:
 def kernel_at_least(major: int, minor: int) -> bool:
     running = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
     return running >= (major, minor)
+
+
+HAS_FENTRY = ARCH == "x86_64" and kernel_at_least(5, 19)
+"""Whether the kernel's functions are probed by fentry and fexit, where those are allowed."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from .environment import kernel_at_least
 from .tracer import Line, json_lines, of_type, ptrace_live
 
 JSON = ("summarize", "--format", "json")
 IN_KERNEL = "adding up in the kernel"
+KERNEL_ADDS = kernel_at_least(5, 12)
+"""Before that, a summary's samples go through the rings."""
 
 
 def rows(lines: list[Line]) -> list[Line]:

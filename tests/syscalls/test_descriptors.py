@@ -7,7 +7,7 @@ import pytest
 
 from support import ptrace_live
 from support.calls import TRACE, traced_json
-from support.summaries import IN_KERNEL, JSON, counts, rows
+from support.summaries import IN_KERNEL, JSON, KERNEL_ADDS, counts, rows
 
 # Each line of its input is run, and answered.
 RUNNER = "import os, socket, sys\nfor line in sys.stdin: exec(line); print(flush=True)"
@@ -35,6 +35,7 @@ def shown(tracer):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_files_pipes_and_sockets(runner, trace, tmp_path):
     runner.do("early = os.open('early', os.O_CREAT)")
     tracer = trace(*TRACE, "-p", runner.pid, "-e", "fcntl")
@@ -92,7 +93,7 @@ def test_paths_are_tested_and_added_up_in_the_kernel(runner, trace, tmp_path):
     flags = ["-p", runner.pid, "-e", "syscalls:write", "--where", f'path ~ "{tmp_path}/*.log"']
     summary, lines = trace(*JSON, *flags, "--by", "path", "--value", "ret"), trace(*flags)
     runner.do("for fd in 3 * [a] + 2 * [b] + 9 * [c]: os.write(fd, b'12345')")
-    assert IN_KERNEL in summary.banner
+    assert (IN_KERNEL in summary.banner) == KERNEL_ADDS
     found = rows(summary.stop())
     assert counts(found) == {f"{tmp_path}/a.log": 3, f"{tmp_path}/b.log": 2}
     assert [row["sum"] for row in found] == [15, 10] and len(lines.stop()) == 5

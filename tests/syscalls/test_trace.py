@@ -22,6 +22,7 @@ def is_in(pid, call):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.brief
 def test_a_command_keeps_its_output_and_its_status(tmp_path):
     # cat writes its complaint in pieces, between which our lines could come on stderr.
     path = tmp_path / "calls"

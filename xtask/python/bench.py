@@ -51,7 +51,7 @@ ROWS = {
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpus = f"{os.cpu_count()} CPUs ({model[1] if model else os.uname().machine})"
-    peers = [run(peer, "--version").stdout.strip() for peer in ("perf", "bpftrace")]
+    peers = [run(it, "--version").stdout.splitlines()[0] for it in ("perf", "bpftrace", "strace")]
     return ", ".join([cpus, f"Linux {os.uname().release.split('-')[0]}", *peers]) + "."
 
 

@@ -1,20 +1,26 @@
 """`soak.py SECONDS`, in a guest: churn, CPU hotplug and a reader that stalls, under eBPF.
 
-At the end, samples plus lost must equal the calls made, and memory and descriptors be flat.
+A plain trace, the flight recorder, `summarize -I` and `top` all watch one workload. At the end,
+samples plus lost must equal the calls made, and memory and descriptors be flat.
 """
 
+import contextlib
 import json
 import os
 import random
+import re
+import signal
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import IN_GUEST, LSEEK, Tracer, Workload
+from support import IN_GUEST, LSEEK, Tracer, Workload, lost, of_type, ptrace_live
 from support.mounts import mount_tracefs_privately
+from support.terminal import Terminal
 
 CHURN = "repeat 10 threads 3 seek 1000 300 fork seek 1010 100 exec self thread seek 1020 100"
 CALLS, TASKS = 10 * 3 * 500, 10 * 3 * 3
@@ -51,45 +57,73 @@ def read(pipe: int, done: threading.Event) -> Counter[str]:
     return totals
 
 
+def check_flatness(name: str, readings: list[tuple[int, int]]) -> None:
+    half = len(readings) // 2
+    for what, series, slack in zip(("memory", "descriptors"), zip(*readings), (MEMORY_SLACK, 2)):
+        first, second = max(series[:half]), max(series[half:])
+        print(f"{name}: peak {what} {first:,} in the first half, {second:,} in the second")
+        assert second <= first + slack, f"{what} grew"
+
+
+def check_total(name: str, seen: int, missed: int, calls: int) -> None:
+    print(f"{name}: {seen:,} seen and {missed:,} lost, of {calls:,} calls")
+    assert seen + missed == calls, f"samples plus lost is off by {seen + missed - calls}"
+
+
 def main() -> None:
     assert IN_GUEST, "this takes CPUs offline: run it with `cargo xtask soak`"
     length = int(sys.argv[1])
     mount_tracefs_privately()
-    done = threading.Event()
+    done, rounds = threading.Event(), 0
     reader, writer = os.pipe()
-    memory: list[int] = []
-    descriptors: list[int] = []
-    with ThreadPoolExecutor() as pool, Workload() as target, Workload() as twin:
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        own = stack.enter_context
+        target, twin, folder = own(Workload()), own(Workload()), own(tempfile.TemporaryDirectory())
         twin.do("background sleep 50 fork seek 2000 100")
-        arguments = ["--engine", "bpf", "-m", "256K", "--follow", "--pid", target.pid, "-e", LSEEK]
-        with Tracer(*arguments, stdout=writer) as tracer:
-            os.close(writer)
-            cycles, counts = pool.submit(hotplug, done), pool.submit(read, reader, done)
-            try:
-                start = report = time.monotonic()
-                while (now := time.monotonic()) < start + length or len(memory) < 2:
-                    target.do(CHURN)
-                    memory.append(tracer.memory())
-                    descriptors.append(tracer.descriptors())
-                    if now >= report:
-                        report += 30
-                        state = f"{memory[-1] / 1e6:.1f} MB, {descriptors[-1]} descriptors"
-                        print(f"{now - start:4.0f} s: {state}", flush=True)
-            finally:
-                done.set()
-            print(f"{cycles.result()} CPU cycles, {len(memory) * TASKS:,} threads and processes")
+        tasks = ["--follow", "--pid", target.pid]
+        same = ["--engine", "bpf", *tasks, "-e", LSEEK]
+        plain = own(Tracer(*same, "-m", "256K", stdout=writer))
+        os.close(writer)
+        flight = own(Tracer("record", "--last=5s", "--max-size=4M", "-g", *same, cwd=folder))
+        summary = own(Tracer("summarize", "--format=json", "-I", "1s", "--by", "tid,fd", *same))
+        top = own(Terminal("top", *tasks))
+        top.see("syscall")
+        tools = {"trace": plain, "flight recorder": flight, "summarize": summary, "top": top}
+        readings: dict[str, list[tuple[int, int]]] = {name: [] for name in tools}
+        cycles, counts = pool.submit(hotplug, done), pool.submit(read, reader, done)
+        try:
+            start = report = time.monotonic()
+            while (now := time.monotonic()) < start + length or rounds < 2:
+                target.do(CHURN)
+                rounds += 1
+                top.read()
+                for name, tool in tools.items():
+                    readings[name].append((tool.memory(), tool.descriptors()))
+                if now >= report:
+                    report += 30
+                    flight.signal(signal.SIGUSR2)
+                    top.press("\t")
+                    sizes = (f"{name} {it[-1][0] / 1e6:.1f} MB" for name, it in readings.items())
+                    print(f"{now - start:4.0f} s:", ", ".join(sizes), flush=True)
+        finally:
+            done.set()
+        print(f"{cycles.result()} CPU cycles, {rounds * TASKS:,} threads and processes")
+        top.press("q")
+        top.finish()
+        for tracer in plain, flight, summary:
             tracer.interrupt()
+        files = list(Path(folder).glob("perf.data.*"))
+        assert files and all(ptrace_live("script", "-i", path).output for path in files)
 
-    calls, totals = len(memory) * CALLS, counts.result()
-    print(f"{calls:,} calls:", dict(totals))
-    accounted = totals["samples"] + totals["ring_full"] + totals["cpu_offline"]
-    assert accounted == calls, f"samples plus lost is off by {accounted - calls}"
+    calls, totals = rounds * CALLS, counts.result()
+    check_total("trace", totals["samples"], totals["ring_full"] + totals["cpu_offline"], calls)
     assert totals["samples of the twin"] == 0
-    half = len(memory) // 2
-    for name, series, slack in ("memory", memory, MEMORY_SLACK), ("descriptors", descriptors, 2):
-        first, second = max(series[:half]), max(series[half:])
-        print(f"peak {name}: {first:,} in the first half, {second:,} in the second")
-        assert second <= first + slack, f"{name} grew"
+    groups = of_type(summary.lines, "group")
+    check_total("summarize", sum(it["count"] for it in groups), lost(summary.lines), calls)
+    seen, missed = re.findall(r"(?m)^(\d+) samples, (\d+) lost", flight.stderr)[-1]
+    check_total("flight recorder", int(seen), int(missed), calls)
+    for name, series in readings.items():
+        check_flatness(name, series)
 
 
 if __name__ == "__main__":

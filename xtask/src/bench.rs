@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 
+use crate::cross::Arch;
 use crate::install;
 use crate::python::Venv;
 use crate::shell::{Run, build_tracer, cargo, path, profile_folder, target};
@@ -78,7 +79,7 @@ enum Row {
 pub fn run(options: &BenchOptions) -> Result<()> {
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let release = !options.debug;
-    install::packages(&["g++", "linux-perf", "strace", "systemtap-sdt-dev", "time"])?;
+    install::packages(&["g++", "systemtap-sdt-dev", "time"])?;
     let binary = build_tracer(release)?;
     let venv = Venv::open()?;
     if rows.contains(&Row::Python) {
@@ -89,7 +90,7 @@ pub fn run(options: &BenchOptions) -> Result<()> {
         build.args(release.then_some("--release")).run()?;
     }
     venv.program("bench", &binary)
-        .env("PATH", format!("{}:{}", newest_bpftrace()?.display(), path()))
+        .env("PATH", format!("{}:{}", newest_peers()?.display(), path()))
         .arg("--scratch")
         .arg(target())
         .arg("--merge")
@@ -100,21 +101,27 @@ pub fn run(options: &BenchOptions) -> Result<()> {
         .run()
 }
 
-/// A folder with the bpftrace of Debian's sid, which its own loader starts with its own libraries.
-fn newest_bpftrace() -> Result<PathBuf> {
+/// A folder with the peers from Debian's sid, which its own loader starts with its own libraries.
+fn newest_peers() -> Result<PathBuf> {
     const SCRIPT: &str = r#"#!/bin/sh
-usr=$(dirname "$0")/usr
-libraries=$usr/lib/$(uname -m)-linux-gnu
-exec "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$usr/bin/bpftrace" "$@"
+usr=${0%/*}/usr
+set -- "$usr/bin/${0##*/}" "$@"
+for loader in "$usr"/lib/*-linux-gnu/ld-linux-*.so.?; do
+    export PYTHONHOME="$usr"
+    exec "$loader" --library-path "${loader%/*}" "$@"
+done
 "#;
     install::unpacked_from(
-        "sid",
-        "bpftrace",
-        |suite| suite.with_libraries("bpftrace"),
+        ("sid", Arch::HOST),
+        "peers",
+        |suite| suite.with_libraries(&["bpftrace", "linux-perf", "strace"]),
         |tree, folder| {
             fs::rename(tree.join("usr"), folder.join("usr"))?;
-            fs::write(folder.join("bpftrace"), SCRIPT)?;
-            Ok(fs::set_permissions(folder.join("bpftrace"), fs::Permissions::from_mode(0o755))?)
+            for peer in ["bpftrace", "perf", "strace"].map(|name| folder.join(name)) {
+                fs::write(&peer, SCRIPT)?;
+                fs::set_permissions(peer, fs::Permissions::from_mode(0o755))?;
+            }
+            Ok(())
         },
     )
 }

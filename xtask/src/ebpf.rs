@@ -138,6 +138,11 @@ fn llvm() -> PathBuf {
     env::var_os("LLVM_PREFIX").map_or(format!("/usr/lib/llvm-{LLVM}").into(), PathBuf::from)
 }
 
+/// The source of the usual compiler's standard library.
+pub fn usual_library() -> Result<PathBuf> {
+    library(Path::new(&command("rustc").arg("--print=sysroot").read()?))
+}
+
 fn library(sysroot: &Path) -> Result<PathBuf> {
     const PLACE: &str = "lib/rustlib/src/rust/library";
     let mut library = sysroot.join(PLACE);

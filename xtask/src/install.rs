@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::cross::Arch;
 use crate::shell::{Run, cache, command, fresh_folder, lock, say};
 
 /// Installs those of `packages` that are missing.
@@ -66,10 +67,11 @@ pub fn unpacked(
 /// apt for another of Debian's suites. The system's own sources and lists stay as they are.
 pub struct Suite<'a> {
     work: &'a Path,
+    arch: Arch,
 }
 
 impl<'a> Suite<'a> {
-    fn open(name: &str, work: &'a Path) -> Result<Self> {
+    fn open(name: &str, arch: Arch, work: &'a Path) -> Result<Self> {
         let mirrors = command("apt-get")
             .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian"])
             .arg("Codename: bookworm")
@@ -77,7 +79,7 @@ impl<'a> Suite<'a> {
         let mirror = mirrors.lines().next().context("apt has no source of Debian 12")?;
         fs::write(work.join("sources.list"), format!("deb {mirror} {name} main\n"))?;
         fs::create_dir_all(work.join("lists/partial"))?;
-        let suite = Self { work };
+        let suite = Self { work, arch };
         suite.apt("apt-get").arg("update").read()?;
         Ok(suite)
     }
@@ -93,6 +95,9 @@ impl<'a> Suite<'a> {
         for (option, place) in places {
             apt.arg(format!("--option=Dir::{option}={}", self.work.join(place).display()));
         }
+        for option in ["Architecture", "Architectures"] {
+            apt.arg(format!("--option=APT::{option}={}", self.arch.in_debian()));
+        }
         apt.current_dir(self.work);
         apt
     }
@@ -102,26 +107,45 @@ impl<'a> Suite<'a> {
         image_behind(self.apt("apt-cache"), metapackage)
     }
 
-    /// A package, and the libraries that it needs.
-    pub fn with_libraries(&self, package: &str) -> Result<Vec<String>> {
+    /// Packages, and all that they depend on.
+    fn with_needs(&self, packages: &[&str]) -> Result<Vec<String>> {
         let mut apt = self.apt("apt-get");
-        apt.args(["install", "--simulate", "--no-install-recommends", package]);
+        apt.args(["install", "--simulate", "--no-install-recommends"]).args(packages);
         let steps = apt.arg("--option=Dir::State::status=/dev/null").read()?;
         let names = steps.lines().filter_map(|step| step.strip_prefix("Inst ")?.split(' ').next());
-        let is_needed = |name: &&str| *name == package || name.contains("lib");
-        Ok(names.filter(is_needed).map(str::to_owned).collect())
+        Ok(names.map(str::to_owned).collect())
     }
+
+    /// Packages, and the libraries that they need.
+    pub fn with_libraries(&self, packages: &[&str]) -> Result<Vec<String>> {
+        let mut all = self.with_needs(packages)?;
+        all.retain(|name| packages.contains(&name.as_str()) || name.contains("lib"));
+        Ok(all)
+    }
+}
+
+/// A root with these packages of a suite, unpacked and with /usr merged.
+pub fn system(suite: &str, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
+    const MERGE: &str = r#"for name in bin sbin lib lib64; do
+        mkdir -p "$0/$name" "$0/usr/$name" && cp -al "$0/$name/." "$0/usr/$name" && ln -s usr/$name
+    done && mv "$0/usr" . && ln -s gcc usr/bin/cc"#;
+    unpacked_from(
+        (suite, arch),
+        &format!("{suite}-{}", arch.in_debian()),
+        |suite| suite.with_needs(packages),
+        |tree, folder| command("sh").args(["-ec", MERGE]).arg(tree).current_dir(folder).run(),
+    )
 }
 
 /// Like [`unpacked`], with packages of another suite.
 pub fn unpacked_from(
-    suite: &str,
+    (suite, arch): (&str, Arch),
     name: &str,
     choose: impl FnOnce(&Suite<'_>) -> Result<Vec<String>>,
     unpack: impl FnOnce(&Path, &Path) -> Result<()>,
 ) -> Result<PathBuf> {
     cached(name, |work, kept| {
-        let suite = Suite::open(suite, work)?;
+        let suite = Suite::open(suite, arch, work)?;
         suite.apt("apt-get").arg("download").args(choose(&suite)?).read()?;
         let tree = work.join("tree");
         extract(work, &tree)?;
@@ -133,7 +157,7 @@ pub fn unpacked_from(
 /// the libraries that they need are installed.
 pub fn backported(name: &str, wanted: &[&str]) -> Result<PathBuf> {
     let folder = cached(name, |work, kept| {
-        let mut apt = Suite::open("bookworm-backports", work)?.apt("apt-get");
+        let mut apt = Suite::open("bookworm-backports", Arch::HOST, work)?.apt("apt-get");
         apt.args(["download", "--target-release=bookworm-backports"]).args(wanted).read()?;
         let needs = extract(work, kept)?;
         let libraries = needs.split([',', '\n']).filter_map(|need| need.split_whitespace().next());

@@ -1,7 +1,9 @@
 //! Builds, tests and benchmarks ptrace-live. Each task installs what it lacks, and says so.
 
 mod bench;
+mod cross;
 mod demo;
+mod dist;
 mod ebpf;
 mod fuzz;
 mod install;
@@ -28,6 +30,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build the static files, the .debs and the wheel in target/dist, and try them
+    Dist(dist::DistOptions),
     /// Run the live tests in QEMU guests on Debian's kernels
     Vm(vm::VmOptions),
     /// Measure ptrace-live beside perf and bpftrace, and print a Markdown table
@@ -41,6 +45,7 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
         Task::Ebpf { check } => ebpf::build(check),
+        Task::Dist(options) => dist::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Soak(options) => vm::soak(&options),

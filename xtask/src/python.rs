@@ -79,6 +79,16 @@ impl Venv {
         python
     }
 
+    /// For a guest that cannot run this Python: its own takes pytest from here.
+    pub fn foreign_pytest(&self) -> Result<Command> {
+        let packages = "import sysconfig; print(sysconfig.get_path('purelib'))";
+        let mut pytest = command("python3");
+        pytest.args(["-m", "pytest", "-p", "no:cacheprovider"]);
+        pytest.env("PYTHONPATH", self.tool("python").args(["-c", packages]).read()?);
+        pytest.env("PTRACE_LIVE_FOREIGN", "1");
+        Ok(pytest)
+    }
+
     pub fn pytest(&self, binary: &Path) -> Command {
         let mut pytest = self.tool("python");
         pytest.args(["-m", "pytest", "-p", "no:cacheprovider"]).env("PTRACE_LIVE", binary);

@@ -21,6 +21,7 @@ const PACKAGES: &[&str] = &[
     "chromium",
     "clang",
     "g++",
+    "g++-aarch64-linux-gnu",
     "gcc-aarch64-linux-gnu",
     "golang-go",
     "libc6-dev",
@@ -204,7 +205,7 @@ impl Stage {
                 Venv::open()?.pytest(&binary).arg(test).privileged().run()
             }
             Self::Pytest => on_host(product()?, pytest),
-            Self::Vm => vm::test(product()?, &[], false, pytest),
+            Self::Vm => vm::test(product()?, &vm::VmOptions::of_pytest(pytest)),
         }
     }
 }
@@ -212,7 +213,7 @@ impl Stage {
 /// The binary and the installed module that the end-to-end tests try.
 pub struct Product {
     binary: PathBuf,
-    venv: Venv,
+    pub venv: Venv,
 }
 
 impl Product {

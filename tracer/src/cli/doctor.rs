@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,11 +12,12 @@ use serde_json::json;
 use crate::count::counters::{Counters, Subject};
 use crate::event::Catalog;
 use crate::event::privilege::{self, KERNEL_FORBIDDEN};
+use crate::model::record::attr::read;
 use crate::model::record::{CallGraph, Engine};
 use crate::query::parse::DEFAULT_STACK_BYTES;
 use crate::query::{EventChoice, Selection};
 use crate::sink::print::Style;
-use crate::source::live::{Request, Session};
+use crate::source::live::{Request, Session, abilities, has_uprobe_multi};
 use crate::sys::{cpus, kernel, procs};
 use crate::text::units::show_size;
 
@@ -29,7 +31,7 @@ pub struct DoctorArgs {
 /// Says how something is, or fails with the cause and the remedy.
 type Check = fn() -> Result<String>;
 
-const CHECKS: [(&str, Check); 16] = [
+const CHECKS: [(&str, Check); 22] = [
     ("kernel", || Ok(format!("Linux {} on {}", kernel::release(), std::env::consts::ARCH))),
     ("cpus", online_cpus),
     ("pid_namespace", pid_namespace),
@@ -45,6 +47,47 @@ const CHECKS: [(&str, Check); 16] = [
     }),
     ("bpf_engine", || {
         open("sched:sched_process_exit", Engine::Bpf).map(|_| "eBPF loads and attaches".into())
+    }),
+    ("bpf_sums", || {
+        tried(
+            abilities().atomics,
+            "summaries are added up in the kernel",
+            "summaries go through the rings, which costs more: eBPF has atomic operations from Linux 5.12, and on arm64 from 5.18",
+        )
+    }),
+    ("bpf_sweeps", || {
+        tried(
+            abilities().for_each,
+            "spans that never end make room for others",
+            "spans that never end keep their room, and later ones may be lost: that needs Linux 5.13",
+        )
+    }),
+    ("bpf_globs", || {
+        tried(
+            abilities().pointer_arguments,
+            "the kernel checks globs and string keys once",
+            "a filter with many globs may be too large for the verifier: it checks each anew before Linux 5.12",
+        )
+    }),
+    ("blocked_stacks", || {
+        tried(
+            abilities().task_registers,
+            "threads that are already blocked have whole call chains",
+            "threads that are already blocked have shorter call chains: whole ones need Linux 5.15",
+        )
+    }),
+    ("uprobe_multi", || {
+        tried(
+            has_uprobe_multi(),
+            "many uprobes attach and detach at once",
+            "uprobes take up to a tenth of a second each to remove: removing them at once needs Linux 6.10",
+        )
+    }),
+    ("lost_counts", || {
+        let has = kernel::supports(0, read::LOST);
+        has.then(|| "the kernel counts each event's lost samples".into()).context(
+            "the perf engine counts its loss by CPU, and not by event: that needs Linux 6.0",
+        )
     }),
     ("hardware_pmu", || open("cycles", Engine::Perf).map(|_| with_limits("cycles can be sampled"))),
     ("kprobes", || probes("kprobe", "CONFIG_KPROBE_EVENTS")),
@@ -109,6 +152,15 @@ fn with_limits(works: &str) -> String {
         true => format!("{works}, for your own processes in user space; {KERNEL_FORBIDDEN}"),
         false => works.into(),
     }
+}
+
+/// Something that eBPF can do without.
+fn tried(has: bool, works: &str, lacks: &str) -> Result<String> {
+    static ENGINE: LazyLock<bool> =
+        LazyLock::new(|| open("sched:sched_process_exit", Engine::Bpf).is_ok());
+    ensure!(*ENGINE, "it needs the bpf engine");
+    ensure!(has, "{lacks}");
+    Ok(works.into())
 }
 
 fn call_chains() -> Result<String> {

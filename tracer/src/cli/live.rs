@@ -22,15 +22,6 @@ use crate::source::live::{Request, Sampling};
 use crate::stream::Totals;
 use crate::text::units;
 
-const EXAMPLES: &str = "\
-say what to trace with -e, for example:
-
-  ptrace-live --pid 1234 -e irq:softirq_entry             one process's softirqs
-  ptrace-live -e 'syscalls:*' --spans -- ls               a command's system calls
-  ptrace-live --pid 1234 -e cpu-clock -F 99 -g -d 10s     a profile, with call chains
-
-`ptrace-live list` shows the events, and `ptrace-live --help` the options.";
-
 /// The exit status after a loss, under `--fail-on-loss`.
 pub(super) const LOSS: u8 = 3;
 
@@ -147,7 +138,10 @@ impl StreamArgs {
     ) -> Result<u8> {
         let mut trace = self.live.trace(self.options());
         if trace.is_empty() {
-            return Err(usage(EXAMPLES));
+            return Err(usage(format!(
+                "say what to trace with -e, for example:\n\n  {}",
+                super::FIRST_STEPS
+            )));
         }
         trace.request = Request { to_stdout, maps, ..trace.request };
         let mut session = trace.open()?;

@@ -13,6 +13,7 @@ mod reports;
 mod script;
 mod selection;
 mod show;
+mod slips;
 mod stat;
 mod summarize;
 mod top;
@@ -41,13 +42,26 @@ macro_rules! note {
     }};
 }
 
-/// Traces Linux live, filtered in the kernel, and prints one JSON object for each event
+/// Where a newcomer starts, in `--help` and in a run with no arguments.
+const FIRST_STEPS: &str = "\
+  ptrace-live trace -- ls                                 a command's system calls
+  ptrace-live summarize -p 1234 -e syscalls:read --by fd  counts and histograms
+  ptrace-live profile -p 1234 -d 10s -o cpu.svg           a flame graph
+  ptrace-live top -p 1234                                 what it is doing, on a screen
+  ptrace-live -p 1234 -e irq:softirq_entry                each event, as a line of JSON
+
+`ptrace-live list` shows the events, `ptrace-live doctor --format text` what works here, and
+`ptrace-live COMMAND --help` the options. The manual's docs/recipes.md has a command for each
+usual question.";
+
+/// Traces Linux live, filtered in the kernel. With no command, it prints a line of JSON for each event
 #[derive(Parser)]
 #[command(
     name = "ptrace-live",
     version,
     args_conflicts_with_subcommands = true,
-    max_term_width = 100
+    max_term_width = 100,
+    before_help = format!("For example:\n\n  {FIRST_STEPS}")
 )]
 struct Cli {
     #[command(subcommand)]
@@ -104,7 +118,10 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
-            let _ = error.print();
+            match slips::advice(&error, &arguments) {
+                Some(advice) => note!("ptrace-live: {advice}"),
+                None => drop(error.print()),
+            }
             return if error.use_stderr() { 2 } else { 0 };
         }
     };

@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
 use anyhow::Result;
 
 use super::input::InputArgs;
 use super::show::ShowArgs;
+use crate::error::usage;
 use crate::note;
 use crate::session::{Output, Recording, warn_of_itrace};
 use crate::stream::Totals;
@@ -39,6 +41,11 @@ impl ScriptArgs {
 }
 
 pub fn run(args: ScriptArgs, arguments: &[OsString]) -> Result<u8> {
+    let first = args.script.first().filter(|_| args.script_file.is_none()).map(Path::new);
+    if let Some(path) = first.filter(|path| super::slips::is_recording(path)) {
+        let path = path.display();
+        return Err(usage(format!("{path} is a recording, and goes after -i: script -i {path}")));
+    }
     if args.script_file.is_some() || !args.script.is_empty() {
         return super::python::run(&args, arguments);
     }

@@ -14,3 +14,13 @@ pub mod ring;
 pub mod shared;
 pub mod signals;
 pub mod users;
+
+/// For `what`, which loads a shared library.
+pub fn ensure_dynamic(what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !cfg!(target_feature = "crt-static"),
+        "{what} needs a shared library, and this static build cannot load one; use the command \
+         that the wheel or `cargo install` gives"
+    );
+    Ok(())
+}

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::kernel::Series;
+use crate::cross::Arch;
 use crate::install;
 use crate::shell::{Run, cache, command, fresh_folder, lock, root, say, target};
 
@@ -23,23 +24,24 @@ struct Machine {
     emulated_cpu: &'static str,
 }
 
-const MACHINE: Machine = if cfg!(target_arch = "aarch64") {
-    Machine {
-        package: "qemu-system-arm",
-        qemu: "qemu-system-aarch64",
-        board: "virt,gic-version=max",
-        console: "ttyAMA0",
-        emulated_cpu: "cortex-a72",
-    }
-} else {
-    Machine {
-        package: "qemu-system-x86",
-        qemu: "qemu-system-x86_64",
-        board: "pc",
-        console: "ttyS0",
-        emulated_cpu: "Nehalem",
-    }
+const ARM64: Machine = Machine {
+    package: "qemu-system-arm",
+    qemu: "qemu-system-aarch64",
+    board: "virt,gic-version=max",
+    console: "ttyAMA0",
+    emulated_cpu: "cortex-a72",
 };
+const X86_64: Machine = Machine {
+    package: "qemu-system-x86",
+    qemu: "qemu-system-x86_64",
+    board: "pc",
+    console: "ttyS0",
+    emulated_cpu: "Nehalem",
+};
+
+/// What a guest of another architecture has in place of the host's /usr.
+const SYSTEM: &str = "bash binutils busybox-static coreutils dash findutils gcc grep libc-bin \
+    libc6-dev libstdc++6 linux-perf mount procps python3 sed strace systemtap-sdt-dev util-linux";
 
 /// init.sh prints this, then the command's status.
 const VERDICT: &str = "guest verdict: ";
@@ -51,7 +53,10 @@ const MOST_BOOTS: usize = 8;
 
 pub struct Guest {
     series: Series,
+    machine: Machine,
     kernel: PathBuf,
+    /// Its programs, unless it can run the host's.
+    system: Option<PathBuf>,
     /// The files of a newer QEMU, unless it could not be had.
     backport: Option<PathBuf>,
     /// Whether the console is shown only at the end, as another guest runs beside this one.
@@ -61,19 +66,24 @@ pub struct Guest {
 impl Guest {
     pub fn prepare(series: Series) -> Result<Self> {
         install::packages(&["busybox-static", "cpio"])?;
-        let backport =
-            install::backported("qemu", &[MACHINE.package, "qemu-system-data", "seabios"]);
+        let arch = series.arch();
+        let machine = if arch == Arch::Arm64 { ARM64 } else { X86_64 };
+        let parts = [machine.package, "qemu-system-data", "seabios"];
+        let backport = install::backported(machine.package, &parts);
         if let Err(error) = &backport {
             say(format_args!("{error:#}; taking the system's QEMU in place of the backport"));
-            install::packages(&[MACHINE.package])?;
+            install::packages(&[machine.package])?;
         }
-        Ok(Self { series, kernel: series.fetch()?, backport: backport.ok(), quiet: false })
+        let packages = Vec::from_iter(SYSTEM.split_whitespace());
+        let system = (arch != Arch::HOST).then(|| install::system("bookworm", arch, &packages));
+        let (kernel, system, backport) = (series.fetch()?, system.transpose()?, backport.ok());
+        Ok(Self { series, machine, kernel, system, backport, quiet: false })
     }
 
     /// Runs `job` as root in the checkout, with only the variables that were set on it.
     pub fn run(&self, job: &Command, limit: Duration) -> Result<()> {
         let name = self.series.name();
-        let kvm = self.kvm_works()?;
+        let kvm = self.system.is_none() && self.kvm_works()?;
         let mut console = self.boot(job, limit, kvm)?;
         for _ in 1..MOST_BOOTS {
             if !kvm && console.contains(STALE_BREAKPOINT) {
@@ -113,19 +123,23 @@ impl Guest {
 
     fn qemu(&self, kvm: bool) -> Command {
         let (accelerator, cpu) =
-            if kvm { ("kvm", "host") } else { ("tcg,thread=multi", MACHINE.emulated_cpu) };
+            if kvm { ("kvm", "host") } else { ("tcg,thread=multi", self.machine.emulated_cpu) };
         let options = "quiet panic=-1 oops=panic cpu0_hotplug mitigations=off cryptomgr.notests init_on_alloc=0";
         let own = self.series.options();
         let programs = self.backport.as_ref().map(|tree| tree.join("usr/bin"));
-        let mut qemu = command(programs.unwrap_or_default().join(MACHINE.qemu));
+        let mut qemu = command(programs.unwrap_or_default().join(self.machine.qemu));
         if let Some(tree) = &self.backport {
             for firmware in ["usr/share/qemu", "usr/share/seabios"] {
                 qemu.arg("-L").arg(tree.join(firmware));
             }
         }
-        qemu.args(["-machine", MACHINE.board, "-accel", accelerator, "-cpu", cpu])
+        qemu.args(["-machine", self.machine.board, "-accel", accelerator, "-cpu", cpu])
             .args("-smp 4 -m 3G -nodefaults -nic none -display none -no-reboot".split(' '))
-            .args(["-append", &format!("console={} {options} {own}", MACHINE.console), "-kernel"])
+            .args([
+                "-append",
+                &format!("console={} {options} {own}", self.machine.console),
+                "-kernel",
+            ])
             .arg(self.kernel.join("vmlinuz"));
         qemu
     }
@@ -152,7 +166,9 @@ impl Guest {
     fn initramfs(&self, job: &Command) -> Result<PathBuf> {
         let tree = target().join("guest").join(self.series.name()).join("tree");
         fresh_folder(&tree)?;
-        fs::copy("/bin/busybox", tree.join("busybox"))?;
+        let system = self.system.as_deref().unwrap_or(Path::new("/"));
+        fs::copy(system.join("bin/busybox"), tree.join("busybox"))?;
+        fs::write(tree.join("system"), system.as_os_str().as_encoded_bytes())?;
         command("cp").arg("-r").arg(self.kernel.join("modules")).arg(&tree).run()?;
         fs::write(tree.join("init"), include_str!("init.sh"))?;
         fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;

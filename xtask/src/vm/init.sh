@@ -15,6 +15,7 @@ depmod
 for module in virtio_pci 9pnet_virtio 9p; do modprobe -q $module || true; done
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 
+[ "$(cat /system)" = / ] || mount --bind "/host$(cat /system)/usr" /host/usr
 mount -t tmpfs tmpfs /scratch
 while read -r entry; do
     mkdir "/scratch/$entry"
@@ -40,7 +41,7 @@ cp /busybox /job /host/run
 export HOME=/run/home LANG=C.UTF-8 PTRACE_LIVE_GUEST=1 PYTHONDONTWRITEBYTECODE=1 COLUMNS=100
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 exec /busybox switch_root /host /run/busybox sh -c '
-    /run/busybox uname -sr
+    /run/busybox uname -srm
     # While a task has an event, others come and go without patching the scheduler: see guest.rs.
     perf stat -e task-clock sleep 1d >/dev/null 2>&1 &
     /bin/sh /run/job </dev/null

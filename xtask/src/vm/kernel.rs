@@ -5,35 +5,46 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::cross::Arch;
 use crate::install;
 use crate::shell::{Run, command};
-
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// What the guest needs to mount the host's root, where the kernel does not have it built in.
 const MODULES: &[&str] =
     &["9p", "9pnet", "9pnet_virtio", "fscache", "netfs", "virtio", "virtio_pci*", "virtio_ring"];
 
+/// Those with the most tests come first.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Series {
-    #[value(name = "6.1")]
-    V6_1,
-    #[value(name = "6.12")]
-    V6_12,
     /// The newest of Debian 13's backports: 7.2 or later, where eBPF programs can be preempted
     #[value(name = "7")]
     V7,
+    #[value(name = "6.1")]
+    V6_1,
+    /// Debian 13's 6.12
+    Arm64,
+    #[value(name = "5.10")]
+    V5_10,
+    /// The same as 7, with PREEMPT_RT
+    Rt,
+    #[value(name = "6.12")]
+    V6_12,
 }
 
 impl Series {
-    pub const ALL: [Self; 3] = [Self::V6_1, Self::V6_12, Self::V7];
-
     pub fn name(self) -> &'static str {
         match self {
+            Self::V5_10 => "5.10",
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
             Self::V7 => "7",
+            Self::Rt => "rt",
+            Self::Arm64 => "arm64",
         }
+    }
+
+    pub fn arch(self) -> Arch {
+        if self == Self::Arm64 { Arch::Arm64 } else { Arch::HOST }
     }
 
     /// What it adds to the kernel's command line.
@@ -41,29 +52,44 @@ impl Series {
         if self == Self::V7 { "preempt=full" } else { "" }
     }
 
+    /// The markers of the tests that it runs, unless all are asked for.
+    pub fn markers(self) -> &'static str {
+        match self {
+            Self::V7 => "guest or versioned or brief or preemption",
+            Self::V6_1 => "versioned",
+            Self::Rt => "preemption",
+            Self::V5_10 | Self::V6_12 | Self::Arm64 => "brief",
+        }
+    }
+
     /// A folder with `vmlinuz` and `modules/`, downloaded the first time. It is the generic
     /// flavour: the smaller cloud one has no 9p.
     pub fn fetch(self) -> Result<PathBuf> {
+        let (suite, flavour, version) = match self {
+            Self::V5_10 => (Some("bullseye"), "", "5.10"),
+            Self::V6_1 => (None, "", "6.1"),
+            Self::V6_12 => (None, "6.12-", "6.12"),
+            Self::V7 => (Some("trixie-backports"), "", "7"),
+            Self::Rt => (Some("trixie-backports"), "rt-", "7"),
+            Self::Arm64 => (Some("trixie"), "", "6.12"),
+        };
         let folder = format!("linux-{}", self.name());
-        let series = if self == Self::V6_12 { "6.12-" } else { "" };
-        let metapackage = format!("linux-image-{series}{ARCHITECTURE}");
+        let metapackage = format!("linux-image-{flavour}{}", self.arch().in_debian());
         let checked = |package: String| {
-            ensure!(
-                package.starts_with(&format!("linux-image-{}.", self.name())),
-                "apt offers {package}, not Linux {}",
-                self.name()
-            );
+            let is_it = package.starts_with(&format!("linux-image-{version}."));
+            ensure!(is_it, "apt offers {package}, not Linux {version}");
             Ok(package)
         };
-        if self != Self::V7 {
+        let Some(suite) = suite else {
             let choose = || checked(install::resolve(&metapackage)?);
             return install::unpacked(&folder, choose, keep_kernel);
-        }
+        };
         let choose = |suite: &install::Suite<'_>| {
             let image = checked(suite.resolve(&metapackage)?)?;
-            Ok(["binary", "modules"].map(|part| image.replace("image", part)).into())
+            let parts: &[&str] = if version == "7" { &["binary", "modules"] } else { &["image"] };
+            Ok(parts.iter().map(|part| image.replace("image", part)).collect())
         };
-        install::unpacked_from("trixie-backports", &folder, choose, keep_kernel)
+        install::unpacked_from((suite, self.arch()), &folder, choose, keep_kernel)
     }
 }
 

@@ -1,33 +1,41 @@
 //! QEMU guests, for other kernels and for what must not be done to the host.
 //!
-//! A guest sees the host's root read-only, so it has the same perf, Python and checkout. It has
-//! loopback and no other network.
+//! A guest sees the host's root read-only, so it has the same perf, Python and checkout. One of another
+//! architecture has its own /usr. It has loopback and no other network.
 
 mod guest;
 mod kernel;
 
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use self::guest::Guest;
 use self::kernel::Series;
+use crate::cross::{self, Arch};
 use crate::python::Venv;
 use crate::shell::{Run, build_tracer, lock, say};
 use crate::test::Product;
 
-const TIME_LIMIT: Duration = Duration::from_secs(50 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(80 * 60);
+const SIDE_BY_SIDE: usize = 2;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct VmOptions {
     /// The kernels to boot [default: all]
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Series>,
-    /// Run the whole live suite in each guest, not only in the newest
+    /// Run the whole live suite in each guest
     #[arg(long)]
     whole: bool,
+    /// Test the static release build, which is also much faster under emulation
+    #[arg(long)]
+    release: bool,
     /// Run this shell command in place of the tests; $PTRACE_LIVE is the binary
     #[arg(long, conflicts_with = "pytest", value_name = "COMMAND")]
     run: Option<String>,
@@ -49,7 +57,8 @@ pub struct SoakOptions {
 
 pub fn soak(options: &SoakOptions) -> Result<()> {
     let length = Duration::try_from_secs_f32(options.minutes * 60.0)?;
-    let binary = build_tracer(!options.debug)?;
+    let binary =
+        if options.debug { build_tracer(false)? } else { cross::build_static(Arch::HOST, true)? };
     let mut soak = Venv::open()?.program("soak", &binary);
     soak.arg(length.as_secs().to_string());
     let _turn = lock("guest")?;
@@ -58,70 +67,82 @@ pub fn soak(options: &SoakOptions) -> Result<()> {
 
 pub fn run(options: &VmOptions) -> Result<()> {
     let Some(line) = &options.run else {
-        let product = Product::build()?;
-        return test(&product, &options.kernel, options.whole, &options.pytest);
+        return test(&Product::build()?, options);
     };
-    let mut shell = crate::shell::command("sh");
-    shell.args(["-c", line]).env("PTRACE_LIVE", build_tracer(false)?);
-    in_each(&options.kernel, |_| &shell)
+    let own = build_tracer(false)?;
+    in_each(&options.kernel, |series| {
+        let mut shell = crate::shell::command("sh");
+        let binary = options.static_binary(series)?.unwrap_or(own.clone());
+        shell.args(["-c", line]).env("PTRACE_LIVE", binary);
+        Ok(shell)
+    })
 }
 
-/// Runs the tests that are marked `live` or `guest`. Unless `whole` is set or tests are named, the
-/// older kernels get only those that are marked `versioned` too.
-pub fn test(
-    product: &Product,
-    kernels: &[Series],
-    whole: bool,
-    arguments: &[String],
-) -> Result<()> {
-    // Emulation is slow, so Python's bytecode and the workloads are made here.
-    product
-        .pytest()
-        .args(["--collect-only", "-qq", "--prepare-guest"])
-        .args(arguments)
-        .privileged()
-        .run()?;
+impl VmOptions {
+    pub fn of_pytest(arguments: &[String]) -> Self {
+        Self { pytest: arguments.into(), ..Self::default() }
+    }
 
-    let [all, versioned] = [&[][..], &["-m", "versioned"]].map(|choice| {
-        let mut pytest = product.pytest();
-        pytest.args(["--color=no", "--durations=10"]).args(choice).args(arguments);
+    fn static_binary(&self, series: Series) -> Result<Option<PathBuf>> {
+        let is_wanted = self.release || series.arch() != Arch::HOST;
+        is_wanted.then(|| cross::build_static(series.arch(), self.release)).transpose()
+    }
+}
+
+/// Runs the tests that are marked `live` or `guest`: all if `whole` is set or tests are named, and
+/// else those with each guest's own markers.
+pub fn test(product: &Product, options: &VmOptions) -> Result<()> {
+    let (prepared, arguments) = (Mutex::new(Vec::new()), &options.pytest);
+    in_each(&options.kernel, |series| {
+        let is_foreign = series.arch() != Arch::HOST;
+        let mut pytest = if is_foreign { product.venv.foreign_pytest()? } else { product.pytest() };
+        if let Some(binary) = options.static_binary(series)? {
+            pytest.envs(["PTRACE_LIVE", "PTRACE_LIVE_STATIC"].map(|name| (name, &binary)));
+        }
+        // Emulation is slow, so Python's bytecode and the workloads are made here.
+        let mut prepared = prepared.lock().expect("preparing does not panic");
+        if !prepared.contains(&series.arch()) {
+            let mut collect = product.pytest();
+            collect.args(["--collect-only", "-qqq", "--prepare-guest"]).args(arguments);
+            collect.env("PTRACE_LIVE_ARCH", series.arch().name()).privileged().read()?;
+            prepared.push(series.arch());
+        }
+        pytest.args(["--color=no", "--durations=10"]).args(arguments);
+        if !options.whole && arguments.is_empty() {
+            pytest.args(["-m", series.markers()]);
+        }
         for name in ["PTRACE_LIVE_CORPUS", "PTRACE_LIVE_REFERENCE"] {
             pytest.envs(env::var_os(name).map(|folder| (name, folder)));
         }
-        pytest
-    });
-    let whole = whole || !arguments.is_empty();
-    in_each(kernels, |series| if whole || series == Series::V7 { &all } else { &versioned })
+        Ok(pytest)
+    })
 }
 
 /// Downloads what the guests need.
 pub fn fetch() -> Result<()> {
-    Series::ALL.into_iter().try_for_each(|series| Guest::prepare(series).map(drop))
+    Series::value_variants().iter().try_for_each(|&series| Guest::prepare(series).map(drop))
 }
 
-/// The older guests run side by side. The newest, with the whole suite, runs alone.
-fn in_each<'a>(kernels: &[Series], job: impl Fn(Series) -> &'a Command) -> Result<()> {
-    let kernels = if kernels.is_empty() { &Series::ALL } else { kernels };
-    let (newest, older): (Vec<_>, Vec<_>) = kernels.iter().partition(|&&it| it == Series::V7);
+fn in_each(kernels: &[Series], job: impl Fn(Series) -> Result<Command> + Sync) -> Result<()> {
+    let kernels = if kernels.is_empty() { Series::value_variants() } else { kernels };
     let _turn = lock("guest")?;
-    let mut failures = Vec::new();
-    for group in [newest, older] {
-        thread::scope(|scope| -> Result<()> {
-            let mut runs = Vec::new();
-            for &series in &group {
-                let (mut guest, job) = (Guest::prepare(series)?, job(series));
-                guest.quiet = group.len() > 1;
-                runs.push((series, scope.spawn(move || guest.run(job, TIME_LIMIT))));
+    let (waiting, failures) = (Mutex::new(kernels.iter()), Mutex::new(Vec::new()));
+    let next = || waiting.lock().ok()?.next().copied();
+    let run = |series| {
+        let mut guest = Guest::prepare(series)?;
+        guest.quiet = kernels.len() > 1;
+        guest.run(&job(series)?, TIME_LIMIT)
+    };
+    let work = || {
+        for series in std::iter::from_fn(next) {
+            if let Err(error) = run(series) {
+                say(format_args!("{error:#}"));
+                failures.lock().expect("nothing panics with it").push(series.name());
             }
-            for (series, run) in runs {
-                if let Err(error) = run.join().expect("a guest's run does not panic") {
-                    say(format_args!("{error:#}"));
-                    failures.push(series.name());
-                }
-            }
-            Ok(())
-        })?;
-    }
+        }
+    };
+    thread::scope(|scope| (0..SIDE_BY_SIDE).for_each(|_| drop(scope.spawn(work))));
+    let failures = failures.into_inner()?;
     ensure!(failures.is_empty(), "failed on Linux {}", failures.join(" and "));
     Ok(())
 }

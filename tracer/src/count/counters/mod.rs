@@ -83,7 +83,7 @@ pub struct Counters {
 impl Counters {
     /// Opens the events, stopped. One that this machine cannot count is left out, with the reason.
     pub fn open(specs: &[EventSpec], subject: Subject) -> Result<Self> {
-        let mut notes = subject.vet_probes(specs)?;
+        let mut notes = subject.vet(specs)?;
         // First, so that no exec comes between the two.
         let watch = subject.by_ids().map(GapWatch::start).transpose().unwrap_or_else(|error| {
             notes.push(format!("a set-uid or set-gid exec would go unseen, as {error:#}"));

@@ -303,7 +303,7 @@ impl<'a> Opener<'a> {
         attr.set(flag::DISABLED, true);
         attr.set(flag::ENABLE_ON_EXEC, self.subject.command.is_some());
         attr.set(flag::INHERIT, place.inherit);
-        attr.set(flag::INHERIT_THREAD, place.inherit && !self.subject.selection.follow);
+        attr.set(flag::INHERIT_THREAD, place.inherit && self.subject.leaves_out_children());
         spec.open(&attr, place.scope, place.cpu, leader)
     }
 }

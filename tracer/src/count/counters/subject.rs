@@ -1,12 +1,15 @@
 //! Whose events are counted. Counters see no samples, and so cannot be filtered afterwards.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 
 use crate::error::usage;
 use crate::event::EventSpec;
+use crate::model::record::attr::flag;
 use crate::query::Selection;
+use crate::sys::kernel;
 use crate::sys::procs::Target;
 use crate::tracee::{Exposure, Targets};
 
@@ -42,6 +45,13 @@ impl Subject {
         self.command.is_none() && !self.selection.has_ids()
     }
 
+    /// Before Linux 5.13, the counters that new threads inherit go to new processes too.
+    pub(super) fn leaves_out_children(&self) -> bool {
+        static CAN: LazyLock<bool> =
+            LazyLock::new(|| kernel::supports(flag::INHERIT | flag::INHERIT_THREAD, 0));
+        !self.selection.follow && *CAN
+    }
+
     /// Whether every selected process and thread has ended.
     pub fn is_gone(&self) -> bool {
         self.selection.has_ids() && !self.targets.tasks.iter().any(Target::is_alive)
@@ -60,14 +70,18 @@ impl Subject {
         named.chain(self.command.map(|pid| (pid, true))).collect()
     }
 
-    /// Refuses the probes that could do harm, and gives notes on what the others can miss.
-    pub(super) fn vet_probes(&self, specs: &[EventSpec]) -> Result<Vec<String>> {
+    /// Refuses the probes that could do harm, and gives notes on what the counts can miss or add.
+    pub(super) fn vet(&self, specs: &[EventSpec]) -> Result<Vec<String>> {
         let exposure = match self.selection.has_ids() {
             _ if self.force_uretprobe => Exposure::Accepted,
             true => Exposure::Processes(self.targets.processes()),
             false => Exposure::Unsafe("without --tid it would be in every process"),
         };
         let mut notes = Vec::new();
+        let inherits = self.command.is_some() || !self.selection.pids.is_empty();
+        if inherits && !self.selection.follow && !self.leaves_out_children() {
+            notes.push("this kernel counts the processes that the target starts too; leaving them out needs Linux 5.13".into());
+        }
         for spec in specs.iter().filter(|spec| spec.unavailable.is_none()) {
             let Some(probe) = &spec.probe else { continue };
             // To pass a probe on to a new task, the kernel looks for its name in the *target's*

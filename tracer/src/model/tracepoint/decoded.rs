@@ -3,7 +3,7 @@
 use super::print::Naming;
 use super::signature::call_name;
 use super::syscall::{self, Arch};
-use super::{Field, Format, Role};
+use super::{Field, Format, Role, Shape};
 use crate::model::wire::until_nul;
 
 pub trait KernelSymbols {
@@ -113,6 +113,16 @@ impl Decoded {
             Source::Syscall(at) | Source::Argument(_, Some(at)) => on(*at),
             Source::Print(naming) if naming.depends_only_on_field() => on(naming.field),
             _ => Depends::OnRecord,
+        }
+    }
+
+    /// True if this field alone says it, be that a number or an array such as an address.
+    pub fn explains(&self, field: &Field, format: &Format) -> bool {
+        match &self.source {
+            Source::Print(naming) if field.shape == Shape::Array => {
+                naming.depends_only_on_field() && format.fields[naming.field] == *field
+            }
+            _ => self.depends(format) == Depends::On(field),
         }
     }
 

@@ -4,7 +4,7 @@ use super::Grouping;
 use crate::model::record::Event;
 use crate::model::record::attr::sample;
 use crate::model::span;
-use crate::model::tracepoint::{Depends, Field, Format, Kind, Role, Shape};
+use crate::model::tracepoint::{Field, Format, Kind, Role, Shape};
 
 /// The most bytes of an array that is a key.
 const MAX_ARRAY: usize = 256;
@@ -109,7 +109,7 @@ fn of_format(name: &str, format: &Format) -> Result<KeySource, Unfit> {
     if field.kind != Kind::Text && !(is_bounded && field.size <= MAX_ARRAY) {
         return Err(Unfit::TooLarge);
     }
-    let names_it = |&at: &usize| format.decoded()[at].depends(format) == Depends::On(&field);
+    let names_it = |&at: &usize| format.decoded()[at].explains(&field, format);
     let names = match field.name.as_str() {
         "ret" if decoded("errno").is_some() => decoded("errno"),
         "id" if format.system == "raw_syscalls" => decoded("syscall"),

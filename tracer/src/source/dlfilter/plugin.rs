@@ -54,6 +54,7 @@ impl Plugin {
         answers: Answers,
         warnings: Warnings,
     ) -> Result<Self> {
+        crate::sys::ensure_dynamic("--dlfilter")?;
         // SAFETY: running the object's initialisers is what the user asked for.
         let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }
             .with_context(|| format!("cannot load the dlfilter {}", path.display()))?;

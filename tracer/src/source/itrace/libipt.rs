@@ -138,6 +138,7 @@ library! {
 impl Library {
     pub fn get() -> Result<&'static Self> {
         static LIBRARY: OnceLock<Result<Library, libloading::Error>> = OnceLock::new();
+        crate::sys::ensure_dynamic("decoding Intel PT, which libipt does,")?;
         LIBRARY.get_or_init(Self::load).as_ref().map_err(|error| {
             let cause = std::error::Error::source(error).unwrap_or(error);
             anyhow!(

@@ -20,7 +20,7 @@ use super::losses::Losses;
 use super::rings::{CpuRing, RingKind};
 use super::setup::Setup;
 use super::{blocked, snapshot};
-use crate::model::record::{Event, LossReason, kind};
+use crate::model::record::{Event, LossReason, attr, kind};
 use crate::model::wire::Cursor;
 use crate::stream::{Batch, Key, Order, Totals, checked};
 use crate::sys::{kernel, procs};
@@ -63,6 +63,10 @@ pub struct Drain {
 
 fn is_full(run: &Batch) -> bool {
     run.size() >= Batch::TARGET_SIZE
+}
+
+fn counts_lost(event: &Event) -> bool {
+    event.attr.read_format & attr::read::LOST != 0
 }
 
 impl Drain {
@@ -297,7 +301,7 @@ impl Drain {
 
     /// Reads at most one batch of the kernel's own records. True if there is more, or may be a gap.
     fn read_native(&mut self, index: usize) -> bool {
-        let Setup { rings, natives, .. } = &mut self.setup;
+        let Setup { rings, natives, request, .. } = &mut self.setup;
         let ring = &mut rings.all[index];
         let (kind, cpu, start) = (ring.kind, ring.cpu, ring.buffer.tail());
         // A loss of samples stands at the end of its gap. One of task records stands at the start,
@@ -318,6 +322,15 @@ impl Drain {
         if ring.buffer.head() == start {
             // The kernel reports a loss only with the next record, which may never come.
             if ring.overflow_at.take().is_some() {
+                if std::mem::take(&mut ring.was_crowded) && !counts_lost(&self.side_band) {
+                    let warn = |error: &_| {
+                        request.warnings.warn(format!(
+                            "CPU {cpu} may have lost records that are not counted, as Linux before 6.0 \
+                             tells of those only to a thread on that CPU: {error}"
+                        ));
+                    };
+                    return ring.provoke_record().inspect_err(warn).is_ok();
+                }
                 let counted = natives.losses(kind, cpu).map(|(_, lost)| lost).sum();
                 let mut run = Batch::default();
                 report(counted, gap_start, kernel::now(), &mut run);
@@ -347,7 +360,9 @@ impl Drain {
 
         let head = ring.buffer.head();
         ring.overflow_at = ring.overflow_at.filter(|&at| at >= ring.buffer.tail());
-        if head - start > ring.buffer.size() as u64 / 2 || self.stopped.is_some() {
+        let is_crowded = head - start > ring.buffer.size() as u64 / 2;
+        ring.was_crowded |= is_crowded;
+        if is_crowded || self.stopped.is_some() {
             ring.overflow_at = Some(head);
         }
         // Until its loss is counted, the stream must not pass the place of a gap.
@@ -414,12 +429,14 @@ impl Drain {
         let relayed =
             |event| programs.as_ref().map_or(0, |programs| programs.counters.lost_of_event(event));
         let mut lost: Vec<u64> = (0..plan.header.events.len()).map(relayed).collect();
+        let mut is_known = true;
         for ring in
             rings.all.iter().filter(|ring| ring.kind == RingKind::Native && ring.lost_reported > 0)
         {
+            is_known = counts_lost(&self.side_band);
             natives.losses(ring.kind, ring.cpu).for_each(|(event, count)| lost[event] += count);
         }
-        (totals.lost_by_event, totals.ended) = (Some(lost), self.stopped);
+        (totals.lost_by_event, totals.ended) = (is_known.then_some(lost), self.stopped);
         totals.late = self.late();
         totals.unpaired = programs.as_ref().map_or(0, |programs| programs.counters.unpaired());
     }

@@ -36,6 +36,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub use bpf::{abilities, has_uprobe_multi};
 use control::{Control, Message, Shared};
 use drain::Drain;
 pub use request::{Command, Request, Sampling};

@@ -1,11 +1,13 @@
 //! The rings: one for each CPU and each kind of record, so that their losses are told apart.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::event::epoll;
+use rustix::thread::{CpuSet, sched_setaffinity, set_name};
 
+use super::events::common_attr;
 use crate::event::EventSpec;
 use crate::model::record::Attr;
 use crate::model::record::attr::flag;
@@ -46,6 +48,8 @@ pub struct CpuRing {
     /// Its head when it was last found nearly full. The kernel reports an overflow only before its
     /// next record, so until one is read past this point, the events must be asked for their loss.
     pub overflow_at: Option<u64>,
+    /// It has been over half full since its loss was last asked for.
+    pub was_crowded: bool,
 }
 
 impl CpuRing {
@@ -61,7 +65,27 @@ impl CpuRing {
             lost_in_records,
             lost_reported,
             overflow_at,
+            was_crowded: false,
         }
+    }
+
+    /// Has the kernel write a record of no event of ours, which any loss then precedes. Before
+    /// Linux 6.0 there is no other way to learn of it.
+    pub fn provoke_record(&self) -> io::Result<()> {
+        let rename = || {
+            let mut only = CpuSet::new();
+            only.set((self.cpu as usize).min(CpuSet::MAX_CPU - 1));
+            sched_setaffinity(None, &only)?;
+            let Attr { kind, config, .. } = kernel::dummy_event();
+            let mut attr = Attr { kind, config, ..common_attr(&[]) };
+            attr.set(flag::COMM | flag::EXCLUDE_KERNEL, true);
+            let event = PerfEvent::open(&attr, Scope::Thread(0), Some(self.cpu), None)?;
+            event.set_output(&self.owner).and_then(|()| event.enable())?;
+            Ok(set_name(c"ptrace-live")?)
+        };
+        thread::scope(|it| {
+            thread::Builder::new().spawn_scoped(it, rename)?.join().unwrap_or(Ok(()))
+        })
     }
 }
 

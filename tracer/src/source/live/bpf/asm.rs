@@ -27,7 +27,7 @@ pub enum Operand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label(usize);
+pub struct Label(pub(super) usize);
 
 macro_rules! operators {
     ($($(#[$doc:meta])* $type:ident { $($name:ident = $code:literal $text:literal,)* })*) => {$(
@@ -75,6 +75,7 @@ operators! {
         Cpu = 8 "bpf_get_smp_processor_id",
         TailCall = 12 "bpf_tail_call",
         GidAndUid = 15 "bpf_get_current_uid_gid",
+        TaskAddress = 35 "bpf_get_current_task",
         InCgroup = 37 "bpf_current_task_under_cgroup",
         CopyUser = 112 "bpf_probe_read_user",
         Copy = 113 "bpf_probe_read_kernel",
@@ -83,6 +84,7 @@ operators! {
         TaskStack = 141 "bpf_get_task_stack",
         FaultIn = 148 "bpf_copy_from_user",
         Task = 158 "bpf_get_current_task_btf",
+        ForEach = 164 "bpf_for_each_map_elem",
         FunctionAddress = 173 "bpf_get_func_ip",
         Cookie = 174 "bpf_get_attach_cookie",
         UserRegisters = 175 "bpf_task_pt_regs",
@@ -122,8 +124,8 @@ pub type Assembled<'a> = (Vec<u64>, Vec<(usize, Reference<'a>)>);
 
 pub struct Function {
     pub name: String,
-    ops: Vec<Op>,
-    labels: usize,
+    pub(super) ops: Vec<Op>,
+    pub(super) labels: usize,
 }
 
 pub const fn instruction(code: u8, to: u8, from: u8, offset: i16, constant: i32) -> u64 {

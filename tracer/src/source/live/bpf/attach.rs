@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 
+use super::abilities::{abilities, attach_to_event};
 use super::generate::{Generation, SyscallPlan};
 use super::loader::Loader;
 use super::misses::{Misses, Skipped};
@@ -38,7 +39,7 @@ pub(super) struct Attacher<'a> {
     /// One that is online, for the perf events that programs are attached through.
     pub cpu: u32,
     /// Events with the same plan share its program.
-    pub loaded: Vec<(CapturePlan, ProgramType, usize)>,
+    pub loaded: Vec<(CapturePlan, (ProgramType, Option<u64>), usize)>,
 }
 
 /// The event stays disabled: it only makes the kernel call the program.
@@ -127,7 +128,7 @@ impl Attacher<'_> {
             let attr =
                 disabled(kind::TRACEPOINT, Tracefs::open()?.format("raw_syscalls", side)?.id);
             PerfEvent::open(&attr, Scope::All, Some(self.cpu), None)
-                .and_then(|event| bpf::attach_to_event(program.as_fd(), event.as_fd(), 0))
+                .and_then(|event| attach_to_event(program.as_fd(), &event, 0))
         };
         self.links.all.push(link.with_context(|| format!("eBPF cannot attach to {side}"))?);
         self.links.misses.watch_relay(Skipped::Syscall, program);
@@ -166,12 +167,9 @@ impl Attacher<'_> {
                 let attr = disabled(spec.attr.kind, spec.attr.config);
                 let event = PerfEvent::open(&attr, Scope::All, Some(self.cpu), None);
                 let event = event.map_err(|error| open_error(spec, error))?;
-                let place = self.program(plan, ProgramType::Tracepoint, spec)?;
-                let link = bpf::attach_to_event(
-                    self.links.misses.relay(place),
-                    event.as_fd(),
-                    planned.tag().into(),
-                );
+                let tag = planned.tag().into();
+                let place = self.program(plan, ProgramType::Tracepoint, spec, tag)?;
+                let link = attach_to_event(self.links.misses.relay(place), &event, tag);
                 self.links
                     .all
                     .push(link.with_context(|| format!("eBPF cannot attach to {}", spec.name))?);
@@ -194,27 +192,30 @@ impl Attacher<'_> {
         Ok(())
     }
 
-    /// The place of a plan's program among the [`Misses`]. Its cookie is to have the event's tag.
+    /// The place of a plan's program among the [`Misses`]. It is to be attached with `cookie`, which has
+    /// the event's tag.
     pub fn program(
         &mut self,
         plan: &CapturePlan,
         kind: ProgramType,
         spec: &EventSpec,
+        cookie: u64,
     ) -> Result<usize> {
-        if let Some(&(.., place)) = self.loaded.iter().find(|it| it.1 == kind && it.0 == *plan) {
+        let key = (kind, Some(cookie).filter(|_| !abilities().cookies));
+        if let Some(&(.., place)) = self.loaded.iter().find(|it| it.1 == key && it.0 == *plan) {
             return Ok(place);
         }
         let program = match kind {
             ProgramType::Probe { sleeps: true, .. } => {
                 self.generation.fault_in(plan).context("it reads nothing")?
             }
-            _ => self.generation.event(plan),
+            _ => self.generation.event(plan, key.1),
         };
         let program = self.loader.load(&program, kind, &spec.name.escape_debug().to_string())?;
         let skipped =
             if kind == ProgramType::Tracepoint { Skipped::Tracepoint } else { Skipped::Kprobe };
         let place = self.links.misses.watch_relay(skipped, program);
-        self.loaded.push((plan.clone(), kind, place));
+        self.loaded.push((plan.clone(), key, place));
         Ok(place)
     }
 }

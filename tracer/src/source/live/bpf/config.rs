@@ -4,6 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::abi::{Config, FileOffsets, MAX_VALUES, Offsets, counter};
+use super::abilities::abilities;
 use super::features::Features;
 use super::sums;
 use crate::source::live::groups;
@@ -37,7 +38,7 @@ pub fn of_trace(
         follow: (selection.follow && selection.has_ids()).into(),
         involving: selection.involving.into(),
         nested: targets.nested.into(),
-        staged: (!groups::kernel_adds_chains(request) && features.exchange).into(),
+        staged: (!groups::kernel_adds_chains(request) && abilities().atomics).into(),
         counters_per_cpu: counter::FIRST_EVENT + plan.header.events.len() as u32,
         sums: plan.sums.map(|sums| sums::limits(&sums)).unwrap_or_default(),
         offsets: features.offsets,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::abi::{FileOffsets, Offsets};
-use super::asm::{Helper, instruction};
+use super::abilities::{RETURN_0, abilities, try_program};
 use super::offsets;
 use super::structs::Struct;
 use crate::binary::kernel_types::KernelTypes;
@@ -19,14 +19,6 @@ use crate::source::live::plan::TracePlan;
 use crate::source::live::route::Route;
 use crate::sys::bpf;
 use crate::sys::btf::Btf;
-
-const RETURN_0: [u64; 2] = [instruction(0xb7, 0, 0, 0, 0), instruction(0x95, 0, 0, 0, 0)];
-/// Exchanges a register with a word of the stack.
-const EXCHANGE: [u64; 3] = [
-    instruction(0xb7, 0, 0, 0, 0),
-    instruction(0x7b, 10, 0, -8, 0),
-    instruction(0xdb, 10, 0, -8, 0xe1),
-];
 
 pub struct Features {
     pub offsets: Offsets,
@@ -39,29 +31,12 @@ pub struct Features {
     pub task_iterator: Option<u32>,
     /// A program may get a stack of its own for each CPU.
     pub private_stacks: bool,
-    /// An atomic exchange, which staging needs.
-    pub exchange: bool,
     /// The kernel counts the runs that it skips, of tracepoint programs and of kprobes too.
     pub counts_misses: bool,
     /// A uprobe's program may wait for a page. It is tried only if the trace fetches anything.
     pub uprobes_sleep: bool,
     /// The probed functions that fentry may take: each one's BTF id, and the bytes of its arguments.
     pub trampolines: FxHashMap<String, (u32, [u8; 6])>,
-}
-
-fn try_program(code: &[u64]) -> std::io::Result<()> {
-    bpf::load(bpf::ProgramType::Tracepoint, "trial", code, None, None).map(drop)
-}
-
-/// The call has no arguments, so the verifier refuses most helpers, but only unknown ones as invalid.
-fn has_helper(helper: Helper) -> bool {
-    let program = [&[instruction(0x85, 0, 0, 0, helper as i32)][..], &RETURN_0].concat();
-    try_program(&program).err().is_none_or(|error| error.raw_os_error() == Some(libc::EACCES))
-}
-
-/// Whether programs have more atomic operations than an addition. On arm64 those came with 5.18.
-pub fn has_atomics() -> bool {
-    try_program(&[&EXCHANGE[..], &RETURN_0].concat()).is_ok()
 }
 
 /// Until Linux 6.10 its filter took a process for its first thread, and a negative id for no process.
@@ -114,11 +89,9 @@ impl Features {
                 || effective.contains(CapabilitySet::SYS_ADMIN),
             "eBPF is not permitted: run as root, or with CAP_BPF and CAP_PERFMON"
         );
+        // Finding these makes room for programs, where that takes a higher limit.
+        abilities();
         try_program(&RETURN_0).context("eBPF could not be loaded")?;
-        ensure!(
-            has_helper(Helper::Cookie) && has_helper(Helper::UserRegisters),
-            "eBPF lacks helpers that Linux has had since 5.15"
-        );
         let btf = Btf::read("vmlinux")
             .context("eBPF needs a kernel that is built with CONFIG_DEBUG_INFO_BTF")?;
         let hook =
@@ -141,7 +114,6 @@ impl Features {
             offsets: offsets::of_kernel(&btf)?,
             files: if selection.paths { offsets::of_files(&btf)? } else { FileOffsets::default() },
             private_stacks: Struct::find(&btf, "bpf_prog_aux")?.offset("priv_stack_ptr").is_ok(),
-            exchange: has_atomics(),
             uprobes_sleep: plan
                 .specs()
                 .any(|spec| spec.probe.is_some() && !spec.fetched.is_empty())

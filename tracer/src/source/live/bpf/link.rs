@@ -10,7 +10,8 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::abi::{Automaton, GLOB_CHUNK, MAX_CHAIN, PATH_MAX};
-use super::asm::{Assembled, Function, Reference, instruction};
+use super::abilities::{RETURN_0, abilities};
+use super::asm::{Assembled, Function, Helper, Reference, instruction};
 use crate::sys::btf::kind;
 
 /// The kernel's limit on the functions of a program, and ours on its instructions: the time that
@@ -45,6 +46,8 @@ const GLOBAL: [(&str, &[usize]); 21] = [
 ];
 
 const CALL: u8 = 0x85;
+/// With a constant of 0, these only add.
+const ATOMICS: [u8; 2] = [0xc3, 0xdb];
 /// What the source register of an instruction says of its constant.
 const MAP: u8 = 1;
 const MAP_VALUE: u8 = 2;
@@ -121,7 +124,7 @@ impl Library {
             };
             references.push((at, reference));
         }
-        Ok((code, references))
+        Ok(without_what_is_lacking((code, references)))
     }
 
     /// The first of `own` is the entry. `None` if the program is past the limits.
@@ -162,11 +165,30 @@ impl Library {
             let meaning = if code[at] as u8 == CALL { FUNCTION_CALL } else { FUNCTION_ADDRESS };
             refer(&mut code[at], meaning, starts[callee] as i32 - at as i32 - 1);
         }
-        let (btf, types) = describe(&names);
+        let (btf, types) = describe(&names, abilities().pointer_arguments);
         let functions = starts.iter().zip(types).map(|(&start, id)| [start as u32, id]).collect();
         let fits = names.len() <= MAX_FUNCTIONS && code.len() <= MAX_INSTRUCTIONS;
         Ok(fits.then_some(Linked { code, btf, functions }))
     }
+}
+
+/// The kernel refuses an unknown instruction even where it is never reached.
+fn without_what_is_lacking((mut code, mut references): Assembled<'_>) -> Assembled<'_> {
+    let call = |helper| instruction(CALL, 0, 0, 0, helper);
+    let can = abilities();
+    for word in &mut code {
+        if !can.atomics && ATOMICS.contains(&(*word as u8)) && *word >> 32 != 0 {
+            // No such helper exists, so the verifier still refuses a program that would get here.
+            *word = call(-1);
+        } else if !can.for_each && *word == call(Helper::ForEach as i32) {
+            // A full map is then not swept, and what finds no room is counted as lost.
+            *word = RETURN_0[0];
+        }
+    }
+    references.retain(|(at, reference)| {
+        can.for_each || code[*at] as u8 == CALL || !matches!(reference, Reference::Call(_))
+    });
+    (code, references)
 }
 
 /// Keeps an instruction's code and its destination.
@@ -175,7 +197,7 @@ fn refer(word: &mut u64, meaning: u8, constant: i32) {
 }
 
 /// BTF that tells the verifier which functions are global, and the id of each one's type in it.
-fn describe(functions: &[&str]) -> (Vec<u8>, Vec<u32>) {
+pub fn describe(functions: &[&str], with_pointers: bool) -> (Vec<u8>, Vec<u32>) {
     let (mut words, mut strings, mut count) = (Vec::new(), b"\0arg\0".to_vec(), 0);
     let any_name = 1;
     let mut add = |name: u32, kind: u8, items: usize, rest: &[u32]| {
@@ -186,6 +208,7 @@ fn describe(functions: &[&str]) -> (Vec<u8>, Vec<u32>) {
     let number = add(any_name, kind::INT, 0, &[8, 64]);
     let types = functions.iter().map(|function| {
         let global = GLOBAL.iter().find(|(name, _)| name == function);
+        let global = global.filter(|(_, sizes)| with_pointers || sizes.iter().all(|&it| it == 0));
         let mut prototype = vec![number];
         for &size in global.map_or(&[][..], |(_, sizes)| sizes) {
             let pointee = (size > 0).then(|| add(any_name, kind::STRUCT, 0, &[size as u32]));

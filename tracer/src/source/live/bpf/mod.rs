@@ -2,6 +2,7 @@
 
 #[allow(dead_code, reason = "some of it is for the library")]
 pub mod abi;
+mod abilities;
 mod asm;
 mod attach;
 mod config;
@@ -22,9 +23,11 @@ mod structs;
 mod sums;
 mod threads;
 mod unfinished;
+mod untyped;
 mod wakeup;
 
-pub use features::has_atomics;
+pub use abilities::abilities;
+pub use features::has_uprobe_multi;
 pub use misses::Skipped;
 pub use probes::probe_links;
 pub use programs::Programs;

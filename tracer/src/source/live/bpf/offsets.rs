@@ -48,7 +48,7 @@ pub fn of_kernel(btf: &Btf) -> Result<Offsets> {
         task_seccomp_mode: seccomp_mode().unwrap_or(0),
         task_migration_disabled: task.offset("migration_disabled").unwrap_or(0),
         task_exec_id: task.offset("self_exec_id")?,
-        task_state: task.offset("__state")?,
+        task_state: task.offset("__state").or_else(|_| task.offset("state"))?,
         task_on_cpu: task.offset("on_cpu").unwrap_or(0),
         cgroup_id: cgroup_id().unwrap_or_default(),
         task_exit_code: task.offset("exit_code")?,

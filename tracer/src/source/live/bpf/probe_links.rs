@@ -1,12 +1,13 @@
 //! The links of probes. The kernel is slow to remove each, so they are closed side by side.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result};
 
+use super::abilities::attach_to_event;
 use super::attach::Links;
 use super::features::has_uprobe_multi;
 use crate::event::{EventSpec, Probe};
@@ -79,7 +80,7 @@ impl Links {
             [one] if !has_uprobe_multi() => {
                 let event =
                     open(probe, (one.offset, one.semaphore), attr, process, self.probes.cpu)?;
-                bpf::attach_to_event(program, event.as_fd(), one.cookie)
+                attach_to_event(program, &event, one.cookie)
             }
             _ => bpf::attach_uprobes(program, path, uprobes, attr.config != 0, process),
         };

@@ -1,11 +1,11 @@
 //! Attaching to uprobes, many at once where the kernel can, and to the kernel's functions.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use super::abi::cookie;
+use super::abilities::{abilities, attach_to_event};
 use super::attach::{Attacher, disabled};
 use super::features::has_uprobe_multi;
 use super::probe_links::{Batch, open};
@@ -49,7 +49,8 @@ pub fn probe_links(plan: &TracePlan, targets: &Targets) -> usize {
             probe.points.iter().map(|point| return_sites(point).map_or(processes, <[_]>::len));
         each.sum::<usize>() * if spec.fetched.is_empty() { 1 } else { 2 }
     };
-    plan.specs().map(links).sum::<usize>() + shared
+    // Without cookies, each has a program of its own.
+    plan.specs().map(links).sum::<usize>() * if abilities().cookies { 1 } else { 2 } + shared
 }
 
 fn roles(site: &Site) -> u64 {
@@ -154,15 +155,15 @@ impl Attacher<'_> {
                     spec.attr.config,
                 ),
             };
-            let own = self.program(&plan, ProgramType::Probe { is_multi, sleeps: false }, spec)?;
-            let mut programs = vec![(own, 2 * u8::from(!probe.on_return))];
-            if self.generation.features.uprobes_sleep && self.generation.fault_in(&plan).is_some() {
-                programs.push((
-                    self.program(&plan, ProgramType::Probe { is_multi, sleeps: true }, spec)?,
-                    programs[0].1 + 1,
-                ));
-            }
-            for (program, rank) in programs {
+            let faults =
+                self.generation.features.uprobes_sleep && self.generation.fault_in(&plan).is_some();
+            let kinds = [false, true].into_iter().filter(|&sleeps| faults || !sleeps);
+            let parts = uprobes.chunks(if abilities().cookies { uprobes.len().max(1) } else { 1 });
+            for (uprobes, sleeps) in parts.flat_map(|part| kinds.clone().map(move |it| (part, it)))
+            {
+                let kind = ProgramType::Probe { is_multi, sleeps };
+                let program = self.program(&plan, kind, spec, uprobes[0].cookie)?;
+                let rank = 2 * u8::from(!probe.on_return) + u8::from(sleeps);
                 let attr = disabled(spec.attr.kind, config);
                 let is_like = |it: &&mut Batch| {
                     (it.program, &it.attr, it.process, it.is_confined, it.rank)
@@ -170,7 +171,7 @@ impl Attacher<'_> {
                         && it.spec.probe.as_ref().is_some_and(|it| it.site == probe.site)
                 };
                 match batches.iter_mut().find(is_like) {
-                    Some(batch) => batch.uprobes.extend(&uprobes),
+                    Some(batch) => batch.uprobes.extend(uprobes),
                     None => batches.push(Batch {
                         spec: spec.clone(),
                         attr,
@@ -178,7 +179,7 @@ impl Attacher<'_> {
                         rank,
                         process,
                         is_confined,
-                        uprobes: uprobes.clone(),
+                        uprobes: uprobes.into(),
                     }),
                 }
             }
@@ -189,6 +190,7 @@ impl Attacher<'_> {
     /// By fentry or fexit if the kernel takes that. Their call chains would start with eBPF's own frames.
     fn attach_in_kernel(&mut self, hooked: Hooked<'_>, request: &Request) -> Result<()> {
         let Hooked { planned, spec, probe, plan } = hooked;
+        let tag = planned.tag().into();
         let known = self
             .generation
             .features
@@ -203,12 +205,9 @@ impl Attacher<'_> {
                 *place = ProbePlace::Trampoline { sizes, is_exit };
             }
             if let Ok(program) =
-                self.program(&plan, ProgramType::Trampoline { function, is_exit }, spec)
-                && let Ok(link) = bpf::attach_trampoline(
-                    self.links.misses.relay(program),
-                    is_exit,
-                    planned.tag().into(),
-                )
+                self.program(&plan, ProgramType::Trampoline { function, is_exit }, spec, tag)
+                && let Ok(link) =
+                    bpf::attach_trampoline(self.links.misses.relay(program), is_exit, tag)
             {
                 self.links.add_trampoline(link);
                 return Ok(());
@@ -224,12 +223,8 @@ impl Attacher<'_> {
             );
             let event = event.map_err(|error| open_error(spec, error))?;
             let kind = ProgramType::Probe { is_multi: false, sleeps: false };
-            let program = self.program(&plan.at_point(index, point), kind, spec)?;
-            let link = bpf::attach_to_event(
-                self.links.misses.relay(program),
-                event.as_fd(),
-                planned.tag().into(),
-            );
+            let program = self.program(&plan.at_point(index, point), kind, spec, tag)?;
+            let link = attach_to_event(self.links.misses.relay(program), &event, tag);
             self.links.add_kprobe(
                 link.with_context(|| format!("eBPF cannot attach to {}", spec.name))?,
                 probe.on_return,

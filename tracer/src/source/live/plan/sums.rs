@@ -27,7 +27,7 @@ impl TracePlan {
         if request.counts_samples
             || groups::kernel_adds_chains(request)
             || !has_programs
-            || !bpf::has_atomics()
+            || !bpf::abilities().atomics
         {
             return None;
         }

@@ -23,8 +23,10 @@ pub use syscalls::SyscallPlan;
 pub use threads::{THREAD_HEAD, THREAD_REGISTERS};
 
 use super::abi::{Config, Hit, cookie};
+use super::abilities::abilities;
 use super::asm::{Alu, At, Cond, Function, Helper, Label, Op, Operand, R0, R1, R2, R3, R4, Reg};
 use super::features::Features;
+use super::untyped;
 use crate::query::Selection;
 use crate::query::capture::{Act, CapturePlan, Hook, ProbePlace, Then};
 
@@ -106,6 +108,8 @@ struct Generator<'a> {
     is_preempted: bool,
     /// The recipes of each event, by its index.
     recipes: Vec<u8>,
+    /// The cookie of its only attachment, on a kernel that has none.
+    cookie: Option<u64>,
 }
 
 /// Whether its program can be preempted, or can interrupt any other, and so has no buffer to itself.
@@ -119,7 +123,7 @@ pub fn claims_buffer(hook: Hook) -> bool {
 
 impl Generation<'_> {
     /// The program for a tracepoint or a probe. Its cookie says which event it serves.
-    pub fn event(&self, plan: &CapturePlan) -> Generated {
+    pub fn event(&self, plan: &CapturePlan, cookie: Option<u64>) -> Generated {
         // A tracepoint's program that gives 0 hides the event from every perf user.
         let (name, result) = match plan.hook {
             Hook::Probe { .. } => ("probe", 0),
@@ -128,7 +132,7 @@ impl Generation<'_> {
         let is_uprobe = matches!(plan.hook, Hook::Probe { is_user: true, .. });
         self.program(name, result, |it, end| {
             let done = it.code.label();
-            it.any_task = plan.any_task;
+            (it.any_task, it.cookie) = (plan.any_task, cookie);
             if is_uprobe {
                 it.keep_stack();
             }
@@ -184,16 +188,22 @@ impl Generation<'_> {
             sleeps: false,
             is_preempted: false,
             recipes: Vec::new(),
+            cookie: None,
         };
         let end = generator.code.label();
         generator.code.set(CONTEXT, R1);
-        generator.code.helper(Helper::Task, &[]);
+        let is_typed = abilities().typed_task;
+        generator.code.helper(if is_typed { Helper::Task } else { Helper::TaskAddress }, &[]);
         generator.code.set(TASK, R0);
         body(&mut generator, end);
         generator.code.place(end);
         generator.code.exit(result);
         let functions = [generator.code].into_iter().chain(generator.called);
-        Generated { functions: functions.map(Function::finish).collect(), data: generator.data }
+        let adapt = |it| if is_typed { it } else { untyped::copy_loads(it, TASK) };
+        Generated {
+            functions: functions.map(Function::finish).map(adapt).collect(),
+            data: generator.data,
+        }
     }
 }
 
@@ -234,9 +244,16 @@ impl Generator<'_> {
     /// Puts the event's tag in the frame, where nothing before has done so.
     fn find_tag(&mut self, hook: Hook) {
         if matches!(hook, Hook::Tracepoint { .. }) {
-            self.code.helper(Helper::Cookie, &[CONTEXT.into()]);
-            self.code.store(frame::TAG, 8, R0);
+            self.store_cookie();
         }
+    }
+
+    fn store_cookie(&mut self) {
+        match self.cookie {
+            Some(cookie) => self.code.push(Op::Wide(R0, cookie)),
+            None => self.code.helper(Helper::Cookie, &[CONTEXT.into()]),
+        }
+        self.code.store(frame::TAG, 8, R0);
     }
 
     /// The kernel may give a program one stack for each CPU, which a uprobe that is preempted would
@@ -257,8 +274,7 @@ impl Generator<'_> {
         let offsets = &self.generation.config.offsets;
         let part = |offset: usize| frame::HIT.plus(offset as u64);
         self.selected(no);
-        self.code.helper(Helper::Cookie, &[CONTEXT.into()]);
-        self.code.store(frame::TAG, 8, R0);
+        self.store_cookie();
         if is_user {
             let anywhere = self.code.label();
             self.code.note("a probe may be for one process only");

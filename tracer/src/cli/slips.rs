@@ -1,0 +1,55 @@
+//! Command lines that people type out of another tool's habit, and what they meant.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Read;
+use std::path::Path;
+
+use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
+
+use super::Cli;
+
+pub fn is_recording(path: &Path) -> bool {
+    let (mut magic, data) = ([0; 8], path.join("data"));
+    let path = if path.is_dir() { &data } else { path };
+    path.is_file()
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && [b"PERFILE2", b"2ELIFREP"].contains(&&magic)
+}
+
+fn is_program(word: &str) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    word.contains('/') || std::env::split_paths(&folders).any(|it| it.join(word).is_file())
+}
+
+/// As a shell would take it.
+fn quoted(word: &OsStr) -> String {
+    let word = word.to_string_lossy();
+    let is_plain = |it: char| it.is_alphanumeric() || "-_./:,=%@+".contains(it);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
+/// The same line with what a stray word lacks, if that parses.
+pub fn advice(error: &clap::Error, arguments: &[OsString]) -> Option<String> {
+    let stray = error.get(ContextKind::InvalidArg).or(error.get(ContextKind::InvalidSubcommand));
+    let Some(ContextValue::String(stray)) = stray else { return None };
+    let (rule, flag, command) = match stray.as_str() {
+        word if is_recording(word.as_ref()) => ("a recording goes after -i", "-i", "script"),
+        word if word.parse::<u32>().is_ok() => ("a pid goes after -p", "-p", "trace"),
+        word if is_program(word) && !word.starts_with('-') => {
+            ("a command goes after --", "--", "trace")
+        }
+        _ => return None,
+    };
+    let mut places = (1..arguments.len()).filter(|&at| arguments[at] == **stray);
+    places.find_map(|at| {
+        let added = [command, flag].map(OsString::from);
+        let line = [&arguments[..at], &added[usize::from(at > 1)..], &arguments[at..]].concat();
+        Cli::try_parse_from(&line).ok()?;
+        let words = Vec::from_iter(line[1..].iter().map(|word| quoted(word)));
+        Some(format!("{rule}:\n\n  ptrace-live {}", words.join(" ")))
+    })
+}
