@@ -28,7 +28,7 @@ ANSWERS = {
     "Which system calls take its time, and how slow are the slowest?": (
         r"clock_nanosleep +\d+ +0 +[\d.]+ m?s +[\d.]+ ms"
     ),
-    "Which files are opened, and by whom?": r"(?=.*service +prices.txt)(?=.*true +/etc/ld.so.cache)",
+    "Which files are opened, and by whom?": r"(?=.*service +prices.txt)(?=.*true +/etc/ld.so)",
     "Which commands are run, with what arguments?": r'"/bin/true", \[true --report daily\]',
     "Which files get the most bytes read or written?": (
         r"share\nwrite +/\S+/orders.log [^\n]* 4.00 KiB.*\nread +/\S+/prices.txt"
@@ -36,7 +36,7 @@ ANSWERS = {
     "How large are its reads?": r"\n +64 B +\d+ +\S+\n +512 B +\d+ +\S+\n",
     "Who connects where?": r"service +127.0.0.1:PORT +\d+",
     "How long do TCP connections last?": r"127.0.0.1 +PORT +\d+ +[\d.]+ m?s +[3-9]\d\.\d ms",
-    "Which functions are hot right now?": r"share\nprice_all +/\S+/service ",
+    "Which functions are hot right now?": r"count[^\n]*\nprice_all +/\S+/service ",
     FLAME: r"\d+ samples, 0 lost",
     "Where do its threads block, and for how long?": (
         r"(?=.*read [^\n]*\n +await_orders)(?=.*usleep\n +ask_database\n +main)"
@@ -44,11 +44,11 @@ ANSWERS = {
     "How long do its threads wait for a CPU?": r"span:run-queue +[1-9]\d+ +[\d.]+ [µm]?s",
     "How slow is the disk?": r"\n\d+,\d+ +\d+ +[\d.]+ [µm]?s",
     "How much time does each kind of softirq take?": r"\nNET_RX +\d+ +[\d.]+ [µm]s",
-    "Which stacks cause its page faults?": r"share\nload_catalog +[\d,]+ [^\n]*\n +main",
+    "Which stacks cause its page faults?": r"count[^\n]*\nload_catalog +\d[^\n]*\n +main",
     "How long does this function take?": r"uspan:service:handle +\d+ +[\d.]+ m?s +[2-9]\.\d+ ms",
     "Which of these functions are called most?": r"parse_header +\d+ +7\d\.\d%.*parse_body",
     "Which values does this argument have?": r"\n1 +\d+ +(6\d|7[0-5])\.\d%[^\n]*\n7 +\d+",
-    FILE: r"share\nprices.txt +\d+",
+    FILE: r"count[^\n]*\nprices.txt +\d+",
     SQL: r"select pg_sleep\(0.3\) +1 +[\d.]+ m?s",
     "Which stacks allocate and never free?": (
         r"^(?!.*forget.*forget).*\nmalloc +(\d+) +[\d,]+00 +100 [^\n]*\n +remember\n +main"

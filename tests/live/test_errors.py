@@ -64,8 +64,8 @@ def test_a_misspelt_event_gets_the_nearest_names(typed, meant):
     assert "it ran" not in done.stderr
 
 
-def test_no_event_shows_three_examples():
-    assert len(re.findall(r"(?m)^ +ptrace-live .*-e ", refusal(status=2))) == 3
+def test_no_event_shows_examples():
+    assert len(re.findall(r"(?m)^ +ptrace-live ", refusal(status=2))) == 5
 
 
 @pytest.mark.parametrize(

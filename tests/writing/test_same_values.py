@@ -8,6 +8,7 @@ import perf
 import pytest
 
 from support import LSEEK, build, ptrace_live, word
+from support.profiles import hot
 from support.python import PIPE_HEADER, packed, read, record
 from support.recordings import script
 
@@ -47,6 +48,7 @@ def from_python(sample):
         line["duration"] = line["fields"].pop("duration")
     if sample.callchain is not None:
         line["callchain"] = [frame(node) for node in sample.callchain]
+        line["callchain_cut"] = sample.callchain_cut or None
     return plain(line)
 
 
@@ -116,6 +118,14 @@ def test_tracepoints_and_call_chains(recording, tmp_path):
     assert "prev_state" in last["sched:sched_switch"]["decoded"]
     assert any("symbol" in frame for frame in last["sched:sched_switch"]["callchain"])
     assert "cpu-clock" in last
+
+
+def test_cut_chains(tmp_path):
+    path, command = tmp_path / "perf.data", [hot(), "deep", 200]
+    ptrace_live(
+        "record", "-o", path, "-e", "cpu-clock", "-F", 99, "--call-graph=dwarf", "--", *command
+    )
+    assert any("callchain_cut" in line for line in same_in_all(path, tmp_path / "tables"))
 
 
 def test_spans(recording, tmp_path):

@@ -85,8 +85,6 @@ def run(path: str) -> None:
             source = file.read()
     except OSError as error:
         fail(f"cannot read the script {path}: {error.strerror}")
-    if source.startswith(b"PERFILE2"):
-        fail(f"{path} is a recording, not a script; give it with -i", 2)
     tree = ast.parse(source, path)
     if sets_database_mode(tree):
         refuse_database_mode(path)

@@ -332,6 +332,12 @@ impl SampleEvent {
         nodes.map(|nodes| Callchain::of(py, nodes)).transpose()
     }
 
+    /// Whether the call chain lacks its root.
+    #[getter]
+    fn callchain_cut(slf: This) -> PyResult<bool> {
+        Self::held(slf)?.resolve(slf.py(), |mut it| it.is_chain_cut())
+    }
+
     /// The last branches that were taken, newest first.
     #[getter]
     fn brstack(slf: This) -> PyResult<Option<Py<BranchStack>>> {

@@ -41,10 +41,12 @@ impl ScriptArgs {
 }
 
 pub fn run(args: ScriptArgs, arguments: &[OsString]) -> Result<u8> {
-    let first = args.script.first().filter(|_| args.script_file.is_none()).map(Path::new);
+    let first = args.script_file.as_ref().or(args.script.first()).map(Path::new);
     if let Some(path) = first.filter(|path| super::slips::is_recording(path)) {
         let path = path.display();
-        return Err(usage(format!("{path} is a recording, and goes after -i: script -i {path}")));
+        return Err(usage(format!(
+            "{path} is a recording, not a script; give it with -i: script -i {path}"
+        )));
     }
     if args.script_file.is_some() || !args.script.is_empty() {
         return super::python::run(&args, arguments);

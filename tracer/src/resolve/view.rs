@@ -148,6 +148,13 @@ impl<'a> SampleView<'a> {
         has_chain.then(|| symbolizer.is_cut())
     }
 
+    /// Whether its call chain lacks its root.
+    pub fn is_chain_cut(&mut self) -> bool {
+        let sample = self.sample;
+        self.symbolizer()
+            .is_some_and(|(it, scope)| it.walk(scope, &sample, |_, _| {}) && it.is_cut())
+    }
+
     /// For what else can be asked about the task's addresses, such as code and source lines.
     #[inline]
     pub fn symbolizer(&mut self) -> Option<(&mut Symbolizer, Scope<'a>)> {

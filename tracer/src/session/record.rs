@@ -171,6 +171,11 @@ impl<'a> Sample<'a> {
         self.0.source_chain(|frame| frames.push(Frame::new(frame)));
         frames
     }
+
+    /// Whether its [`callchain`](Self::callchain) lacks its root, as when a stack is deeper than its copy.
+    pub fn is_callchain_cut(&mut self) -> bool {
+        self.0.is_chain_cut()
+    }
 }
 
 impl fmt::Debug for Sample<'_> {

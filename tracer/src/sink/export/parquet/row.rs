@@ -79,12 +79,13 @@ impl<'a> Row<'a> {
         self.own("callchain_dso", Cell::Text, Nesting::SparseList).list(false);
         let [.., labels, ips, offsets, dsos] = &mut self.table.columns[..self.at] else { return };
         let mut room = Vec::new();
-        sample.source_chain(|frame| {
+        let is_cut = sample.source_chain(|frame| {
             labels.text(Some(frame.label(&mut room)));
             ips.number(Some(frame.ip));
             offsets.number(frame.offset());
             dsos.text(frame.dso);
         });
+        self.scalar("callchain_cut", Scalar::Number((is_cut == Some(true)).then_some(1)));
     }
 
     fn field(&mut self, field: &Field, value: Option<Value<'_>>) {
