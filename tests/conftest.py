@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from support import IN_GUEST, PARANOID, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
 from support.build import GUEST_WORKLOADS  # noqa: E402
-from support.environment import IS_FOREIGN  # noqa: E402
+from support.environment import IS_FOREIGN, kernel_at_least  # noqa: E402
 from support.mounts import mount_tracefs_privately  # noqa: E402
 
 # The fixtures that are paths outside the checkout, and the variables that name them.
@@ -26,6 +26,7 @@ OUTSIDE = {
     "dist": "PTRACE_LIVE_DIST",
     "old_system": "PTRACE_LIVE_OLD_SYSTEM",
 }
+USES_MODULE = re.compile(r"(?m)^(import perf|from support.python )")
 LEFT_OUT = pytest.StashKey()
 
 
@@ -59,7 +60,12 @@ def pytest_ignore_collect(collection_path, config):
     """A guest imports only files with tests for it: some wheels need a CPU that it lacks."""
     if is_for_guest(config) and collection_path.match("test_*.py"):
         text = collection_path.read_text()
-        if not re.search(r"mark\.(live|guest)", text) or (IS_FOREIGN and "\nimport perf" in text):
+        if not re.search(r"mark\.(live|guest)", text):
+            return True
+        if IS_FOREIGN and (collection_path.parent.name == "python" or USES_MODULE.search(text)):
+            config.stash[LEFT_OUT].setdefault("their files need the Python module", []).extend(
+                re.findall(r"mark\.(?:live|guest)", text)
+            )
             return True
     return None
 
@@ -71,6 +77,9 @@ def reason_to_leave_out(item):
         return "they need a guest: run `cargo xtask vm`"
     if in_guest and not only_guest and not item.get_closest_marker("live"):
         return "they do not depend on the kernel, and run on the host"
+    since = item.get_closest_marker("since")
+    if since and not kernel_at_least(*since.args):
+        return "they need Linux {}.{}".format(*since.args)
     if IS_FOREIGN and item.get_closest_marker("native"):
         return "they need what only the host's architecture has"
     for fixture, variable in OUTSIDE.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import LSEEK, PerfStat, build, json_lines, perf, ptrace_live, scaled
+from support import LSEEK, PerfStat, build, json_lines, kernel_at_least, perf, ptrace_live, scaled
 from support.counting import SOFTWARE, by_name, machine, stat, values
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -26,11 +26,16 @@ def test_a_commands_calls_are_counted_exactly(flags, expected):
     program = build("driven")
     steps = ["mark", 1000, 0, "threads", 3, "seek", 1000, 10]
     script = f"{program} seek 1000 500; exec {program} {' '.join(map(str, steps))}"
-    line = by_name(stat("-e", LSEEK, *flags, "--", "sh", "-c", script))[LSEEK]
+    result = ptrace_live("stat", "-e", LSEEK, *flags, "--", "sh", "-c", script)
+    if flags and not kernel_at_least(5, 13):
+        assert "counts the processes that the target starts too" in result.stderr
+        expected += 500
+    line = by_name(json_lines(result.output))[LSEEK]
     assert (line["value"], line["status"], line["enabled"]) == (expected, "ok", line["running"])
 
 
 @pytest.mark.live
+@pytest.mark.since(5, 13)
 def test_pid_tid_and_follow_are_exact_beside_a_noisy_twin(workload, trace):
     target, twin = workload(), workload()
     (parked,) = target.do("park 1")
@@ -246,6 +251,9 @@ def test_the_machine_a_cpu_and_a_cgroup(workload, trace, cleanup):
         "stat", "--per-cpu", "-e", f"kprobe:no_such_function,{probe}", "-M", "CPUs_utilized"
     )
     one = trace("stat", "-C", 2, "-e", "syscalls:sys_enter_kill")
+    # The signals that stop it are kills too.
+    cleanup.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [0])
     inside.do(f"pin 1 seek 1000 {count} repeat 30 signal {inside.pid} 0")
     outside.do(f"pin 2 seek 1000 {count} repeat 50 signal {outside.pid} 0")
     assert values(one.stop()) == {"syscalls:sys_enter_kill": 50}

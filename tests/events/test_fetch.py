@@ -7,14 +7,13 @@ import stat
 import pytest
 
 from support import build, json_lines, perf, ptrace_live, run, samples
-from support.environment import HAS_FENTRY, kernel_at_least
-from support.probes import arguments, column, hits, refusal
+from support.environment import HAS_FENTRY
+from support.probes import FAR, arguments, column, hits, refusal
 from support.recordings import script
 from support.summaries import IN_KERNEL, JSON, KERNEL_ADDS, counts, rows
 
 PLACE = ("-e", "uprobe:@:place")
-# The first lies in a page that is not resident.
-NOTES = ["far" if kernel_at_least(6, 0) else None, "", 'a "b"\n', "x" * 1024 + "..."]
+NOTES = [FAR, "", 'a "b"\n', "x" * 1024 + "..."]
 CITIES = ["Oslo", "Lima", "Oslo", None]
 MEMBERS = {
     "order->id": [100, 101, 102, 103],

@@ -74,6 +74,7 @@ def test_every_format_parses_and_nearly_all_evaluate(capsys):
 
 
 @pytest.mark.live
+@pytest.mark.since(5, 12)
 def test_text_is_the_kernels_own(target, instance, trace, engine):
     events = present(VARIED)
     (instance / "set_event_pid").write_text(str(target.pid))

@@ -166,6 +166,8 @@ def test_a_killed_tracer_leaves_no_kprobe(workload, trace, tmp_path, cleanup):
 
 @pytest.mark.guest
 @pytest.mark.versioned
+@pytest.mark.since(5, 19)
+@pytest.mark.native
 def test_fexit_misses_no_return_and_agrees_with_a_kprobe(workload, trace):
     target = workload()
     events = ("--pid", target.pid, "-e", "kprobe:hrtimer_nanosleep,kretprobe:hrtimer_nanosleep")

@@ -65,7 +65,9 @@ def stripped(program, folder):
 
 
 @pytest.mark.live
-@pytest.mark.parametrize("name", LANGUAGES)
+@pytest.mark.parametrize(
+    "name", ["goroutines", "unwinds", pytest.param("panics", marks=pytest.mark.native)]
+)
 def test_programs_that_unwind_do_the_same_as_target_and_as_bystander(spawn, trace, name):
     program = optimised(name)
     expected = outcome(spawn(program))

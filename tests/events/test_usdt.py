@@ -6,7 +6,7 @@ import pytest
 
 from support import build, json_lines, of_type, ptrace_live, run, samples
 from support.postgres import Postgres
-from support.probes import arguments, column, hits, refusal
+from support.probes import FAR, arguments, column, hits, refusal
 
 FORMS = [-7, 250, -5, 12, -300, 13, 77, 2]
 
@@ -67,7 +67,7 @@ def test_a_semaphore_is_raised_for_the_trace_alone(spawn, trace):
     target.wait()
     found = samples(tracer.finish())
     assert (column(found, "arg2"), column(found, "id")) == ([-1, 0, 1, 2], [100, 101, 102, 103])
-    assert (column(found, "note")[0], column(found, "by_type")) == ("far", [0, -1, -2, -3])
+    assert (column(found, "note")[0], column(found, "by_type")) == (FAR, [0, -1, -2, -3])
     assert "watched 0" in earlier.stdout and "watched 0" not in target.stdout
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import LSEEK, json_lines, numbers, ptrace_live, run
+from support import LSEEK, json_lines, kernel_at_least, numbers, ptrace_live, run
 from support.mounts import TRACEFS
 
 NO_SUCH_PID = 2**22 + 1
@@ -91,6 +91,7 @@ def test_bad_usage_names_the_flag(arguments):
 
 
 @pytest.mark.guest
+@pytest.mark.native
 def test_no_pmu():
     message = refusal("-e", "cycles", "--", "true")
     assert "PMU" in message
@@ -132,6 +133,10 @@ def test_little_lockable_memory(workload, trace, paranoid_2, engine):
     prefix = ["prlimit", "--memlock=65536", *only("perfmon", "bpf")]
     limit = "ulimit -l|perf_event_mlock_kb"
     assert re.search(limit, refusal(*arguments, "-m", "64M", prefix=prefix))
+    if engine == "bpf" and not kernel_at_least(5, 11):
+        # eBPF's own maps are then locked memory too.
+        assert re.search(limit, refusal(*arguments, prefix=prefix))
+        return
 
     tracer = trace(*arguments, prefix=prefix)
     target.do("seek 1000 3")
@@ -164,7 +169,6 @@ def checks(**options):
 
 @pytest.mark.live
 @pytest.mark.versioned
-@pytest.mark.brief
 def test_doctor_finds_that_root_can_trace():
     found = checks()
     assert all(found[name]["ok"] for name in ("tracefs", "perf_engine", "bpf_engine"))
@@ -175,3 +179,13 @@ def test_doctor_names_what_is_missing():
     found = checks(prefix=only("perfmon"))
     assert (found["perf_engine"]["ok"], found["bpf_engine"]["ok"]) == (True, False)
     assert "CAP_BPF" in found["bpf_engine"]["message"]
+
+
+@pytest.mark.live
+@pytest.mark.brief
+def test_doctor_names_what_an_older_kernel_lacks():
+    checks = {line["name"]: line for line in json_lines(ptrace_live("doctor").output)}
+    needs = {"bpf_sums": 12, "bpf_globs": 12, "bpf_sweeps": 13, "blocked_stacks": 15}
+    for name, minor in needs.items():
+        assert checks[name]["ok"] == kernel_at_least(5, minor), checks[name]
+        assert checks[name]["ok"] or f"5.{minor}" in checks[name]["message"]

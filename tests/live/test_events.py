@@ -44,7 +44,8 @@ def test_every_syscall_at_once_with_few_descriptors(workload, trace):
     target = workload()
     target.settle()
     # A kernel that preempts eBPF programs, as one guest's does, gets several copies of some.
-    copies = 32 * (IN_GUEST and kernel_at_least(7, 2))
+    # The other guests' kernels need two more than the host's.
+    copies = IN_GUEST * (32 if kernel_at_least(7, 2) else 4)
     limit = max(64, 52 + 4 * os.cpu_count()) + copies
     tracer = trace("--pid", target.pid, "-e", "syscalls:*", prefix=["prlimit", f"--nofile={limit}"])
     target.do("seek 1000 3 udp 2 open /no/such/file")

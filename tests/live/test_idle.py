@@ -24,7 +24,8 @@ def test_a_sample_after_a_silence_wakes_the_tracer_each_time(workload, trace):
         target.do(f"mark 1000 {made[-1]}")
         tracer.wait_for(lambda lines: numbers(lines, 1000) == made)
         woken = [line["fields"]["comm"] for line in samples(observer.lines)]
-        return woken.count("ptrace-drain") >= 3
+        # The RT kernel leaves the wake-up to a thread.
+        return sum(name.startswith(("ptrace-drain", "irq_work/")) for name in woken) >= 3
 
     wait_until(has_rung_thrice, "the target to wake the tracer")
     assert numbers(tracer.stop(), 1000) == made

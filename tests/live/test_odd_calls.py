@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +15,7 @@ from support import (
     perf,
     ptrace_live,
     samples,
-    wait_until,
+    wait_in_kernel,
 )
 from support.recordings import script
 
@@ -69,7 +68,7 @@ def test_calls_that_seccomp_refuses_are_spans(spans_of, events):
 @pytest.mark.versioned
 def test_a_call_that_was_under_way_is_no_refusal(spawn, trace, engine):
     target = spawn(build("odd_calls"), "blocked")
-    wait_until(lambda: "poll" in Path(f"/proc/{target.pid}/wchan").read_text(), "a blocked call")
+    wait_in_kernel(target.pid, "poll")
     events = ["-e", "raw_syscalls:*", "--spans", "--where", "ret < 0"]
     tracer = trace("--engine", engine, "--pid", target.pid, *events)
     target.signal(signal.SIGUSR1)

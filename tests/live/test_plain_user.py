@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BINARY, PARANOID, build, json_lines, of_type, run, samples
+from support import BINARY, IN_GUEST, PARANOID, build, json_lines, of_type, run, samples
 from support.profiles import HOT, heaviest, hot
 
 pytestmark = pytest.mark.live if PARANOID.read_text() == "2\n" else pytest.mark.guest
@@ -20,7 +20,9 @@ def nobody(cleanup, paranoid_2):
     os.chown(folder, 65534, 65534)
     for program in (BINARY, build("driven"), hot()):
         shutil.copy(program, folder)
-    user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    # Before Linux 5.16 the usual limit leaves little for the rings.
+    user = ["prlimit", f"--memlock={8 << 20}"] * IN_GUEST
+    user += ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     program = f"./{Path(BINARY).name}"
     return lambda *args, **options: run(*user, program, *args, cwd=folder, **options)
 

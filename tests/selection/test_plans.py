@@ -176,6 +176,7 @@ def largest(field, start):
 @pytest.mark.live
 @pytest.mark.versioned
 @pytest.mark.parametrize("spans", [[], ["--spans", "-g"]], ids=["samples", "spans"])
+@pytest.mark.since(5, 12)
 def test_the_largest_filter_of_globs_loads_for_every_call(workload, trace, tmp_path, spans):
     target, long = workload(), "/no/" + "z" * 200
     selection = ["--engine", "bpf", "--pid", target.pid, "-m", "256K", *spans]
@@ -222,6 +223,7 @@ def test_spans_of_probes_and_interrupts_are_decided_in_the_kernel(workload, trac
 
 
 @pytest.mark.live
+@pytest.mark.since(5, 13)
 def test_calls_that_end_with_their_task_leave_room_for_later_ones(workload, trace):
     target = workload()
     probe = f"uprobe:{build('driven')}:run"

@@ -6,7 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from support import CPUS, LSEEK, ROOT, build, json_lines, lost, of_type, ptrace_live, wait_until
+from support import (
+    CPUS,
+    LSEEK,
+    ROOT,
+    build,
+    json_lines,
+    kernel_at_least,
+    lost,
+    of_type,
+    ptrace_live,
+    wait_in_kernel,
+    wait_until,
+)
 from support.recordings import perf_lines, script
 from support.summaries import IN_KERNEL, JSON, KERNEL_ADDS, counts, rows, summary
 
@@ -106,6 +118,7 @@ def test_starts_past_the_limit_are_counted(workload, trace, engine):
 
 @pytest.mark.live
 @pytest.mark.versioned
+@pytest.mark.since(5, 13)
 def test_the_starts_of_ended_threads_make_room(workload, trace, engine):
     target = workload()
     tracer = trace("--engine", engine, "--pid", target.pid, *TO_KILL, "--max-open-spans", 4)
@@ -168,12 +181,13 @@ def test_off_cpu_time_includes_threads_that_were_already_blocked(workload, trace
 def test_a_thread_that_was_already_blocked_has_its_stack(workload, chains):
     target = workload()
     (thread,) = target.do("background sleep 1000000")
-    sleeping = Path(f"/proc/{target.pid}/task/{thread}/wchan")
-    wait_until(lambda: "nanosleep" in sleeping.read_text(), "its sleep")
+    wait_in_kernel(thread, "nanosleep")
     flags = ("-e", "span:off-cpu", "--unfinished", "--by", "kstack,ustack", "-d", "10ms")
     (row,) = summary("--tid", thread, *flags, "--call-graph", chains)
     kernel, user = row["by"].values()
-    assert "hrtimer_nanosleep" in kernel and {"until_quiet", "start_thread"} <= set(user)
+    assert "hrtimer_nanosleep" in kernel and "clock_nanosleep" in user[0]
+    # Before that, only the stack pointer of such a thread is known.
+    assert {"until_quiet", "start_thread"} <= set(user) or not kernel_at_least(5, 15)
 
 
 @pytest.mark.live
@@ -239,8 +253,7 @@ def test_unfinished_calls_have_their_arguments_and_their_chain(workload, trace, 
     both = trace(*flags, "--unfinished")
     only = trace(*flags, "--unfinished=only", "--where", "flags == 0")
     target.start(f"open /dev{'/' * 900}null mark 1000 0 open {pipe}")
-    waiting = Path(f"/proc/{target.pid}/wchan")
-    wait_until(lambda: re.search("partner|fifo|pipe_wait", waiting.read_text()), "its open")
+    wait_in_kernel(target.pid, "fifo_open")
     ended, hung = both.stop()
     assert ended["fields"]["ret"] >= 0 and "unfinished" not in ended and hung["unfinished"]
     # The kernel's own events have no strings, or only short ones.

@@ -122,6 +122,7 @@ def test_limit_cuts_the_list(summarize):
 @pytest.mark.versioned
 @pytest.mark.parametrize("keys", ["fd", "offset", "fd,ustack"])
 @pytest.mark.preemption
+@pytest.mark.since(5, 12)
 def test_each_event_is_in_one_interval_and_none_takes_a_ring(workload, trace, keys):
     target, calls = workload(), scaled(1_000_000)
     flags = ("--by", keys, "--value", "offset", "-I", "20ms", "--max-groups", 50, "-m", 16)

@@ -10,7 +10,7 @@ def test_calls_are_traced(workload, trace, engine):
 from .build import build
 from .environment import BINARY, CPUS, IN_GUEST, PARANOID, ROOT, TIMEOUT, kernel_at_least, scaled
 from .perf import PerfRecord, PerfStat, perf
-from .process import Process, run, wait_until
+from .process import Process, run, wait_in_kernel, wait_until
 from .tracer import Line, Tracer, json_lines, lost, of_type, ptrace_live, samples
 from .workload import LSEEK, RENAME, Workload, numbers, word
 
@@ -40,6 +40,7 @@ __all__ = [
     "run",
     "samples",
     "scaled",
+    "wait_in_kernel",
     "wait_until",
     "word",
 ]

@@ -5,7 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from .environment import kernel_at_least
 from .tracer import Line, json_lines, of_type, ptrace_live
+
+FAR = "far" if kernel_at_least(6, 0) else None
+"""What is read of a string of workloads/shop.c, whose page is not resident."""
 
 
 def arguments(program: Path, flags: tuple[object, ...], mode: str = "") -> list[object]:

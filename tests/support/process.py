@@ -30,6 +30,12 @@ def wait_until(condition: Callable[[], T | None], what: str, timeout: float = TI
     return result
 
 
+def wait_in_kernel(task: int, function: str) -> None:
+    """Waits until a thread's stack in the kernel has a name like that. Linux 5.10 has no wchan."""
+    stack = Path(f"/proc/{task}/stack")
+    wait_until(lambda: function in stack.read_text(), f"a wait in {function}")
+
+
 class Collector(threading.Thread):
     """Reads a pipe to its end, unless it is told to stall."""
 

@@ -17,7 +17,7 @@ def calls(lines):
 
 
 def is_in(pid, call):
-    return call in Path(f"/proc/{pid}/wchan").read_text()
+    return call in Path(f"/proc/{pid}/stack").read_text()
 
 
 @pytest.mark.live

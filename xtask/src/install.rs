@@ -98,7 +98,7 @@ impl<'a> Suite<'a> {
         for option in ["Architecture", "Architectures"] {
             apt.arg(format!("--option=APT::{option}={}", self.arch.in_debian()));
         }
-        apt.current_dir(self.work);
+        apt.arg("--option=Dir::State::status=/dev/null").current_dir(self.work);
         apt
     }
 
@@ -111,7 +111,7 @@ impl<'a> Suite<'a> {
     fn with_needs(&self, packages: &[&str]) -> Result<Vec<String>> {
         let mut apt = self.apt("apt-get");
         apt.args(["install", "--simulate", "--no-install-recommends"]).args(packages);
-        let steps = apt.arg("--option=Dir::State::status=/dev/null").read()?;
+        let steps = apt.read()?;
         let names = steps.lines().filter_map(|step| step.strip_prefix("Inst ")?.split(' ').next());
         Ok(names.map(str::to_owned).collect())
     }

@@ -29,7 +29,7 @@ const ARM64: Machine = Machine {
     qemu: "qemu-system-aarch64",
     board: "virt,gic-version=max",
     console: "ttyAMA0",
-    emulated_cpu: "cortex-a72",
+    emulated_cpu: "neoverse-n1",
 };
 const X86_64: Machine = Machine {
     package: "qemu-system-x86",
@@ -41,7 +41,8 @@ const X86_64: Machine = Machine {
 
 /// What a guest of another architecture has in place of the host's /usr.
 const SYSTEM: &str = "bash binutils busybox-static coreutils dash findutils gcc grep libc-bin \
-    libc6-dev libstdc++6 linux-perf mount procps python3 sed strace systemtap-sdt-dev util-linux";
+    libc6-dbg libc6-dev libstdc++6 linux-perf mount procps python3 sed strace systemtap-sdt-dev \
+    util-linux";
 
 /// init.sh prints this, then the command's status.
 const VERDICT: &str = "guest verdict: ";

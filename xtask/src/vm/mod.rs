@@ -84,6 +84,9 @@ impl VmOptions {
     }
 
     fn static_binary(&self, series: Series) -> Result<Option<PathBuf>> {
+        if let Some(given) = env::var_os("PTRACE_LIVE_STATIC") {
+            return Ok(Some(std::path::absolute(given)?));
+        }
         let is_wanted = self.release || series.arch() != Arch::HOST;
         is_wanted.then(|| cross::build_static(series.arch(), self.release)).transpose()
     }

@@ -145,7 +145,7 @@ impl<'a> Calls<'a> {
     pub fn warn(&self, warnings: &Warnings) {
         if self.unknown > 0 {
             warnings.warn(format!(
-                "the calls that {} threads are already blocked in cannot be shown: that needs the right to ptrace them, 64-bit programs, and for the bpf engine Linux 5.15",
+                "the calls that {} threads are already blocked in cannot be shown: that needs the right to ptrace them, 64-bit programs, and for the bpf engine its iterator over tasks",
                 self.unknown
             ));
         }

@@ -78,6 +78,14 @@ pub fn abilities() -> &'static Abilities {
     &FOUND
 }
 
+/// For an error in making the first maps or programs.
+pub fn cannot_load() -> &'static str {
+    match abilities().typed_task || getrlimit(Resource::Memlock).current.is_none() {
+        true => "eBPF could not be loaded",
+        false => "eBPF could not be loaded (before Linux 5.11 it needs a high `ulimit -l`)",
+    }
+}
+
 /// Gives what keeps the program attached. Without cookies, the program must have been made for this one.
 pub fn attach_to_event(
     program: BorrowedFd<'_>,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::abi::{FileOffsets, Offsets};
-use super::abilities::{RETURN_0, abilities, try_program};
+use super::abilities::{RETURN_0, cannot_load, try_program};
 use super::offsets;
 use super::structs::Struct;
 use crate::binary::kernel_types::KernelTypes;
@@ -89,9 +89,9 @@ impl Features {
                 || effective.contains(CapabilitySet::SYS_ADMIN),
             "eBPF is not permitted: run as root, or with CAP_BPF and CAP_PERFMON"
         );
-        // Finding these makes room for programs, where that takes a higher limit.
-        abilities();
-        try_program(&RETURN_0).context("eBPF could not be loaded")?;
+        // This also makes room for programs, where that takes a higher limit.
+        let refusal = cannot_load();
+        try_program(&RETURN_0).context(refusal)?;
         let btf = Btf::read("vmlinux")
             .context("eBPF needs a kernel that is built with CONFIG_DEBUG_INFO_BTF")?;
         let hook =

@@ -9,6 +9,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
 use super::abi::{Config, SpanKey};
+use super::abilities::cannot_load;
 use super::generate::{DATA, Generated, SpanMap};
 use super::link::{Library, MAX_FUNCTIONS, MAX_INSTRUCTIONS};
 use crate::source::live::request::Request;
@@ -43,7 +44,7 @@ impl Loader {
         for &(name, entries) in sizes {
             loader.map_max_entries(name, entries);
         }
-        let mut ebpf = loader.load(OBJECT).context("eBPF could not be loaded")?;
+        let mut ebpf = loader.load(OBJECT).with_context(cannot_load)?;
         let logger = request.verbose.then(|| {
             let logger = EbpfLogger::init_with_logger(&mut ebpf, Logger(request.warnings.clone()));
             logger.map(|logger| (logger, request.warnings.clone()))

@@ -22,7 +22,7 @@ pub struct ThreadState {
     pub id: u32,
     /// The address of its task.
     pub task: u64,
-    /// The user's, in perf's order.
+    /// The user's, in perf's order, if the kernel tells them.
     pub registers: Vec<u64>,
     pub kernel_frames: Vec<u64>,
 }
@@ -43,7 +43,9 @@ impl Programs {
             let mut words =
                 |count: usize| (0..count).map(|_| cursor.u64()).collect::<Option<Vec<u64>>>();
             let mut registers = words(THREAD_REGISTERS)?;
-            if cfg!(target_arch = "x86_64") {
+            if !super::abilities().task_registers {
+                registers.clear();
+            } else if cfg!(target_arch = "x86_64") {
                 registers = X86_REGISTERS.map(|place| registers[place]).into();
             }
             Some((

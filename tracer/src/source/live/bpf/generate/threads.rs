@@ -2,6 +2,7 @@
 
 use super::tasks::Id;
 use super::{CONTEXT, Generated, Generation, RECORD, TASK};
+use crate::source::live::bpf::abilities;
 use crate::source::live::bpf::asm::{Alu, Cond, Helper, R0, R1, R2, R3};
 
 /// It writes 32 bits each for a thread's id, the kernel's own id of it, the bytes of its frames and
@@ -25,9 +26,12 @@ impl Generation<'_> {
             it.code.load(R0, 4, TASK.at(self.config.offsets.task_pid));
             it.code.store(RECORD.at(4_u8), 4, R0);
             it.code.store(RECORD.at(16_u8), 8, TASK);
-            it.code.helper(Helper::UserRegisters, &[TASK.into()]);
-            let (registers, size) = (RECORD.at(THREAD_HEAD as u16), 8 * THREAD_REGISTERS as i32);
-            it.code.helper(Helper::Copy, &[registers.into(), size.into(), R0.into()]);
+            if abilities().task_registers {
+                it.code.helper(Helper::UserRegisters, &[TASK.into()]);
+                let (registers, size) =
+                    (RECORD.at(THREAD_HEAD as u16), 8 * THREAD_REGISTERS as i32);
+                it.code.helper(Helper::Copy, &[registers.into(), size.into(), R0.into()]);
+            }
             it.code.helper(
                 Helper::TaskStack,
                 &[TASK.into(), RECORD.at(FRAMES).into(), FRAME_BYTES.into(), 0.into()],
