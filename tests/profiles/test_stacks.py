@@ -1,5 +1,6 @@
 """`profile` gives whole, true stacks, in each language."""
 
+import platform
 import re
 import shutil
 import struct
@@ -115,6 +116,18 @@ def test_a_stack_past_every_limit_has_a_root_that_says_so():
     result = ptrace_live("profile", "--format=json", "--", hot(), "deep", 1000)
     assert heaviest(json_lines(result.output))[-2:] == ["descend", "[cut]"]
     assert "call chains were cut" in result.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="its start is x86-64 code")
+def test_a_start_that_has_no_unwinding_rules_is_no_cut(tmp_path):
+    """As musl's has none."""
+    (tmp_path / "bare.c").write_text("""
+        void work(void) { for (volatile long round = 0; round < 100000000; round++); }
+        __asm__(".globl _start; .type _start, @function; _start: xor %ebp, %ebp; call work;"
+                "mov $60, %eax; xor %edi, %edi; syscall; .size _start, . - _start");
+    """)
+    run("cc", "-O2", "-fno-toplevel-reorder", "-nostdlib", "-static", "bare.c", cwd=tmp_path)
+    assert heaviest(profile("--", tmp_path / "a.out")) == ["work", "_start"]
 
 
 def runtime_profile(cleanup, *command, **options):

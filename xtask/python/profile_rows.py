@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 from measure import Bench, Row, peak_memory, seconds
-from support import BINARY, CPUS, Process, Tracer, Workload, build, perf
+from support import BINARY, CPUS, Process, Tracer, Workload, build, perf, run
+
+SYSTEM_PERF = "/usr/bin/perf"
 
 
 def flame_graph(bench: Bench) -> Iterator[Row]:
+    """The system's perf asks addr2line for each inlined frame, and the newest does not."""
     path = bench.scratch / "dwarf.data"
     flags = ["-N", "-o", path, "-e", "cpu-clock", "-F", 4000, "--call-graph", "dwarf", "-m", "64M"]
-    perf("record", *flags, "--", build("words", "-O2"), bench.size(5000))
-    ours = [BINARY, "profile", "-i", path, "--format", "flamegraph"]
-    theirs = ["perf", "script", "--inline", "-i", path]
+    run(SYSTEM_PERF, "record", *flags, "--", build("words", "-O2"), bench.size(25_000))
     count = len(perf("script", "-i", path, "-F", "tid", "-G").stdout.split())
-    times = bench.medians(3, lambda: seconds(*ours), lambda: seconds(*theirs))
-    title, peer = f"A flame graph of {count:,} DWARF samples", "`perf script --inline`"
-    our_rate, their_rate = (count / time / 1e3 for time in times)
-    yield Row(title, "k/s", our_rate, (peer, their_rate), at_least=10)
-    sizes = [peak_memory(bench, *command) for command in (ours, theirs)]
-    yield Row(f"{title}: memory", "MB", sizes[0], (peer, sizes[1]), at_most=1)
+    title, peers = f"A flame graph of {count:,} DWARF samples", [SYSTEM_PERF, "perf"]
+    commands = [[BINARY, "profile", "-i", path, "--format", "flamegraph"]]
+    commands += [[peer, "script", "--inline", "-i", path] for peer in peers]
+    times = bench.medians(3, *(functools.partial(seconds, *command) for command in commands))
+    rates = [count / time / 1e3 for time in times]
+    sizes = [peak_memory(bench, *command) for command in commands]
+    for peer, rate, size in zip(peers, rates[1:], sizes[1:]):
+        name = f"`perf script --inline` {run(peer, '--version').stdout.split()[-1]}"
+        yield Row(title, "k/s", rates[0], (name, rate), at_least=10)
+        yield Row(f"{title}: memory", "MB", sizes[0], (name, size), at_most=1)
 
 
 def cost(bench: Bench) -> Iterator[Row]:
@@ -55,20 +61,21 @@ def long_runs(bench: Bench) -> Iterator[Row]:
     minute = max(bench.size(60), 10)
     with Process(build("words", "-O2"), 10**9) as target, contextlib.ExitStack() as stack:
 
-        def record(kind: str, *flags: str) -> tuple[Process, Path]:
-            path = bench.scratch / f"minute-{kind}{len(flags)}.data"
-            command = ["-o", path, "-p", target.pid, "-d", f"{minute}s", "--call-graph", kind]
-            return stack.enter_context(Process(BINARY, "record", *command, *flags)), path
+        def record(*flags: str) -> tuple[Process, Path]:
+            path = bench.scratch / "".join(flags)
+            command = ["-o", path, "-p", target.pid, "-d", f"{minute}s", *flags]
+            return stack.enter_context(Process(BINARY, "record", *command)), path
 
         def size(process: Process, path: Path) -> float:
             process.wait()
             return path.stat().st_size / 1e6
 
-        runs = {kind: (record(kind), record(kind, "--no-names")) for kind in ("fp", "dwarf")}
+        kinds = ["-g", "-g -F 99", "--call-graph dwarf -F 99"]
+        runs = {it: (record(*it.split()), record(*it.split(), "--no-names")) for it in kinds}
         profile = [BINARY, "profile", "-p", target.pid, "-d"]
         long, short = (peak_memory(bench, *profile, f"{it}s") for it in (minute, minute // 10))
         title = f"Resident memory of `profile`, {minute} s"
         yield Row(title, "MB", long, (f"{minute // 10} s", short), at_most=1.1)
         for kind, (named, bare) in runs.items():
-            title = f"A recording of {minute} s with its names, `--call-graph {kind}`"
+            title = f"A recording of {minute} s with its names, `{kind}`"
             yield Row(title, "MB", size(*named), ("`--no-names`", size(*bare)), at_most=1.1)

@@ -79,7 +79,7 @@ enum Row {
 pub fn run(options: &BenchOptions) -> Result<()> {
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let release = !options.debug;
-    install::packages(&["g++", "systemtap-sdt-dev", "time"])?;
+    install::packages(&["g++", "linux-perf", "systemtap-sdt-dev", "time"])?;
     let binary = build_tracer(release)?;
     let venv = Venv::open()?;
     if rows.contains(&Row::Python) {

@@ -273,6 +273,7 @@ impl Unwinder {
             false => FrameAddress::from_instruction_pointer(address),
         };
         let read = &mut |address| stack.word(address).ok_or(());
+        let is_outermost = returned && state.frame_pointer() == 0;
         let next = match (rules, state) {
             (RuleSet::X86(rules), State::X86(state)) => {
                 rules.unwind_frame(address, state, caches.0, read)
@@ -282,6 +283,10 @@ impl Unwinder {
             }
             _ => return None,
         };
-        Some(next.ok()?.unwrap_or(0))
+        match next {
+            // musl starts a thread in code that has no rules, and marks that as the ABI says.
+            Err(framehop::Error::FramepointerUnwindingMovedBackwards) if is_outermost => Some(0),
+            next => Some(next.ok()?.unwrap_or(0)),
+        }
     }
 }
