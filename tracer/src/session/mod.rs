@@ -19,6 +19,7 @@ use std::{fmt, io};
 pub use count::{Count, Counters, Stat};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{FileOptions, open, warn_of_itrace};
+#[cfg(feature = "cli")]
 pub(crate) use output::USUAL_FUNCTIONS;
 pub use output::{Format, Output};
 pub use record::{Frame, Record, Sample};

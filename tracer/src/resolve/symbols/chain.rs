@@ -1,7 +1,7 @@
 //! A sample's call chain: what the kernel walked, and then what its copy of the stack unwinds to.
 
 use super::unwind::{Unwinder, UnwoundFrame};
-use super::{Frame, Scope, Symbolizer, unwound};
+use super::{Frame, Scope, Spot, Symbolizer, unwound};
 use crate::model::record::{Sample, attr, context, misc};
 
 /// The default of the sysctl `kernel.perf_event_max_stack`.
@@ -67,6 +67,14 @@ impl Symbolizer {
     #[inline]
     pub fn count_kept_name(&mut self) {
         self.tally.asked += 1;
+    }
+
+    /// The same for many frames at one place, which is given if it had no name.
+    pub fn count_again(&mut self, unnamed: Option<&Spot>, times: u64) {
+        match unnamed {
+            Some(spot) => _ = self.spot(spot, times),
+            None => self.tally.asked += times,
+        }
     }
 
     /// Whether the chain that was last walked lacks its root.

@@ -19,6 +19,7 @@ use crate::resolve::memo::Memo;
 const MAX_KNOWN: usize = 1 << 20;
 
 /// A place, with all that it takes to name it.
+#[derive(Clone)]
 pub struct Spot {
     pub number: u32,
     pub pid: Option<u32>,

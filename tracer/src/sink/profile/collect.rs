@@ -68,6 +68,8 @@ pub struct Profiler<W> {
 struct Places {
     profile: Profile,
     frames: FxHashMap<u32, Vec<u32>>,
+    /// The numbers of this stream's places, with those that have no name.
+    recent: FxHashMap<u32, Option<Box<Spot>>>,
     /// The numbers of the marks, and of the threads' names.
     names: [FxHashMap<Vec<u8>, u32>; 2],
 }
@@ -89,6 +91,7 @@ impl Places {
         let (mut frames, text) =
             (Vec::new(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
         symbolizer.expand_spot(spot, |frame| {
+            self.recent.insert(spot.number, frame.symbol.is_none().then(|| spot.clone().into()));
             let kind = match frame.mode {
                 _ if frame.is_inlined => FrameKind::Inlined,
                 misc::KERNEL | misc::GUEST_KERNEL => FrameKind::Kernel,
@@ -291,6 +294,15 @@ impl<W: Write> Sink for Profiler<W> {
     fn finish(&mut self, _: &Arc<Header>, _: &Totals) -> Result<()> {
         if let Some(symbolizer) = self.resolver.symbolizer() {
             self.later.settle(symbolizer, true, &mut |it, spot| self.places.name(it, spot));
+            // Each place was named once, and the warnings are about frames.
+            let mut uses = FxHashMap::<u32, u64>::default();
+            for (key, (count, _)) in &self.stacks {
+                key.iter().for_each(|&number| *uses.entry(number).or_default() += count);
+            }
+            for (number, unnamed) in self.places.recent.drain() {
+                symbolizer
+                    .count_again(unnamed.as_deref(), uses.get(&number).map_or(0, |it| it - 1));
+            }
         }
         self.resolver.finish();
         Ok(())
