@@ -16,7 +16,7 @@ const LIBRARY: &str = "
     query::filter query query::summary query::capture
     tracee
     stream::machine stream stream::spans
-    resolve::symbols resolve
+    resolve::memo resolve::symbols resolve
     source::perfdata source::itrace source::dlfilter source::live source
     count::metrics count::counters count
     sink::perfdata sink::summary sink::print sink::profile sink::export sink

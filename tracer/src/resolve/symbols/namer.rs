@@ -4,10 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::later::{Later, Spot};
 use super::stored::{BinaryNames, Chunk, GeneratedName, SiteNames, inode_of, offset_in};
-use super::{CallSite, Symbolizer, unwound};
-use crate::model::record::misc;
+use super::{CallSite, Scope, Symbolizer, unwound};
+use crate::model::record::{Sample, misc};
 use crate::model::tracepoint::Value;
-use crate::resolve::SampleView;
 
 /// A chunk is ended at this many sites.
 const CHUNK_SITES: usize = 1 << 18;
@@ -119,9 +118,13 @@ impl Names {
 impl Namer {
     /// Takes note of a sample's addresses. Gives the sample anew if its stack has been unwound.
     #[inline]
-    pub fn sample(&mut self, view: &mut SampleView<'_>) -> Option<&[u8]> {
-        let (sample, epochs, Self { later, names, .. }) = (**view, view.epochs(), &mut *self);
-        let (symbolizer, scope) = view.symbolizer()?;
+    pub fn sample(
+        &mut self,
+        sample: Sample<'_>,
+        (symbolizer, scope): (&mut Symbolizer, Scope<'_>),
+        epochs: (u64, u64),
+    ) -> Option<&[u8]> {
+        let Self { later, names, .. } = self;
         let mut note = |symbolizer: &mut Symbolizer, site| {
             later.note(symbolizer, scope, site, epochs, &mut |symbolizer, spot| {
                 names.add(symbolizer, spot)

@@ -41,7 +41,9 @@ impl Names {
             self.resolver.observe(item);
             return None;
         };
-        self.is_wanted.then(|| self.namer.sample(&mut self.resolver.view(sample, item.machine)))?
+        let mut view = self.is_wanted.then(|| self.resolver.view(sample, item.machine))?;
+        let epochs = view.epochs();
+        self.namer.sample(sample, view.symbolizer()?, epochs)
     }
 
     fn put(bytes: &[u8], container: &mut Container) {
