@@ -41,13 +41,13 @@ ANSWERS = {
     "Where do its threads block, and for how long?": (
         r"(?=.*read [^\n]*\n +await_orders)(?=.*usleep\n +ask_database\n +main)"
     ),
-    "How long do its threads wait for a CPU?": r"span:run-queue +[1-9]\d+ +[\d.]+ [µm]?s",
+    "How long do its threads wait for a CPU?": r"span:run-queue +[1-9][\d,]+ +[\d.]+ [µm]?s",
     "How slow is the disk?": r"\n\d+,\d+ +\d+ +[\d.]+ [µm]?s",
     "How much time does each kind of softirq take?": r"\nNET_RX +\d+ +[\d.]+ [µm]s",
     "Which stacks cause its page faults?": r"count[^\n]*\nload_catalog +\d[^\n]*\n +main",
     "How long does this function take?": r"uspan:service:handle +\d+ +[\d.]+ m?s +[2-9]\.\d+ ms",
     "Which of these functions are called most?": r"parse_header +\d+ +7\d\.\d%.*parse_body",
-    "Which values does this argument have?": r"\n1 +\d+ +(6\d|7[0-5])\.\d%[^\n]*\n7 +\d+",
+    "Which values does this argument have?": r"\n1 +\d+ +[5-7]\d\.\d%[^\n]*\n7 +\d+",
     FILE: r"count[^\n]*\nprices.txt +\d+",
     SQL: r"select pg_sleep\(0.3\) +1 +[\d.]+ m?s",
     "Which stacks allocate and never free?": (

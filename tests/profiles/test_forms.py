@@ -41,12 +41,15 @@ document.body.textContent = JSON.stringify(seen);
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
     path = tmp_path_factory.mktemp("hot") / "perf.data"
-    ptrace_live("record", "-o", path, "-F", 999, "--call-graph", "dwarf", "--", hot())
+    flags = ["-e", "cpu-clock", "-F", 999, "--call-graph", "dwarf"]
+    ptrace_live("record", "-o", path, *flags, "--", hot())
     return path
 
 
 def test_the_table_has_own_and_total_shares(recording):
-    title, _, heading, *rows = ptrace_live("profile", "-i", recording).stdout.splitlines()
+    title, _, heading, *rows = ptrace_live(
+        "profile", "-i", recording, "--limit=999"
+    ).stdout.splitlines()
     assert title.endswith(f": {len(samples(script(recording)))} samples")
     assert heading.split() == ["own", "total", "function", "binary", "line"]
     assert re.match(r" *(100|9\d|8\d)\.\d% +[\d.]+%  mix \(inlined\) +hot +hot\.c:\d+$", rows[0])

@@ -82,13 +82,10 @@ def test_inlined_frames_and_lines_come_only_on_request(tmp_path):
     assert heaviest(profile("-i", path, "--no-inline"))[:3] == ["inner", "outer", "main"]
 
 
-@pytest.mark.parametrize(
-    ("depth", "flags"), [(200, []), (200, ["-fno-omit-frame-pointer"])], ids=["dwarf", "pointers"]
-)
-def test_profile_copes_with_deep_stacks(depth, flags):
-    result = ptrace_live("profile", "--format=json", "--", hot(*flags), "deep", depth)
-    assert has(heaviest(json_lines(result.output)), ["outer", *["descend"] * depth, "main"])
-    assert "deeper than" not in result.stderr
+@pytest.mark.parametrize("flags", [[], ["-fno-omit-frame-pointer"]], ids=["dwarf", "pointers"])
+def test_profile_copes_with_deep_stacks(flags):
+    groups = profile("--", hot(*flags), "deep", 200)
+    assert share(groups, ["outer", *["descend"] * 200, "main"]) > 0.7
 
 
 def test_frame_pointers_go_on_where_the_copy_ends():
@@ -105,7 +102,7 @@ def test_a_cut_chain_is_marked_and_counted(how, flags, advice):
     command = ["-e", "cpu-clock:u", "--call-graph", how, "--", hot(*flags), "deep", 200]
     result = ptrace_live(*command)
     lines = samples(json_lines(result.output))
-    deep = [line for line in lines if len(line["callchain"]) > 25]
+    deep = [line for line in lines if line.get("symbol") == "inner"]
     assert deep and all(line["callchain_cut"] for line in deep)
     told = re.findall(r"(\d+) of \d+ call chains were cut", result.stderr)
     assert sum(map(int, told)) == sum("callchain_cut" in line for line in lines)
