@@ -50,7 +50,7 @@ pub fn run(options: &DistOptions) -> Result<()> {
     let old = install::system("bullseye", Arch::HOST, &["python3"])?;
     let mut pytest = venv.pytest(&own);
     pytest.env("PTRACE_LIVE_STATIC", &own).env("PTRACE_LIVE_DIST", &dist);
-    pytest.env("PTRACE_LIVE_OLD_SYSTEM", old).arg("tests/dist").privileged().run()?;
+    pytest.env("PTRACE_LIVE_OLD_SYSTEM", old).arg("tests/shipped").privileged().run()?;
     say(format_args!("the files are in {}", dist.display()));
     Ok(())
 }

@@ -1,5 +1,7 @@
 """`perf.trace`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any
 

@@ -25,7 +25,9 @@ def on_old_system(old_system, tmp_path):
 
 def test_the_file_runs_on_an_older_glibc(dist, on_old_system, tmp_path):
     shutil.copy(next(dist.glob(f"*-{platform.machine()}-linux")), tmp_path / "ptrace-live")
-    result = on_old_system("/work/ptrace-live", "profile", "--format=json", "-i", "/work/names.data")
+    result = on_old_system(
+        "/work/ptrace-live", "profile", "--format=json", "-i", "/work/names.data"
+    )
     assert json_lines(result.output)[0]["by"]["stack"][0] == "mix"
 
 
@@ -43,7 +45,7 @@ def test_it_says_that_it_lacks_libipt(static_binary, corpus):
 def test_the_wheel_runs_on_an_older_glibc(dist, on_old_system, tmp_path):
     (wheel,) = dist.glob("*-manylinux*2014*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path)
-    source = """import perf, platform
+    source = """import perf, perf._cli, perf._script, platform
 print(platform.libc_ver()[1], perf.profile(input="/work/names.data")[0]["by"]["stack"][0])"""
     result = on_old_system("/usr/bin/python3", "-c", source, env={"PYTHONPATH": "/work"})
     assert result.stdout.split() == ["2.31", "mix"]

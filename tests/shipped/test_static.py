@@ -9,12 +9,14 @@ from support import LSEEK, ROOT, build, json_lines, numbers, run
 pytestmark = [pytest.mark.live, pytest.mark.brief]
 
 
-def test_it_traces_in_a_root_that_has_only_the_kernels_folders(static_binary, workload, spawn, tmp_path):
+def test_it_traces_in_a_root_that_has_only_the_kernels_folders(
+    static_binary, workload, spawn, tmp_path
+):
     shutil.copy(static_binary, tmp_path / "ptrace-live")
     steps = """mkdir proc sys && mount --rbind /proc proc && mount --rbind /sys sys
         exec chroot . /ptrace-live "$@" """
     target = workload()
-    flags = ["--engine", "bpf", "-p", target.pid, "-e", LSEEK, "--symbols", "-n", 3]
+    flags = ["--engine", "bpf", "-p", target.pid, "-e", LSEEK, "--symbols", "--max-events=3"]
     tracer = spawn("unshare", "--mount", "sh", "-ec", steps, "sh", *flags, cwd=tmp_path)
     tracer.expect(lambda: "tracing" in tracer.stderr, "its start")
     target.do("seek 1000 3")
