@@ -99,13 +99,14 @@ pub fn test(product: &Product, options: &VmOptions) -> Result<()> {
     in_each(&options.kernel, |series| {
         let is_foreign = series.arch() != Arch::HOST;
         let mut pytest = if is_foreign { product.venv.foreign_pytest()? } else { product.pytest() };
+        let mut collect = product.pytest();
         if let Some(binary) = options.static_binary(series)? {
             pytest.envs(["PTRACE_LIVE", "PTRACE_LIVE_STATIC"].map(|name| (name, &binary)));
+            collect.env("PTRACE_LIVE_STATIC", binary);
         }
         // Emulation is slow, so Python's bytecode and the workloads are made here.
         let mut prepared = prepared.lock().expect("preparing does not panic");
         if !prepared.contains(&series.arch()) {
-            let mut collect = product.pytest();
             collect.args(["--collect-only", "-qqq", "--prepare-guest"]).args(arguments);
             collect.env("PTRACE_LIVE_ARCH", series.arch().name()).privileged().read()?;
             prepared.push(series.arch());
