@@ -8,13 +8,14 @@ use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
 
 use super::Cli;
+use crate::model::perfdata::MAGIC;
 
 pub fn is_recording(path: &Path) -> bool {
     let (mut magic, data) = ([0; 8], path.join("data"));
     let path = if path.is_dir() { &data } else { path };
     path.is_file()
         && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && [b"PERFILE2", b"2ELIFREP"].contains(&&magic)
+        && (magic == MAGIC || magic.iter().rev().eq(&MAGIC))
 }
 
 fn is_program(word: &str) -> bool {

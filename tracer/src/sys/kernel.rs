@@ -34,6 +34,13 @@ pub fn dummy_event() -> Attr {
     Attr { kind: kind::SOFTWARE, config: software::DUMMY, flags, ..Attr::default() }
 }
 
+/// Whether new threads can inherit an event that new processes do not. That came with Linux 5.13.
+pub fn has_inherit_thread() -> bool {
+    static HAS: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| supports(flag::INHERIT | flag::INHERIT_THREAD, 0));
+    *HAS
+}
+
 /// Whether `perf_event_open` knows these bits of `flags` and `read_format`.
 pub fn supports(flags: u64, read_format: u64) -> bool {
     let mut attr = Attr { read_format, ..dummy_event() };

@@ -1,13 +1,11 @@
 //! Whose events are counted. Counters see no samples, and so cannot be filtered afterwards.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use anyhow::Result;
 
 use crate::error::usage;
 use crate::event::EventSpec;
-use crate::model::record::attr::flag;
 use crate::query::Selection;
 use crate::sys::kernel;
 use crate::sys::procs::Target;
@@ -47,9 +45,7 @@ impl Subject {
 
     /// Before Linux 5.13, the counters that new threads inherit go to new processes too.
     pub(super) fn leaves_out_children(&self) -> bool {
-        static CAN: LazyLock<bool> =
-            LazyLock::new(|| kernel::supports(flag::INHERIT | flag::INHERIT_THREAD, 0));
-        !self.selection.follow && *CAN
+        !self.selection.follow && kernel::has_inherit_thread()
     }
 
     /// Whether every selected process and thread has ended.

@@ -111,7 +111,7 @@ impl NativeEvents {
         }
         self.first_threads.extend(tasks.iter().map(|task| task.pid));
         let to_threads = flag::INHERIT | flag::INHERIT_THREAD;
-        let to_threads = if kernel::supports(to_threads, 0) { to_threads } else { flag::INHERIT };
+        let to_threads = if kernel::has_inherit_thread() { to_threads } else { flag::INHERIT };
         for group in groups.iter().filter(|group| group.reach.is_per_task()) {
             let mut done = FxHashSet::default();
             for pass in 0..MAX_PASSES {
