@@ -151,8 +151,7 @@ impl<'a> SampleView<'a> {
     /// Whether its call chain lacks its root.
     pub fn is_chain_cut(&mut self) -> bool {
         let sample = self.sample;
-        self.symbolizer()
-            .is_some_and(|(it, scope)| it.walk(scope, &sample, |_, _| {}) && it.is_cut())
+        self.symbolizer().is_some_and(|(it, scope)| it.lacks_root(scope, &sample))
     }
 
     /// For what else can be asked about the task's addresses, such as code and source lines.

@@ -18,6 +18,7 @@ use anyhow::{Context as _, Result};
 use entry::Index;
 use gimli::{DwarfPackage, Reader as _, SectionId};
 pub use location::Moment;
+use rustc_hash::FxHashMap;
 use section::Reader;
 
 use super::debug_file::{self, Rooted};
@@ -35,6 +36,8 @@ pub struct Dwarf {
     package: Option<DwarfPackage<Reader>>,
     /// The split units that have been opened.
     split: RefCell<Vec<Arc<Sections>>>,
+    /// Those of functions, by their mangled ones.
+    names: RefCell<FxHashMap<Box<[u8]>, Arc<str>>>,
     index: Index,
 }
 
@@ -75,8 +78,8 @@ impl Dwarf {
             });
         let (sections, binary) = (Arc::new(sections), binary.clone());
         let context = Context::from_arc_dwarf(Arc::clone(&sections))?;
-        let (split, index) = Default::default();
-        Ok(Some(Self { sections, context, binary, package, split, index }))
+        let (split, names, index) = Default::default();
+        Ok(Some(Self { sections, context, binary, package, split, names, index }))
     }
 
     /// From the package, from where it was compiled, or from beside the binary.
@@ -104,12 +107,20 @@ impl Dwarf {
         found.map(Arc::new).inspect(|found| self.split.borrow_mut().push(Arc::clone(found)))
     }
 
+    fn name(&self, mangled: &[u8]) -> Arc<str> {
+        let mut names = self.names.borrow_mut();
+        let known = names.get(mangled).cloned();
+        known.unwrap_or_else(|| {
+            Arc::clone(names.entry(mangled.into()).or_insert(demangle(mangled).into()))
+        })
+    }
+
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
         let Ok(mut frames) = self.complete(self.context.find_frames(address)) else {
             return Vec::new();
         };
         let frame = |it: addr2line::Frame<'_, Reader>| SourceFrame {
-            function: it.function.and_then(|it| Some(demangle(&it.name.to_slice().ok()?).into())),
+            function: it.function.and_then(|it| Some(self.name(&it.name.to_slice().ok()?))),
             file: it.location.as_ref().and_then(|it| it.file).map(Into::into),
             line: it.location.and_then(|it| it.line).unwrap_or(0),
         };

@@ -87,9 +87,27 @@ impl Symbolizer {
         self.is_unwound.then_some((&self.unwound, self.cut))
     }
 
+    /// Whether a sample's chain lacks its root. It does not count towards the [`warnings`](Self::warnings).
+    pub fn lacks_root(&mut self, scope: Scope<'_>, sample: &Sample<'_>) -> bool {
+        self.walk_uncounted(scope, sample, |_, _| {}) && self.is_cut()
+    }
+
     /// Shows each frame to `visit`, leaf first, to be [named](Self::name). False if there is no chain.
     #[inline]
     pub fn walk(
+        &mut self,
+        scope: Scope<'_>,
+        sample: &Sample<'_>,
+        visit: impl FnMut(&mut Self, CallSite),
+    ) -> bool {
+        let has_chain = self.walk_uncounted(scope, sample, visit);
+        self.tally.chains += u64::from(has_chain);
+        self.cut.into_iter().for_each(|cut| *self.tally.cuts.entry(cut).or_default() += 1);
+        has_chain
+    }
+
+    #[inline]
+    fn walk_uncounted(
         &mut self,
         scope: Scope<'_>,
         sample: &Sample<'_>,
@@ -127,10 +145,7 @@ impl Symbolizer {
         } else if depth == max_depth(own) {
             self.cut = Some(Cut::Depth);
         }
-        let has_chain = has_stack || chain.is_some();
-        self.tally.chains += u64::from(has_chain);
-        self.cut.into_iter().for_each(|cut| *self.tally.cuts.entry(cut).or_default() += 1);
-        has_chain
+        has_stack || chain.is_some()
     }
 
     /// False if the sample has no stack.

@@ -48,8 +48,9 @@ impl Kallsyms {
     /// `None` if there is no symbol, as when addresses are hidden.
     pub fn parse(text: &[u8], anchor: &[u8]) -> Option<Self> {
         let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-        let mut lines: Vec<Line> =
-            text.split(|byte| matches!(byte, b'\r' | b'\n')).filter_map(Line::parse).collect();
+        let (ends, mut start) = (memchr::memchr2_iter(b'\r', b'\n', text).chain([text.len()]), 0);
+        let lines = ends.map(|end| &text[std::mem::replace(&mut start, end + 1)..end]);
+        let mut lines: Vec<Line> = lines.filter_map(Line::parse).collect();
         lines.sort_by_key(|line| line.address);
         let core = |name| lines.iter().find(|line| line.name == name && line.module.is_empty());
         let anchor = core(anchor).map(|line| line.address);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -44,6 +45,8 @@ pub(super) struct Kernel {
     pub maps: std::sync::Arc<Space>,
     pub build_id: Option<Vec<u8>>,
     loaded: Option<Loaded>,
+    /// The running kernel's list, while it is being read ahead.
+    reading: Option<JoinHandle<Option<Kallsyms>>>,
     /// The image and its slide, once it has been looked for.
     vmlinux: Option<Option<(Elf, u64)>>,
     pub programs: Generated,
@@ -81,6 +84,7 @@ impl Kernel {
         let anchor = (!symbol.is_empty() && map.pgoff != 0).then(|| (symbol.to_vec(), map.pgoff));
         if anchor != self.anchor {
             (self.anchor, self.loaded, self.vmlinux, self.problem) = (anchor, None, None, None);
+            self.reading = None;
         }
         if let Some(id) = map.file.build_id().filter(|id| !id.is_empty()) {
             self.build_id = Some(id.to_vec());
@@ -100,6 +104,25 @@ impl Kernel {
             self.programs.remove(start, end);
         }
         Some(())
+    }
+
+    /// Starts to read the symbols of a recording's kernel, if that runs here. True until they are in use.
+    pub fn read_ahead(&mut self, locator: &Locator) -> bool {
+        let is_given = self.kallsyms.is_some() || self.vmlinux_path.is_some();
+        if self.loaded.is_none() && self.reading.is_none() && !is_given {
+            self.identify(locator);
+            if let Some((name, _)) = self.anchor.clone().filter(|_| self.is_running(locator)) {
+                self.reading = thread::Builder::new().spawn(move || running_list(&name)).ok();
+            }
+        }
+        self.reading.is_some()
+    }
+
+    fn is_running(&self, locator: &Locator) -> bool {
+        match self.build_id.as_ref().zip(running::kernel_build_id()) {
+            Some((recorded, running)) => same_id(recorded, &running),
+            None => locator.same_release(),
+        }
     }
 
     #[inline]
@@ -199,14 +222,10 @@ impl Kernel {
                 --kallsyms";
             return Err(problem.into());
         } else {
-            let running = match self.build_id.as_ref().zip(running::kernel_build_id()) {
-                Some((recorded, running)) => same_id(recorded, &running),
-                None => locator.same_release(),
-            };
-            if running {
+            if self.is_running(locator) {
                 let modules = running::modules();
-                let text = read_list(Path::new("/proc/kallsyms")).unwrap_or_default();
-                if let Some(list) = Kallsyms::parse(&text, name) {
+                let early = self.reading.take().and_then(|thread| thread.join().ok());
+                if let Some(list) = early.unwrap_or_else(|| running_list(name)) {
                     let id = |module: &Module| running::module_build_id(&module.name);
                     let module_ids = list.modules.iter().map(id).collect();
                     let watch = (locator.origin == Origin::Live).then(|| (modules, Instant::now()));
@@ -267,6 +286,10 @@ impl Kernel {
         };
         Some((image, slide))
     }
+}
+
+fn running_list(anchor: &[u8]) -> Option<Kallsyms> {
+    Kallsyms::parse(&read_list(Path::new("/proc/kallsyms")).ok()?, anchor)
 }
 
 /// Reads a symbol list, which may be a pipe or a file of /proc and so have no size.

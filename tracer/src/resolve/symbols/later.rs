@@ -11,7 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::binary::Binary;
 use super::stored::offset_in;
-use super::{CallSite, SWEEP_INTERVAL, Scope, Symbolizer, jit, running};
+use super::{CallSite, SWEEP_INTERVAL, Scope, Symbolizer, jit, kernel, running};
 use crate::model::record::{Mapping, misc};
 use crate::resolve::memo::Memo;
 
@@ -107,7 +107,13 @@ impl Later {
             _ if mode == misc::KERNEL => {
                 let program =
                     symbolizer.kernel.programs.find(ip).map(|it| FxBuildHasher.hash_one(it.name));
-                waits &= program.is_none();
+                let is_core =
+                    spot.map.as_ref().is_some_and(|map| map.path.starts_with(kernel::NAME));
+                let Symbolizer { kernel, binaries, stored, .. } = symbolizer;
+                // The rest of a recording need not wait for the kernel's symbols.
+                waits = program.is_none()
+                    && (waits
+                        || is_core && !stored.is_present && kernel.read_ahead(&binaries.locator));
                 Identity::Kernel(ip, program.unwrap_or(0))
             }
             None => Identity::Nowhere,

@@ -17,6 +17,8 @@ use crate::model::wire::Cursor;
 const MAX_FRAMES: usize = 4096;
 /// An address further above the stack pointer is not on the stack.
 const MAX_STACK: u64 = 256 << 20;
+/// One of framehop's caches holds the rules of 509 addresses, which few programs make do with.
+const CACHES: usize = 32;
 
 /// The copy of a stack, which starts at the stack pointer.
 struct Stack<'a> {
@@ -27,6 +29,7 @@ struct Stack<'a> {
 }
 
 impl Stack<'_> {
+    #[inline]
     fn word(&self, address: u64) -> Option<u64> {
         let word = address
             .checked_sub(self.start)
@@ -117,15 +120,20 @@ pub(super) struct Unwinder {
     arch: String,
     /// For generated code, whose runtimes keep frame pointers for profilers.
     generated: RuleSet,
-    x86: CacheX86_64,
-    arm: CacheAarch64,
+    caches: Caches,
+}
+
+#[derive(Default)]
+struct Caches {
+    x86: [Option<CacheX86_64>; CACHES],
+    arm: [Option<CacheAarch64>; CACHES],
 }
 
 impl Unwinder {
     pub fn new(header: &Header) -> Self {
         let arch = header.host.arch.as_deref().unwrap_or(std::env::consts::ARCH).to_owned();
         let generated = RuleSet::frame_pointers(arch == "x86_64");
-        Self { arch, generated, x86: CacheX86_64::new(), arm: CacheAarch64::new() }
+        Self { arch, generated, caches: Caches::default() }
     }
 
     /// The program counter, and the rest if the task is one that can be unwound.
@@ -194,10 +202,12 @@ impl Unwinder {
         out: &mut Vec<UnwoundFrame>,
     ) -> Option<()> {
         let (space, (mut ip, mut returned)) = (scope.user?, *out.last()?);
-        let mut map = space.find(ip)?;
+        let with_kind = |map| (map, jit::is_anonymous(map));
+        let code_at = |ip| space.find(ip).filter(|map| map.is_executable()).map(with_kind);
+        let (mut map, mut is_generated) = space.find(ip).map(with_kind)?;
         while out.len() < MAX_FRAMES {
             let inside = ip - u64::from(returned);
-            let next = if jit::is_anonymous(map) {
+            let next = if is_generated {
                 let name = scope
                     .pid
                     .and_then(|pid| jit.find(pid, (inside, scope.time), &binaries.locator));
@@ -210,31 +220,36 @@ impl Unwinder {
                             .is_none_or(|top| space.find(top).is_none_or(|it| !it.is_executable()));
                     state.leave(8 * u64::from(has_moved), false, stack)?
                 } else {
-                    Self::step(
-                        &self.generated,
-                        (ip, returned),
-                        state,
-                        stack,
-                        (&mut self.x86, &mut self.arm),
-                    )?
+                    Self::step(&self.generated, (ip, returned), state, stack, &mut self.caches)?
                 }
             } else {
                 let ready = |binary: &Binary| binary.rules.is_some();
                 let (binary, _) = binaries.get(map, scope.pid, ready, Binary::read_rules);
                 let address =
                     binary.layout()?.address(map, inside)?.checked_add(returned.into())?;
-                let is_known = |binary: &Binary| binary.trampolines.contains_key(&address);
-                let (binary, _) = binaries.get(map, scope.pid, is_known, |binary, locator| {
-                    let mut code = [0; 16];
-                    binary.open(locator).and_then(|file| file.code(address, &mut code));
-                    binary.trampolines.insert(address, code.starts_with(state.trampoline()));
-                });
+                let (binary, is_trampoline) = match binary.trampolines.get(&address) {
+                    Some(&known) => (binary, known),
+                    None => {
+                        let mut code = [0; 16];
+                        let (binary, _) = binaries.get(
+                            map,
+                            scope.pid,
+                            |_| false,
+                            |binary, locator| {
+                                binary.open(locator).and_then(|file| file.code(address, &mut code));
+                            },
+                        );
+                        let found = code.starts_with(state.trampoline());
+                        binary.trampolines.insert(address, found);
+                        (binary, found)
+                    }
+                };
                 let (rules, own) = (binary.rules.as_ref()?, address - u64::from(returned));
-                if binary.trampolines[&address] {
+                if is_trampoline {
                     // Nothing called the trampoline, so its address is not to be stepped back from.
                     out.last_mut()?.1 = false;
                     ((ip, *state), returned) = (state.before_signal(stack)?, false);
-                    map = space.find(ip).filter(|map| map.is_executable())?;
+                    (map, is_generated) = code_at(ip)?;
                     out.push((ip, returned));
                     continue;
                 }
@@ -246,13 +261,13 @@ impl Unwinder {
                         (address, returned),
                         state,
                         stack,
-                        (&mut self.x86, &mut self.arm),
+                        &mut self.caches,
                     )?,
                 }
             };
             let Some(inside) = next.checked_sub(1) else { return Some(()) };
             if !map.contains(inside) {
-                map = space.find(inside).filter(|map| map.is_executable())?;
+                (map, is_generated) = code_at(inside)?;
             }
             (ip, returned) = (next, true);
             out.push((ip, returned));
@@ -266,8 +281,9 @@ impl Unwinder {
         (address, returned): UnwoundFrame,
         state: &mut State,
         stack: &Stack<'_>,
-        caches: (&mut CacheX86_64, &mut CacheAarch64),
+        caches: &mut Caches,
     ) -> Option<u64> {
+        let at = address as usize % CACHES;
         let address = match returned {
             true => FrameAddress::from_return_address(address)?,
             false => FrameAddress::from_instruction_pointer(address),
@@ -276,10 +292,10 @@ impl Unwinder {
         let is_outermost = returned && state.frame_pointer() == 0;
         let next = match (rules, state) {
             (RuleSet::X86(rules), State::X86(state)) => {
-                rules.unwind_frame(address, state, caches.0, read)
+                rules.unwind_frame(address, state, caches.x86[at].get_or_insert_default(), read)
             }
             (RuleSet::Arm(rules), State::Arm(state)) => {
-                rules.unwind_frame(address, state, caches.1, read)
+                rules.unwind_frame(address, state, caches.arm[at].get_or_insert_default(), read)
             }
             _ => return None,
         };

@@ -24,8 +24,13 @@ struct Node<'a> {
     children: Vec<usize>,
 }
 
+/// Of text that is [`printable`].
+fn markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
 fn xml(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    markup(&printable(text))
 }
 
 fn colour(function: &Function) -> String {
@@ -44,11 +49,16 @@ fn colour(function: &Function) -> String {
 fn tree<'a>(profile: &'a Profile, root: &'a Function) -> Vec<Node<'a>> {
     let mut nodes =
         vec![Node { function: root, depth: 0, weight: profile.total(), children: Vec::new() }];
+    // Names can be long, so each is compared once.
+    let mut numbers = FxHashMap::default();
+    let number =
+        |(at, it): (usize, &'a Function)| *numbers.entry((&it.name, it.kind)).or_insert(at);
+    let numbers: Vec<usize> = profile.frames.iter().enumerate().map(number).collect();
     let mut places = FxHashMap::default();
     for stack in profile.stacks.iter().filter(|stack| stack.weight > 0) {
         stack.frames.iter().rev().fold(0, |parent, &at| {
             let function = &profile.frames[at as usize];
-            let own = *places.entry((parent, &function.name, function.kind)).or_insert(nodes.len());
+            let own = *places.entry((parent, numbers[at as usize])).or_insert(nodes.len());
             if own == nodes.len() {
                 nodes.push(Node {
                     function,
@@ -111,7 +121,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             out,
             r#"<g data-x="{x}" data-w="{width}" data-n="{}"><title>{} ({}, {:.2}%{place})</title><rect x="{:.4}%" y="{y}" width="{:.4}%" height="16" fill="{}"/><text x="{:.4}%" dx="3" y="{}">{}</text></g>"#,
             name.encode_utf16().count(),
-            xml(&name),
+            markup(&name),
             xml(&profile.amount(*weight)),
             100.0 * width,
             100.0 * x,
@@ -119,7 +129,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             colour(function),
             100.0 * x,
             y + 12,
-            xml(&label)
+            markup(&label)
         )?;
         let mut children: Vec<usize> =
             children.iter().copied().filter(|&it| is_drawn(&nodes[it])).collect();

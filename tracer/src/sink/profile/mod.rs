@@ -73,9 +73,10 @@ pub struct Profile {
 /// With nothing in it that ends a line, steers a terminal or is no character to XML.
 fn printable(text: &str) -> String {
     let is_odd = |letter| is_unsafe(letter) || matches!(letter, '\u{fffe}' | '\u{ffff}');
+    let mut out = String::with_capacity(text.len());
     text.chars()
-        .flat_map(|it| if is_odd(it) { it.escape_default().collect() } else { vec![it] })
-        .collect()
+        .for_each(|it| if is_odd(it) { out.extend(it.escape_default()) } else { out.push(it) });
+    out
 }
 
 impl Profile {

@@ -192,11 +192,15 @@ impl Recording {
             return Err(self.damage(length, Fault::CutOff).into());
         }
         let mut bytes = vec![0; size as usize];
-        let filled = self.read_fully(offset, &mut bytes)?;
-        if filled < bytes.len() {
+        self.read_exactly(offset, &mut bytes).map(|()| bytes)
+    }
+
+    pub(super) fn read_exactly(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let filled = self.read_fully(offset, buffer)?;
+        if filled < buffer.len() {
             return Err(self.damage(offset + filled as u64, Fault::CutOff).into());
         }
-        Ok(bytes)
+        Ok(())
     }
 
     pub(super) fn damage(&self, offset: u64, fault: Fault) -> Damage {

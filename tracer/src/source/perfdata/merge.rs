@@ -57,7 +57,7 @@ impl Merge {
 
     /// Moves records up to and including `time` into `out`, until that is full. Returns true if no
     /// such record is left.
-    pub fn release(&mut self, time: u64, out: &mut Batch, scanner: &Scanner) -> Result<bool> {
+    pub fn release(&mut self, time: u64, out: &mut Batch, scanner: &mut Scanner) -> Result<bool> {
         while let Some(next) = self.parked.first_entry().filter(|next| next.key().0 <= time) {
             let rank = *next.key();
             let last = if self.order.size() > MOST { (u64::MAX, u64::MAX) } else { rank };

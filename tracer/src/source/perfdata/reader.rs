@@ -128,7 +128,7 @@ impl Reader {
         }
         for _ in 0..RUNS_PER_TURN {
             if let Some(time) = self.watermark
-                && !self.merge.release(time, batch, &self.scanner)?
+                && !self.merge.release(time, batch, &mut self.scanner)?
             {
                 let goal = self.position + (batch.size() * 3 / 4) as u64;
                 let is_early = self.scans_ahead && self.merge.rereads();

@@ -42,6 +42,8 @@ pub(super) struct Scanner {
     /// Where the window starts in that part's file.
     offset: u64,
     window: Window,
+    /// The stretch that was last read again.
+    stretch: Vec<u8>,
     inflater: Option<Inflater>,
     /// How many bytes of all parts were cut into records.
     scanned: u64,
@@ -62,6 +64,7 @@ impl Scanner {
             parts,
             part: 0,
             window: Window::default(),
+            stretch: Vec::new(),
             inflater: None,
             scanned: 0,
             problem: None,
@@ -239,10 +242,11 @@ impl Scanner {
     }
 
     /// Reads a run again.
-    pub fn reread(&self, extent: FileExtent, run: &mut Batch) -> Result<()> {
+    pub fn reread(&mut self, extent: FileExtent, run: &mut Batch) -> Result<()> {
         let recording = &self.parts[extent.part as usize].recording;
-        let stretch = recording.bytes(extent.offset, extent.size.into())?;
-        let (catalog, mut bytes) = (&self.decoder.catalog, &stretch[..]);
+        self.stretch.resize(extent.size as usize, 0);
+        recording.read_exactly(extent.offset, &mut self.stretch)?;
+        let (catalog, mut bytes) = (&self.decoder.catalog, &self.stretch[..]);
         let mut appender = Appender::default();
         appender.time = extent.time;
         while let Ok(Some(frame)) = RecordFrame::first(bytes, catalog.endian) {
