@@ -140,6 +140,8 @@ def test_arm(tmp_path):
     [
         ("sched:sched_swtich", 1, "did you mean sched:sched_switch"),
         ("sched_switch", 1, "did you mean sched:sched_switch"),
+        ("syscalls:lsek", 1, "did you mean syscalls:lseek"),
+        ("syscalls:fstat", 1, "syscalls:newfstat"),
         ("shed:*", 1, "did you mean sched:*"),
         ("page-fualts", 1, "did you mean page-faults"),
         ("cs:x", 2, "'x' is not a modifier"),

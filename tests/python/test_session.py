@@ -17,6 +17,7 @@ import pytest
 
 import support
 from support import LSEEK, PerfRecord, Workload, build, json_lines, ptrace_live, samples, wait_until
+from support.profiles import hot
 from support.python import made_up_header, packed, read, record, resources, script, write
 
 TIMES = """
@@ -440,3 +441,19 @@ def test_the_standalone_check_perf_trace(reference, tmp_path):
         s["fields"]["bytes_req"] for s in samples(lines, "kmem:kmalloc")
     ]
     assert re.search(r"syscalls:sys_enter_futex +7\n", output)
+
+
+def test_asking_whether_a_chain_is_cut_does_not_count_it_again(tmp_path):
+    path, source = tmp_path / "deep.data", tmp_path / "chains.py"
+    flags = ["-e", "cpu-clock:u", "--call-graph", "dwarf,512"]
+    ptrace_live("record", "-o", path, *flags, "--", hot(), "deep", 20)
+    program = """
+        import perf
+        def show(sample):
+            print(len(sample.callchain), sample.callchain_cut)
+        perf.session(perf.data("perf.data"), sample=show).process_events()
+    """
+    result = script("-i", path, write(source, program))
+    told = re.findall(r"(\d+) of (\d+) call chains were cut", result.stderr)
+    assert sum(int(cut) for cut, _ in told) == result.stdout.count("True") > 0
+    assert {int(chains) for _, chains in told} == {len(result.stdout.splitlines())}

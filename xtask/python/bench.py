@@ -33,7 +33,7 @@ ROWS = {
     "trace": trace_rows.costs,
     "probes": probe_rows.costs,
     "attach": probe_rows.attaching,
-    "flame": profile_rows.flame_graph,
+    "flame": profile_rows.flame_graphs,
     "profile": profile_rows.cost,
     "minute": profile_rows.long_runs,
     "live": live_rows.flat_out,

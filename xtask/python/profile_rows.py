@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,13 +15,21 @@ from support import BINARY, CPUS, Process, Tracer, Workload, build, perf, run
 SYSTEM_PERF = "/usr/bin/perf"
 
 
-def flame_graph(bench: Bench) -> Iterator[Row]:
+def flame_graphs(bench: Bench) -> Iterator[Row]:
     """The system's perf asks addr2line for each inlined frame, and the newest does not."""
+    yield from flame_graph(bench, [], [SYSTEM_PERF, "perf"])
+    yield from flame_graph(bench, ["-m", "64M"], ["perf"])
+
+
+def flame_graph(bench: Bench, ring: list[str], peers: list[str]) -> Iterator[Row]:
     path = bench.scratch / "dwarf.data"
-    flags = ["-N", "-o", path, "-e", "cpu-clock", "-F", 4000, "--call-graph", "dwarf", "-m", "64M"]
+    path.unlink(missing_ok=True)
+    flags = ["-N", "-o", path, "-e", "cpu-clock", "-F", 4000, "--call-graph", "dwarf", *ring]
     run(SYSTEM_PERF, "record", *flags, "--", build("words", "-O2"), bench.size(25_000))
+    os.sync()
     count = len(perf("script", "-i", path, "-F", "tid", "-G").stdout.split())
-    title, peers = f"A flame graph of {count:,} DWARF samples", [SYSTEM_PERF, "perf"]
+    title = f"A flame graph of {count:,} DWARF samples"
+    title += f", recorded with `{' '.join(ring)}`" if ring else ""
     commands = [[BINARY, "profile", "-i", path, "--format", "flamegraph"]]
     commands += [[peer, "script", "--inline", "-i", path] for peer in peers]
     times = bench.medians(3, *(functools.partial(seconds, *command) for command in commands))

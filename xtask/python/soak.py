@@ -86,7 +86,8 @@ def main() -> None:
         os.close(writer)
         flight = own(Tracer("record", "--last=5s", "--max-size=4M", "-g", *same, cwd=folder))
         summary = own(Tracer("summarize", "--format=json", "-I", "1s", "--by", "tid,fd", *same))
-        top = own(Terminal("top", *tasks))
+        # Its totals have a row for each thread up to that limit, which must come in the first half.
+        top = own(Terminal("top", "--max-groups=1000", *tasks))
         top.see("syscall")
         tools = {"trace": plain, "flight recorder": flight, "summarize": summary, "top": top}
         readings: dict[str, list[tuple[int, int]]] = {name: [] for name in tools}

@@ -246,6 +246,17 @@ impl Lookup<'_> {
                 let near = systems.filter(|it| !did_you_mean(system, [it]).is_empty());
                 did_you_mean(&format!("{system}:*"), near.map(|system| format!("{system}:*")))
             }
+            _ if head.starts_with("syscalls:") && !head.contains(":sys_") => {
+                let calls = tracepoints.iter().filter(|(system, _)| system == "syscalls");
+                let calls = calls.filter_map(|(_, name)| name.strip_prefix("sys_enter_"));
+                let names = Vec::from_iter(calls.map(|call| format!("syscalls:{call}")));
+                // As the kernel calls `fstat` and `uname`.
+                let renamed = head.replacen(':', ":new", 1);
+                match names.contains(&renamed) {
+                    true => format!("; did you mean {renamed}?"),
+                    false => did_you_mean(head, names),
+                }
+            }
             _ => {
                 names.extend(tracepoints.iter().map(|(system, name)| format!("{system}:{name}")));
                 did_you_mean(head, names)
