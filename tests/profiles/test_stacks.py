@@ -160,6 +160,13 @@ def test_node_gets_the_flags_that_name_its_frames(cleanup, tmp_path):
     assert "node::Start" in stack and "no names" not in stderr
 
 
+def test_nodes_own_jitdump_names_its_frames(cleanup, tmp_path):
+    flags = ["--perf-prof", "--no-turbo-inlining", WORKLOADS / "hot_node.js"]
+    groups, _ = runtime_profile(cleanup, "node", *flags, cwd=tmp_path)
+    assert re.search(r"inner .*hot_node.js", heaviest(groups)[0])
+    assert groups[0]["frames"][0]["dso"].endswith(".dump")
+
+
 def test_python_through_its_trampolines(cleanup, python_3_12):
     source = WORKLOADS / "hot_python.py"
     assert "-X perf" in runtime_profile(cleanup, python_3_12, source)[1]
