@@ -55,6 +55,8 @@ def test_help_and_no_arguments_lead_to_the_same_places():
         ("top 1234", "ptrace-live top -p 1234"),
         ("script file.data", "script -i file.data"),
         ("file.data", "ptrace-live script -i file.data"),
+        ("report -i file.data", "ptrace-live profile -i perf.data"),
+        ("sumarize -e cs", "did you mean summarize?"),
         ("profile file.data -o x.svg", "ptrace-live profile -i file.data -o x.svg"),
     ],
 )

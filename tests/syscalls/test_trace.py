@@ -278,3 +278,10 @@ if platform.machine() == "x86_64":
         ours = calls(json_lines(run(BINARY, *TRACE, "--", program).output))
         theirs = re.findall(r"(?m)^(\w+)\(", run("strace", program).stderr)
         assert ours == theirs[:-1] and len(ours) > 2
+
+
+@pytest.mark.parametrize("flags", [[], ["-s"]])
+def test_a_recording_without_calls_is_told_what_to_record(flags):
+    path = ROOT / "tests/fixtures/written/names.data"
+    error = ptrace_live("trace", *flags, "-i", path, status=2).stderr
+    assert "no events of system calls here; a recording needs -e 'syscalls:*'" in error

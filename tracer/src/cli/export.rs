@@ -21,6 +21,7 @@ enum Format {
     /// Stacks for flame graph tools
     Folded,
     /// One SVG, with zoom and search
+    #[value(alias = "svg")]
     Flamegraph,
     /// For `go tool pprof` and profile stores
     Pprof,

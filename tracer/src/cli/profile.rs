@@ -35,6 +35,7 @@ pub enum Form {
     /// Stacks for flame graph tools
     Folded,
     /// One SVG, with zoom and search
+    #[value(alias = "svg")]
     Flamegraph,
     /// For `go tool pprof` and profile stores
     Pprof,

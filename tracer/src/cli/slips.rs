@@ -4,11 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::path::Path;
 
-use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser};
 
 use super::Cli;
 use crate::model::perfdata::MAGIC;
+use crate::text::nearest::did_you_mean;
 
 pub fn is_recording(path: &Path) -> bool {
     let (mut magic, data) = ([0; 8], path.join("data"));
@@ -33,6 +34,18 @@ fn quoted(word: &OsStr) -> String {
     }
 }
 
+fn for_command(word: &str) -> Option<String> {
+    if word == "report" {
+        return Some(
+            "a recording's report is its profile:\n\n  ptrace-live profile -i perf.data".into(),
+        );
+    }
+    let all = Cli::command();
+    let hint = did_you_mean(word, all.get_subcommands().map(clap::Command::get_name));
+    (!hint.is_empty() && !word.starts_with('-'))
+        .then(|| format!("there is no command {word:?}{hint}"))
+}
+
 /// The same line with what a stray word lacks, if that parses.
 pub fn advice(error: &clap::Error, arguments: &[OsString]) -> Option<String> {
     let stray = error.get(ContextKind::InvalidArg).or(error.get(ContextKind::InvalidSubcommand));
@@ -43,6 +56,7 @@ pub fn advice(error: &clap::Error, arguments: &[OsString]) -> Option<String> {
         word if is_program(word) && !word.starts_with('-') => {
             ("a command goes after --", "--", "trace")
         }
+        word if arguments.get(1).is_some_and(|it| it == word) => return for_command(word),
         _ => return None,
     };
     let mut places = (1..arguments.len()).filter(|&at| arguments[at] == **stray);

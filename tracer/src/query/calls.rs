@@ -91,7 +91,8 @@ impl Offer {
                     glob.matches(call.as_bytes())
                 }
             };
-            if !is_class && !known.iter().any(fits) && !signature::is_known(&name) {
+            if !(is_class || name == "all" || known.iter().any(fits) || signature::is_known(&name))
+            {
                 let classes = CLASSES.map(|class| format!("%{class}"));
                 let hint = did_you_mean(
                     &name,
