@@ -129,6 +129,10 @@ impl Control {
             if is_due {
                 checked = now;
                 self.drain.check(now);
+                // The batches of a backlog would otherwise go round, until each is as large as any was.
+                if self.queue.capacity() == QUEUE {
+                    drop(self.spent.try_recv());
+                }
                 // A write would show it too, but a quiet trace may never write again.
                 if to_stdout && is_hung_up(rustix::stdio::stdout()) {
                     return Ok(());
