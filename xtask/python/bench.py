@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import resource
+import signal
 import sys
 import tempfile
 import time
@@ -64,6 +65,8 @@ def main() -> None:
     options = parser.parse_args()
 
     mount_tracefs_privately()
+    # A background job ignores SIGINT, and the tools that it must stop would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # perf needs a descriptor for each thread on each CPU.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
