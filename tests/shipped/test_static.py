@@ -29,3 +29,9 @@ def test_it_says_that_it_cannot_load_a_library(static_binary):
     recording = ROOT / "tests/fixtures/written/file.data"
     result = run(static_binary, "script", "-i", recording, "--dlfilter", build("driven"), status=1)
     assert "this static build cannot load one" in result.stderr
+
+
+def test_its_allocator_leaves_a_commands_huge_pages_alone(static_binary):
+    command = ["grep", "THP_enabled", "/proc/self/status"]
+    traced = run(static_binary, "trace", "-e", "execve", "--", *command)
+    assert traced.stdout == run(*command).stdout

@@ -15,8 +15,10 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median_high
 
 from support import IN_GUEST, LSEEK, Tracer, Workload, lost, of_type, ptrace_live
 from support.mounts import mount_tracefs_privately
@@ -58,11 +60,18 @@ def read(pipe: int, done: threading.Event) -> Counter[str]:
 
 
 def check_flatness(name: str, readings: list[tuple[int, int]]) -> None:
-    half = len(readings) // 2
-    for what, series, slack in zip(("memory", "descriptors"), zip(*readings), (MEMORY_SLACK, 2)):
-        first, second = max(series[:half]), max(series[half:])
-        print(f"{name}: peak {what} {first:,} in the first half, {second:,} in the second")
-        assert second <= first + slack, f"{what} grew"
+    """The first quarter is for warming up. A reading may or may not fall in a dump or a stall, so
+    memory is compared by its medians."""
+    quarter = len(readings) // 4
+    checks: list[tuple[str, Callable[[Sequence[int]], int], int]] = [
+        ("median memory", median_high, MEMORY_SLACK),
+        ("peak descriptors", max, 2),
+    ]
+    for (what, measure, slack), series in zip(checks, zip(*readings)):
+        early, late = measure(series[quarter : 2 * quarter]), measure(series[-quarter:])
+        print(f"{name}: {what} {early:,} in the second quarter, {late:,} in the last")
+        assert late <= early + slack, f"{what} grew"
+    print(f"{name}: peak memory {max(readings)[0]:,}")
 
 
 def check_total(name: str, seen: int, missed: int, calls: int) -> None:
@@ -94,7 +103,7 @@ def main() -> None:
         cycles, counts = pool.submit(hotplug, done), pool.submit(read, reader, done)
         try:
             start = report = time.monotonic()
-            while (now := time.monotonic()) < start + length or rounds < 2:
+            while (now := time.monotonic()) < start + length or rounds < 4:
                 target.do(CHURN)
                 rounds += 1
                 top.read()

@@ -39,6 +39,8 @@ pub fn build_static(arch: Arch, release: bool) -> Result<PathBuf> {
         .args(release.then_some("--release"))
         .args(["--", "-Clink-self-contained=no", "-Cstrip=debuginfo"])
         .env("RUSTC_BOOTSTRAP", "1")
+        // The allocator is not to ask for huge pages, which would multiply our resident size.
+        .env("MIMALLOC_DEFINES", "MI_NO_THP=1,MI_DEFAULT_ALLOW_THP=1")
         .env("CARGO_TARGET_DIR", &folder)
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", ebpf::usual_library()?)
         .run()?;
