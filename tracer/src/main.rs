@@ -6,5 +6,8 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // A delayed purge waits for a later allocation, which a quiet trace may never make.
+    #[cfg(target_env = "musl")]
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     ptrace_live::run(std::env::args_os()).into()
 }
