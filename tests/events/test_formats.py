@@ -54,6 +54,11 @@ def present(events):
     return [event for event in events if EVENTS.joinpath(*event.split(":")).exists()]
 
 
+def kernel_copies_strings():
+    """Whether the kernel's own samples of a system call have its paths and buffers."""
+    return "__filename_val" in (EVENTS / "syscalls/sys_enter_openat/format").read_text()
+
+
 def script(path, *args):
     return json_lines(ptrace_live("script", "-i", path, *args).output)
 
@@ -132,12 +137,13 @@ def test_fields_have_their_types_and_names(target, perf_record, tmp_path):
     assert f"127.0.0.1:{port}" in {decoded["saddr"] for _, decoded in each("tcp:tcp_probe")}
     assert {fields["name"] for fields, _ in each("net:net_dev_start_xmit")} == {"lo"}
 
-    [(fields, decoded)] = [
-        call for call in each("syscalls:sys_enter_openat") if call[1].get("filename") == os.devnull
-    ]
-    assert fields["dfd"] == -100 and fields["filename"].startswith("0x")
-    assert not {"common_type", "common_pid", "__filename_val"} & fields.keys()
-    assert decoded["syscall"] == "openat"
+    opens = each("syscalls:sys_enter_openat")
+    names = [decoded.get("filename") for _, decoded in opens]
+    assert names.count(os.devnull) == 1 if kernel_copies_strings() else not any(names)
+    for fields, decoded in opens:
+        assert fields["dfd"] == -100 and fields["filename"].startswith("0x")
+        assert not {"common_type", "common_pid", "__filename_val"} & fields.keys()
+        assert decoded["syscall"] == "openat"
     calls = {decoded["syscall"]: fields for fields, decoded in each("raw_syscalls:sys_enter")}
     assert len(calls["openat"]["args"]) == 6 and "sendto" in calls
     assert "S" in {decoded["prev_state"] for _, decoded in each("sched:sched_switch")}
@@ -152,7 +158,7 @@ def test_a_string_that_the_kernel_cut_is_left_out(workload, perf_record, tmp_pat
     recording = recorder.stop()
     lines = script(recording)
 
-    kernel_copies = "__filename_val" in (EVENTS / "syscalls/sys_enter_openat/format").read_text()
+    kernel_copies = kernel_copies_strings()
     names = [line["decoded"].get("filename") for line in samples(lines, events.split(",")[0])]
     assert names[:3] == [paths[0] if kernel_copies else None, None, None]
     exits = samples(lines, "syscalls:sys_exit_openat")
