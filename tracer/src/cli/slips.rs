@@ -34,12 +34,22 @@ fn quoted(word: &OsStr) -> String {
     }
 }
 
+/// The line that these arguments make, if it parses.
+fn advise(rule: &str, line: &[OsString]) -> Option<String> {
+    Cli::try_parse_from(line).ok()?;
+    let words = Vec::from_iter(line[1..].iter().map(|word| quoted(word)));
+    Some(format!("{rule}:\n\n  ptrace-live {}", words.join(" ")))
+}
+
+/// perf's own flags, such as `--stdio`, are left out.
+fn for_report(arguments: &[OsString]) -> Option<String> {
+    let mut after_input = arguments.iter().skip_while(|it| *it != "-i" && *it != "--input").skip(1);
+    let path = after_input.next().cloned().unwrap_or("perf.data".into());
+    let line = [arguments[0].clone(), "profile".into(), "-i".into(), path];
+    advise("a recording's report is its profile", &line)
+}
+
 fn for_command(word: &str) -> Option<String> {
-    if word == "report" {
-        return Some(
-            "a recording's report is its profile:\n\n  ptrace-live profile -i perf.data".into(),
-        );
-    }
     let all = Cli::command();
     let hint = did_you_mean(word, all.get_subcommands().map(clap::Command::get_name));
     (!hint.is_empty() && !word.starts_with('-'))
@@ -56,6 +66,9 @@ pub fn advice(error: &clap::Error, arguments: &[OsString]) -> Option<String> {
         word if is_program(word) && !word.starts_with('-') => {
             ("a command goes after --", "--", "trace")
         }
+        "report" if arguments.get(1).is_some_and(|it| it == "report") => {
+            return for_report(arguments);
+        }
         word if arguments.get(1).is_some_and(|it| it == word) => return for_command(word),
         _ => return None,
     };
@@ -63,8 +76,6 @@ pub fn advice(error: &clap::Error, arguments: &[OsString]) -> Option<String> {
     places.find_map(|at| {
         let added = [command, flag].map(OsString::from);
         let line = [&arguments[..at], &added[usize::from(at > 1)..], &arguments[at..]].concat();
-        Cli::try_parse_from(&line).ok()?;
-        let words = Vec::from_iter(line[1..].iter().map(|word| quoted(word)));
-        Some(format!("{rule}:\n\n  ptrace-live {}", words.join(" ")))
+        advise(rule, &line)
     })
 }

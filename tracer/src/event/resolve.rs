@@ -11,6 +11,7 @@ use super::{Catalog, EventSpec, Tool, breakpoint, generic, modifiers, terms};
 use crate::error::Usage;
 use crate::model::record::Attr;
 use crate::model::record::attr::{flag, kind, software};
+use crate::model::tracepoint::signature::call_name;
 use crate::text::nearest::did_you_mean;
 
 pub fn list(catalog: &Catalog, list: &str) -> Result<Vec<EventSpec>> {
@@ -249,12 +250,10 @@ impl Lookup<'_> {
             _ if head.starts_with("syscalls:") && !head.contains(":sys_") => {
                 let calls = tracepoints.iter().filter(|(system, _)| system == "syscalls");
                 let calls = calls.filter_map(|(_, name)| name.strip_prefix("sys_enter_"));
-                let names = Vec::from_iter(calls.map(|call| format!("syscalls:{call}")));
-                // As the kernel calls `fstat` and `uname`.
-                let renamed = head.replacen(':', ":new", 1);
-                match names.contains(&renamed) {
-                    true => format!("; did you mean {renamed}?"),
-                    false => did_you_mean(head, names),
+                let mut traced = calls.clone();
+                match traced.find(|call| call_name(call) == &head["syscalls:".len()..]) {
+                    Some(call) => format!("; did you mean syscalls:{call}?"),
+                    None => did_you_mean(head, calls.map(|call| format!("syscalls:{call}"))),
                 }
             }
             _ => {
