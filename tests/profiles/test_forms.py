@@ -110,6 +110,7 @@ def test_names_stay_text(tmp_path):
         for form in ("text", "folded", "flamegraph")
     }
     assert not any("\x1b" in text for text in forms.values())
+    assert ptrace_live("profile", "-i", path, "--format", "svg").stdout == forms["flamegraph"]
     picture = ElementTree.fromstring(forms["flamegraph"])
     tags = [element.tag.split("}")[1] for element in picture.iter()]
     assert tags.count("script") == 1 and "b" not in tags

@@ -81,6 +81,13 @@ impl Binary {
         self.table = Some(symbols.map(Symbols::into_table).unwrap_or_default());
     }
 
+    /// Notes whether the code at `address` is `trampoline`.
+    pub fn read_trampoline(&mut self, address: u64, trampoline: &[u8], locator: &Locator) -> bool {
+        let mut code = [0; 16];
+        self.open(locator).and_then(|file| file.code(address, &mut code));
+        *self.trampolines.entry(address).or_insert(code.starts_with(trampoline))
+    }
+
     pub fn read_rules(&mut self, locator: &Locator) {
         self.open(locator);
         let rules = self.file.as_ref().filter(|file| !file.layout.debug_only);

@@ -9,6 +9,7 @@ use super::binaries::Binaries;
 use super::binary::Binary;
 use super::chain::Cut;
 use super::jit::{self, Jit};
+use super::locate::Locator;
 use crate::binary::go::GoFrame;
 use crate::binary::unwind_rules::RuleSet;
 use crate::model::record::{Header, Registers};
@@ -230,18 +231,11 @@ impl Unwinder {
                 let (binary, is_trampoline) = match binary.trampolines.get(&address) {
                     Some(&known) => (binary, known),
                     None => {
-                        let mut code = [0; 16];
-                        let (binary, _) = binaries.get(
-                            map,
-                            scope.pid,
-                            |_| false,
-                            |binary, locator| {
-                                binary.open(locator).and_then(|file| file.code(address, &mut code));
-                            },
-                        );
-                        let found = code.starts_with(state.trampoline());
-                        binary.trampolines.insert(address, found);
-                        (binary, found)
+                        let mut found = false;
+                        let read = |binary: &mut Binary, locator: &Locator| {
+                            found = binary.read_trampoline(address, state.trampoline(), locator);
+                        };
+                        (binaries.get(map, scope.pid, |_| false, read).0, found)
                     }
                 };
                 let (rules, own) = (binary.rules.as_ref()?, address - u64::from(returned));
