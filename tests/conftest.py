@@ -12,8 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from support import IN_GUEST, PARANOID, TIMEOUT, PerfRecord, Process, Tracer, Workload, build  # noqa: E402
 from support.build import GUEST_WORKLOADS  # noqa: E402
-from support.environment import IS_FOREIGN, kernel_at_least  # noqa: E402
-from support.mounts import mount_tracefs_privately  # noqa: E402
+from support.environment import IS_FOREIGN, kernel_at_least, prepare_process  # noqa: E402
 
 # The fixtures that are paths outside the checkout, and the variables that name them.
 # docs/development.md says what each is.
@@ -42,11 +41,7 @@ def pytest_configure(config):
     config.stash[LEFT_OUT] = {}
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests trace the kernel: run them with `cargo xtask test`")
-    mount_tracefs_privately()
-    # No test asks a server but its own.
-    os.environ.pop("DEBUGINFOD_URLS", None)
-    # A background job ignores SIGINT, and its children would too.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    prepare_process()
     if config.option.prepare_guest:
         for name, flags in GUEST_WORKLOADS.items():
             build(name, *flags)

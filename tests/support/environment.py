@@ -3,7 +3,10 @@
 import os
 import platform
 import re
+import signal
 from pathlib import Path
+
+from .mounts import mount_tracefs_privately
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("PTRACE_LIVE") or ROOT / "target/debug/ptrace-live").resolve()
@@ -22,6 +25,15 @@ CPUS = sorted(os.sched_getaffinity(0))
 
 TIMEOUT = 180 if IN_GUEST else 90
 """Seconds after which any one wait counts as a hang, however loaded the machine is."""
+
+
+def prepare_process() -> None:
+    """Sets up what every tool that this process starts will inherit."""
+    mount_tracefs_privately()
+    # No tool asks a server but a test's own.
+    os.environ.pop("DEBUGINFOD_URLS", None)
+    # A background job ignores SIGINT, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def scaled(count: int) -> int:

@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import resource
-import signal
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ import summary_rows
 import trace_rows
 from measure import HEADING, Bench
 from support import run
-from support.mounts import mount_tracefs_privately
+from support.environment import prepare_process
 
 ROWS = {
     "traced": cost_rows.traced,
@@ -64,9 +63,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="+", choices=ROWS)
     options = parser.parse_args()
 
-    mount_tracefs_privately()
-    # A background job ignores SIGINT, and the tools that it must stop would too.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    prepare_process()
     # perf needs a descriptor for each thread on each CPU.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -21,7 +21,7 @@ from pathlib import Path
 from statistics import median_high
 
 from support import IN_GUEST, LSEEK, Tracer, Workload, lost, of_type, ptrace_live
-from support.mounts import mount_tracefs_privately
+from support.environment import prepare_process
 from support.terminal import Terminal
 
 CHURN = "repeat 10 threads 3 seek 1000 300 fork seek 1010 100 exec self thread seek 1020 100"
@@ -82,7 +82,7 @@ def check_total(name: str, seen: int, missed: int, calls: int) -> None:
 def main() -> None:
     assert IN_GUEST, "this takes CPUs offline: run it with `cargo xtask soak`"
     length = int(sys.argv[1])
-    mount_tracefs_privately()
+    prepare_process()
     done, rounds = threading.Event(), 0
     reader, writer = os.pipe()
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
