@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,24 +41,21 @@ def flame_graph(bench: Bench, ring: list[str], peers: list[str]) -> Iterator[Row
 
 
 def cost(bench: Bench) -> Iterator[Row]:
-    with Workload() as target:
-        target.do(f"pin {CPUS[-1]}")
+    with Process("taskset", "-c", CPUS[-1], build("jitter", "-O2")) as target:
         elsewhere = ["taskset", "-c", ",".join(map(str, CPUS[:-1] or CPUS))]
 
-        def burst() -> float:
-            """Each is long enough for a few samples."""
-            times = []
-            for _ in range(15):
-                target.do("seek 1000 300000")
-                times.append(target.nanoseconds)
-            return statistics.median(times)
+        def delay() -> float:
+            answers = target.stdout.count("\n")
+            target.send(b"\n")
+            target.expect(lambda: target.stdout.count("\n") > answers, "an answer")
+            return float(target.stdout.split()[-1])
 
         def added() -> float:
-            before = burst()
+            before = delay()
             with Tracer("profile", "-p", target.pid, prefix=elsewhere) as tracer:
-                during = burst()
+                during = delay()
                 tracer.interrupt()
-            return 100 * (2 * during / (before + burst()) - 1)
+            return during - (before + delay()) / 2
 
         (percent,) = bench.medians(15, added)
     yield Row("`profile` at 99 Hz, added to its target", "%", percent, under=1)
@@ -81,7 +77,10 @@ def long_runs(bench: Bench) -> Iterator[Row]:
 
         kinds = ["-g", "-g -F 99", "--call-graph dwarf -F 99"]
         runs = {it: (record(*it.split()), record(*it.split(), "--no-names")) for it in kinds}
-        profile = [BINARY, "profile", "-p", target.pid, "-d"]
+        # Else only the longer run might have a sample in the kernel, and read its symbols.
+        caller = stack.enter_context(Workload())
+        caller.do("background seek 1000 300000 sleep 100")
+        profile = [BINARY, "profile", "-p", f"{target.pid},{caller.pid}", "-d"]
         long, short = (peak_memory(bench, *profile, f"{it}s") for it in (minute, minute // 10))
         title = f"Resident memory of `profile`, {minute} s"
         yield Row(title, "MB", long, (f"{minute // 10} s", short), at_most=1.1)
