@@ -29,8 +29,8 @@ struct Line<'a> {
     address: u64,
     kind: u8,
     name: &'a [u8],
-    /// Empty for the kernel itself.
-    module: &'a [u8],
+    /// Not an empty slice for the kernel itself: glibc's AVX-512 `memcmp` is slow on dangling ones.
+    module: Option<&'a [u8]>,
 }
 
 impl<'a> Line<'a> {
@@ -38,7 +38,7 @@ impl<'a> Line<'a> {
         let (address, rest) = hex_word(line)?;
         let mut words = rest.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let (&[kind], name) = (words.next()?, words.next()?) else { return None };
-        let module = words.next().filter(|word| word.starts_with(b"[")).unwrap_or_default();
+        let module = words.next().filter(|word| word.starts_with(b"["));
         let wanted = address != 0 && !matches!(kind, b'a' | b'A' | b'U') && !name.starts_with(b"$");
         wanted.then_some(Self { address, kind, name, module })
     }
@@ -52,7 +52,7 @@ impl Kallsyms {
         let lines = ends.map(|end| &text[std::mem::replace(&mut start, end + 1)..end]);
         let mut lines: Vec<Line> = lines.filter_map(Line::parse).collect();
         lines.sort_by_key(|line| line.address);
-        let core = |name| lines.iter().find(|line| line.name == name && line.module.is_empty());
+        let core = |name| lines.iter().find(|line| line.name == name && line.module.is_none());
         let anchor = core(anchor).map(|line| line.address);
         // Below the kernel's start lie offsets of per-CPU variables.
         let floor = core(b"_text").or_else(|| core(b"_stext")).map_or(0, |line| line.address);
@@ -60,7 +60,7 @@ impl Kallsyms {
         let mut parts = std::collections::BTreeMap::<_, (Vec<Entry>, Vec<u8>, Option<u64>)>::new();
         for (at, line) in lines.iter().enumerate() {
             let next = lines.get(at + 1);
-            let is_core = line.module.is_empty();
+            let is_core = line.module.is_none();
             if is_core && (line.address < floor || ENDS.contains(&line.name)) {
                 continue;
             }
@@ -84,9 +84,9 @@ impl Kallsyms {
             let name = push_name(names, &[line.name]);
             entries.push(Entry { start: line.address, end, name, binding, open: false });
         }
-        let (entries, names, _) = parts.remove(&b""[..])?;
+        let (entries, names, _) = parts.remove(&None)?;
         let modules = parts.into_iter().filter_map(|(name, (entries, names, base))| {
-            Some(Module { name: name.to_vec(), base: base?, table: Table::new(entries, names) })
+            Some(Module { name: name?.to_vec(), base: base?, table: Table::new(entries, names) })
         });
         Some(Self { core: Table::new(entries, names), anchor, modules: modules.collect() })
     }
@@ -97,7 +97,7 @@ impl Kallsyms {
 fn adjoins(line: &Line<'_>, next: &Line<'_>) -> bool {
     let is_code = |line: &Line<'_>| matches!(line.kind, b't' | b'T' | b'w' | b'W');
     is_code(line) == is_code(next)
-        && line.module != b"[bpf]"
+        && line.module != Some(b"[bpf]")
         && next.address - line.address < 1 << 20
 }
 
