@@ -106,6 +106,8 @@ def test_text_is_the_kernels_own(target, instance, trace, engine):
     assert any("newstate=TCP_ESTABLISHED" in line for line in ours)
 
 
+@pytest.mark.live
+@pytest.mark.since(6, 1)
 def test_fields_have_their_types_and_names(target, perf_record, tmp_path):
     events = present([*VARIED, "kmem:mm_page_alloc", "syscalls:sys_enter_openat"])
     recorder = perf_record(tmp_path / "perf.data", "-p", target.pid, "-e", ",".join(events))
