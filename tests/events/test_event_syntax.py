@@ -142,7 +142,7 @@ def test_arm(tmp_path):
         ("sched_switch", 1, "did you mean sched:sched_switch"),
         ("syscalls:lsek", 1, "did you mean syscalls:lseek"),
         ("syscalls:fstat", 1, "syscalls:newfstat"),
-        ("syscalls:umount2", 1, "syscalls:umount"),
+        ("syscalls:umount2", 1, "did you mean syscalls:umount?"),
         ("shed:*", 1, "did you mean sched:*"),
         ("page-fualts", 1, "did you mean page-faults"),
         ("cs:x", 2, "'x' is not a modifier"),
