@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from cost_rows import ASIDE
 from measure import Bench, Row, peak_memory, seconds
 from support import BINARY, CPUS, Process, Tracer, Workload, build, perf, run
 
@@ -42,7 +43,6 @@ def flame_graph(bench: Bench, ring: list[str], peers: list[str]) -> Iterator[Row
 
 def cost(bench: Bench) -> Iterator[Row]:
     with Process("taskset", "-c", CPUS[-1], build("jitter", "-O2")) as target:
-        elsewhere = ["taskset", "-c", ",".join(map(str, CPUS[:-1] or CPUS))]
 
         def delay() -> float:
             answers = target.stdout.count("\n")
@@ -52,7 +52,7 @@ def cost(bench: Bench) -> Iterator[Row]:
 
         def added() -> float:
             before = delay()
-            with Tracer("profile", "-p", target.pid, prefix=elsewhere) as tracer:
+            with Tracer("profile", "-p", target.pid, **ASIDE) as tracer:
                 during = delay()
                 tracer.interrupt()
             return during - (before + delay()) / 2
