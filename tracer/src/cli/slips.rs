@@ -66,10 +66,9 @@ pub fn advice(error: &clap::Error, arguments: &[OsString]) -> Option<String> {
         word if is_program(word) && !word.starts_with('-') => {
             ("a command goes after --", "--", "trace")
         }
-        "report" if arguments.get(1).is_some_and(|it| it == "report") => {
-            return for_report(arguments);
+        word if arguments.get(1).is_some_and(|it| it == word) => {
+            return if word == "report" { for_report(arguments) } else { for_command(word) };
         }
-        word if arguments.get(1).is_some_and(|it| it == word) => return for_command(word),
         _ => return None,
     };
     let mut places = (1..arguments.len()).filter(|&at| arguments[at] == **stray);
